@@ -1,0 +1,83 @@
+"""Fast small-matrix kernels and their derivatives, generated from SymPy.
+
+Names load on first use, so that running a built op imports neither SymPy nor Cython.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from symkern.core import VERSION as __version__
+from symkern.core.errors import (
+    BuildError,
+    DefinitionError,
+    DTypeError,
+    ParamError,
+    ShapeError,
+    SymkernError,
+    VerificationError,
+)
+
+if _typing.TYPE_CHECKING:
+    from symkern import ops, symbolic
+    from symkern._building import compile
+    from symkern._verification.checks import verify
+    from symkern.core.interface import CheckpointHint
+    from symkern.runtime.jacobian import Jacobian
+    from symkern.runtime.linearized import Linearized
+    from symkern.runtime.op import Op
+    from symkern.runtime.threads import get_num_threads, set_num_threads
+    from symkern.symbolic.definition import Definition
+    from symkern.symbolic.frontend import define, from_sympy
+
+__all__ = [
+    "BuildError",
+    "CheckpointHint",
+    "DTypeError",
+    "Definition",
+    "DefinitionError",
+    "Jacobian",
+    "Linearized",
+    "Op",
+    "ParamError",
+    "ShapeError",
+    "SymkernError",
+    "VerificationError",
+    "__version__",
+    "compile",
+    "define",
+    "from_sympy",
+    "get_num_threads",
+    "ops",
+    "set_num_threads",
+    "symbolic",
+    "verify",
+]
+
+_SUBMODULES = ("generated", "ops", "symbolic")
+_HOMES = {
+    "CheckpointHint": "core.interface",
+    "Definition": "symbolic.definition",
+    "Jacobian": "runtime.jacobian",
+    "Linearized": "runtime.linearized",
+    "Op": "runtime.op",
+    "compile": "_building",
+    "define": "symbolic.frontend",
+    "from_sympy": "symbolic.frontend",
+    "get_num_threads": "runtime.threads",
+    "set_num_threads": "runtime.threads",
+    "verify": "_verification.checks",
+}
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return _importlib.import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

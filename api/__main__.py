@@ -1,0 +1,6 @@
+"""``python -m symkern``."""
+
+from symkern._cli.main import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,54 @@
+"""``sk.compile``, and what the runtime asks of the generator."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from symkern.codegen.cache import build_cached
+from symkern.core.errors import DefinitionError
+from symkern.core.interface import Sizes
+from symkern.core.manifest import Recipe
+from symkern.runtime.op import Op
+from symkern.symbolic.definition import Definition, defining
+from symkern.symbolic.options import as_list, build_options
+
+
+def compile(
+    definition_or_op: Definition | Op,
+    *,
+    sizes: Sequence[Sizes] | None = None,
+    dtypes: Sequence[Any] | None = None,
+    modes: Sequence[str] | None = None,
+) -> Op:
+    """Build an op for this machine, or take it from the cache (``SYMKERN_CACHE_DIR``).
+
+    The options replace a definition's own. Given an op, `sizes` are added to those that it has.
+    """
+    if isinstance(definition_or_op, Op):
+        definition, current = definition_or_op.definition, definition_or_op._options
+        sizes = [*current.sizes, *as_list(() if sizes is None else sizes)]
+    elif isinstance(definition_or_op, Definition):
+        definition, current = definition_or_op, definition_or_op._options
+    else:
+        raise DefinitionError(
+            f"compile takes a Definition or an Op, got {type(definition_or_op).__name__}. "
+            "Decorate a function with sk.define, or pass expressions to sk.from_sympy."
+        )
+    with defining(definition.name):
+        given = (sizes, dtypes, modes)
+        chosen = (own if new is None else new for new, own in zip(given, current, strict=True))
+        options = build_options(definition._interface, *chosen)
+    if isinstance(definition_or_op, Op) and options == current:
+        return definition_or_op
+    op = Op(build_cached(definition, options))
+    # Unlike the stored form, it still has its callable domains. A copy, since defjvp changes one.
+    op.definition = copy.copy(definition)
+    return op
+
+
+def definition_of(recipe: Recipe) -> Definition:
+    return Definition._from_recipe(recipe)
+
+
+def rebuild(recipe: Recipe) -> Op:
+    return compile(definition_of(recipe))

@@ -1,0 +1,155 @@
+"""What each subcommand does. Each imports only what it needs, so that the quick ones stay so."""
+
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import symkern as sk
+from symkern._cli import console, targets
+from symkern._tables import table
+from symkern.core.interface import format_sizes
+
+
+class Outcome(NamedTuple):
+    text: str
+    data: Any
+    """What ``--json`` prints."""
+    ok: bool = True
+
+
+def build(arguments: Namespace) -> Outcome:
+    from symkern.codegen import packaging, sources
+
+    if arguments.source:
+        targets.check_source(arguments.source)
+        if not arguments.output:
+            raise targets.UsageError("name the package to write with -o DIR")
+    built_in = find_spec("symkern.generated")
+    assert built_in and built_in.origin
+    folder = Path(arguments.output or Path(built_in.origin).parent).absolute()
+    with console.progress(f"Generating kernels in {folder}") as progress:
+        module = sources.import_source(arguments.source or sources.BUILT_IN_SOURCE)
+        built = packaging.write_package(sources.definitions_in(module), folder, progress)
+    return Outcome(
+        "\n".join(f"{each.name}: {'up to date' if each.reused else 'built'}" for each in built),
+        {
+            "package": str(folder),
+            "ops": [{"name": each.name, "rebuilt": not each.reused} for each in built],
+        },
+    )
+
+
+def verify(arguments: Namespace) -> Outcome:
+    reports = []
+    for target in targets.resolve(arguments.targets):
+        console.note(f"Verifying {target.name}")
+        options = {"sizes": arguments.size, "dtypes": arguments.dtype, "seed": arguments.seed}
+        reports.append(sk.verify(targets.compiled(target), **options))
+    ok = all(reports)
+    return Outcome(
+        "\n\n".join(map(str, reports)), {"ok": ok, "ops": [each.to_json() for each in reports]}, ok
+    )
+
+
+def bench(arguments: Namespace) -> Outcome:
+    from symkern._cli import timing
+    from symkern.symbolic.domains import general_sizes
+    from symkern.symbolic.options import requested_sizes
+
+    sk.set_num_threads(arguments.threads)
+    rows: list[dict[str, Any]] = []
+    for op in map(targets.compiled, targets.resolve(arguments.targets)):
+        console.note(f"Timing {op.name}")
+        for sizes in requested_sizes(
+            op._interface, arguments.size or op.sizes or [general_sizes(op._interface)]
+        ):
+            for dtype in arguments.dtype or op._options.dtypes[-1:]:
+                op._checker.option("dtype", dtype, op._options.dtypes)
+                rows += timing.time_op(op, sizes, dtype, arguments.batch)
+    cells = (
+        (
+            *(row["name"], format_sizes(row["size"]) or "-", row["dtype"], row["mode"]),
+            f"{row['kind']} {row['isa']} ×{row['lanes']}",
+            f"{row['ns_per_item']:,.1f}",
+        )
+        for row in rows
+    )
+    header = ("op", "size", "dtype", "mode", "kernel", "ns per item")
+    footer = f"\n{arguments.batch:,} items a call, on {arguments.threads} thread(s)"
+    return Outcome(table(header, cells) + footer, {"threads": arguments.threads, "rows": rows})
+
+
+def list_ops(arguments: Namespace) -> Outcome:
+    ops = targets.resolve(arguments.targets)
+    cells = (
+        (
+            each.name,
+            each.signature,
+            " ".join("×".join(map(str, sizes.values())) for sizes in each._options.sizes) or "-",
+            each.description.partition("\n")[0],
+        )
+        for each in ops
+    )
+    data = [
+        {
+            "name": each.name,
+            "signature": each.signature,
+            "description": each.description,
+            "inputs": [slot.name for slot in each._interface.inputs],
+            "outputs": [slot.name for slot in each._interface.outputs],
+            "params": each._interface.params,
+            **each._options._asdict(),
+        }
+        for each in ops
+    ]
+    return Outcome(table(("op", "signature", "fixed sizes", "description"), cells), {"ops": data})
+
+
+def show(arguments: Namespace) -> Outcome:
+    from symkern.codegen.generator import generate
+    from symkern.symbolic.drawing import to_dot
+
+    shown = []
+    for target in targets.resolve(arguments.targets):
+        definition = target.definition if isinstance(target, sk.Op) else target
+        program = definition.program(arguments.mode or "forward")
+        if arguments.format == "pyx":
+            options = target._options._replace(dtypes=target._options.dtypes[-1:])
+            if arguments.mode:
+                options = options._replace(modes=tuple(dict.fromkeys(("forward", arguments.mode))))
+            text = "\n\n".join(module.source for module in generate(definition, options))
+        elif arguments.format == "dot":
+            text = to_dot(program, target.dot_label if isinstance(target, sk.Op) else target.name)
+        else:
+            text = program.latex() if arguments.format == "latex" else str(program)
+        shown.append(
+            {
+                "name": target.name,
+                "mode": arguments.mode or "forward",
+                "format": arguments.format,
+                "text": text,
+            }
+        )
+    return Outcome("\n\n".join(each["text"] for each in shown), {"ops": shown})
+
+
+def cache(arguments: Namespace) -> Outcome:
+    from symkern.codegen import cache as store
+
+    clearing = arguments.clear or arguments.action == "clear"
+    entries = store.clear() if clearing else store.entries()
+    total = sum(entry.bytes for entry in entries)
+    summary = f"{'Removed ' * clearing}{len(entries)} op(s), {total / 1e6:.1f} MB, in {store.cache_folder()}"
+    cells = [(entry.name, entry.path.name, f"{entry.bytes / 1e3:,.0f} kB") for entry in entries]
+    return Outcome(
+        f"{table(('op', 'folder', 'size'), cells)}\n{summary}"
+        if cells and not clearing
+        else summary,
+        {
+            "folder": str(store.cache_folder()),
+            "removed" if clearing else "entries": [
+                each._asdict() | {"path": str(each.path)} for each in entries
+            ],
+        },
+    )

@@ -1,0 +1,53 @@
+"""Times an op through its public calls."""
+
+import timeit
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from symkern.core.interface import Sizes
+from symkern.runtime.op import Op
+from symkern.symbolic import domains
+
+_DISTINCT_ITEMS = 256
+_ROUND_SECONDS = 0.02
+_ROUNDS = 5
+
+
+def time_op(op: Op, sizes: Sizes, dtype: str, batch: int) -> Iterator[dict[str, Any]]:
+    """The best time of each mode, on inputs sampled from the op's domain."""
+    rng, declared = np.random.default_rng(0), op.definition._domain
+    picks = np.arange(batch) % _DISTINCT_ITEMS
+    inputs = tuple(
+        np.array(
+            [
+                domains.sample(slot, declared.get(slot.name), sizes, rng)
+                for _ in range(picks.max() + 1)
+            ],
+            dtype,
+        )[picks]
+        for slot in op.input_schema
+    )
+    tangents = tuple(rng.standard_normal(each.shape).astype(dtype) for each in inputs)
+    seeds = [
+        rng.standard_normal(shape).astype(dtype)
+        for shape in op.output_shapes(*(each.shape for each in inputs))
+    ]
+    calls: dict[str, Callable[[], object]] = {
+        "forward": lambda: op(*inputs),
+        "jvp": lambda: op.jvp(inputs, tangents),
+        "vjp": lambda: op.vjp(inputs, seeds[0] if len(seeds) == 1 else seeds),
+    }
+    kernel = op.kernel_for(*inputs)
+    for mode in op.modes:
+        with np.errstate(invalid="ignore"):
+            seconds = _best(calls[mode])
+        facts = {"name": op.name, "size": sizes, "dtype": dtype, "mode": mode, "batch": batch}
+        yield facts | kernel._asdict() | {"ns_per_item": 1e9 * seconds / batch}
+
+
+def _best(call: Callable[[], object]) -> float:
+    call()
+    repeats = max(1, int(_ROUND_SECONDS / timeit.timeit(call, number=1)))
+    return min(timeit.repeat(call, number=repeats, repeat=_ROUNDS)) / repeats

@@ -1,0 +1,1 @@
+"""Checks kernels against the symbolic derivative, and that against differences."""

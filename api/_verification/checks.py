@@ -1,0 +1,191 @@
+"""``sk.verify``."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from symkern._verification.reference import Point, Reference
+from symkern._verification.report import Report, Row
+from symkern._verification.sampling import given_points, sampled_points
+from symkern.core.errors import ParamError, VerificationError
+from symkern.core.interface import Sizes
+from symkern.runtime.kernels import Kernel
+from symkern.runtime.op import Op
+from symkern.symbolic.domains import Array, general_sizes
+from symkern.symbolic.options import as_list, dtype_name, requested_sizes
+
+_TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
+_ADJOINT_TOLERANCE = 1e-25
+_ROUNDING_ALLOWANCE = 8
+"""A formula that cancels may be off by this multiple of what rounding alone does to it."""
+
+
+def verify(
+    op: Op,
+    *,
+    sizes: Sequence[Sizes] | None = None,
+    dtypes: Sequence[Any] | None = None,
+    at: Sequence[Sequence[Any]] = (),
+    seed: int = 0,
+) -> Report:
+    """Compare every kernel that this CPU can run with the op's SymPy programs at 50 digits,
+    the symbolic jvp with differences, and the symbolic vjp with the jvp.
+
+    `sizes` default to the fixed ones and one for the general kernels. `at` adds input tuples.
+    """
+    if not isinstance(op, Op):
+        raise ParamError(f"verify takes an Op, as sk.compile returns, got {type(op).__name__}")
+    names = op._options.dtypes if dtypes is None else list(map(dtype_name, as_list(dtypes)))
+    for name in names:
+        op._checker.option("dtype", name, op._options.dtypes)
+    reference, rng = Reference(op.definition, op.modes), np.random.default_rng(seed)
+    rows: list[Row] = []
+    symbolic: list[Row] = []
+
+    with np.errstate(all="ignore"):
+        for size, kernels in _default_cases(op) if sizes is None else _chosen_cases(op, sizes):
+            try:
+                points = sampled_points(op.definition, reference, size, rng)
+            except VerificationError:
+                if len(at):
+                    continue
+                raise
+            symbolic += _check_rules(reference, points)
+            for kernel in (kernel for kernel in kernels if kernel.entry.dtype in names):
+                rows += _check_kernel(op, kernel, reference, points, together=True)
+        for values in at:
+            symbolic += _check_rules(reference, given_points(op, reference, values, "float64", rng))
+            for name in names:
+                points = given_points(op, reference, values, name, rng)
+                for kernel in _fitting(op, points[0].sizes) if points else ():
+                    if kernel.entry.dtype == name:
+                        rows += _check_kernel(op, kernel, reference, points, together=False)
+    if not rows:
+        raise VerificationError(
+            f"{op.name}: these sizes, dtypes and inputs leave no kernel to verify"
+        )
+    return Report(op.name, tuple(rows), tuple(symbolic))
+
+
+def _fitting(op: Op, sizes: Sizes) -> list[Kernel]:
+    return [kernel for kernel in op._kernels.available if kernel.entry.sizes in (None, sizes)]
+
+
+def _default_cases(op: Op) -> Iterator[tuple[Sizes, list[Kernel]]]:
+    """Each kernel once."""
+    for fixed in (*op.sizes, {}, None):
+        if kernels := [kernel for kernel in op._kernels.available if kernel.entry.sizes == fixed]:
+            yield general_sizes(op._interface) if fixed is None else fixed, kernels
+
+
+def _chosen_cases(op: Op, sizes: Any) -> Iterator[tuple[Sizes, list[Kernel]]]:
+    return ((each, _fitting(op, each)) for each in requested_sizes(op._interface, sizes))
+
+
+def _check_rules(reference: Reference, points: list[Point]) -> Iterator[Row]:
+    checks = [
+        ("jvp", "against differences", reference.difference_error, reference.rule_tolerance),
+        ("vjp", "against the jvp", reference.adjoint_error, _ADJOINT_TOLERANCE),
+    ]
+    for mode, against, measure, tolerance in checks:
+        if mode in reference.modes or (mode == "jvp" and "vjp" in reference.modes):
+            errors = [error for error in map(measure, points) if error is not None]
+            if errors:
+                yield Row(points[0].sizes, "mpmath", mode, against, float(max(errors)), tolerance)
+
+
+def _check_kernel(
+    op: Op, kernel: Kernel, reference: Reference, points: list[Point], together: bool
+) -> Iterator[Row]:
+    """With `together`, errors are relative to a result's largest entry at any of the points."""
+    info, dtype = kernel.info, kernel.entry.dtype
+    label = f"{info.kind} {info.isa} {f'{info.lanes} lanes' if kernel.entry.in_lanes else 'BLAS'}"
+    for mode in op.modes:
+        exact = {point: reference.exact(point, mode) for point in points}
+        scales = {
+            point: _scales([exact[each] for each in (points if together else [point])])
+            for point in points
+        }
+        error = max(
+            _error(results, exact[point], scales[point], dtype)
+            for point, results in _run(op._pinned(kernel), kernel, mode, points)
+        )
+        tolerance = _TOLERANCES[dtype]
+        if error > tolerance:
+            bits = np.finfo(dtype).nmant + 1
+            unavoidable = max(
+                _error(
+                    reference.rounded(point, mode, precision), exact[point], scales[point], dtype
+                )
+                for point in points
+                for precision in (bits, bits - 1)
+            )
+            tolerance += _ROUNDING_ALLOWANCE * unavoidable if np.isfinite(unavoidable) else 0
+        yield Row(points[0].sizes, dtype, mode, label, error, tolerance)
+
+
+def _run(
+    op: Op, kernel: Kernel, mode: str, points: list[Point]
+) -> Iterator[tuple[Point, list[Array]]]:
+    """Each point's results: in every lane, in a partial block, and shared by a whole batch."""
+    for params, group in groupby(points, key=lambda point: point.params):
+        chosen = list(group)
+        batch = [
+            chosen[at % len(chosen)] for at in range(max(2 * kernel.info.lanes + 1, len(chosen)))
+        ]
+
+        def stacked(items: Any) -> Array:
+            return np.array(list(items), kernel.entry.dtype)
+
+        inputs = [stacked(point.inputs[at] for point in batch) for at in range(op.num_inputs)]
+        tangents, cotangents = (
+            [stacked(each[at] for each in seeds) if at in seeds[0] else None for at in range(count)]
+            for seeds, count in (
+                ([point.tangents for point in batch], op.num_inputs),
+                ([point.cotangents for point in batch], op.num_outputs),
+            )
+        )
+        results = _results(op, mode, inputs, params, tangents, cotangents)
+        for at, point in enumerate(batch):
+            yield point, [result[at] for result in results]
+        if mode == "vjp":
+            repeated = [None if each is None else each[[0] * len(batch)] for each in cotangents]
+            sums = _results(op, mode, [each[0] for each in inputs], params, tangents, repeated)
+            yield batch[0], [total / len(batch) for total in sums]
+
+
+def _results(
+    op: Op,
+    mode: str,
+    inputs: list[Array],
+    params: dict[str, float],
+    tangents: list[Any],
+    cotangents: list[Any],
+) -> list[Array]:
+    """In the order of the mode's program."""
+    evaluation = op._at(inputs, params)
+    if mode == "forward":
+        return evaluation.value()
+    if mode == "vjp":
+        return [each for each in evaluation.vjp(cotangents, None) if each is not None]
+    outputs = evaluation.new_outputs()
+    return outputs + [each for each in evaluation.jvp(tangents, outputs) if each is not None]
+
+
+def _scales(results: list[list[Array]]) -> list[float]:
+    entries = (np.abs(np.concatenate(each)) for each in zip(*results, strict=True))
+    return [float(each[np.isfinite(each)].max(initial=0)) or 1.0 for each in entries]
+
+
+def _error(results: list[Array], exact: list[Array], scales: list[float], dtype: str) -> float:
+    """An entry that the dtype cannot hold must not be finite. Underflow is no error."""
+    worst = 0.0
+    for result, expected, scale in zip(results, exact, scales, strict=True):
+        found, finite = np.ravel(result).astype(float), np.isfinite(expected.astype(dtype))
+        if (np.isfinite(found) != finite).any():
+            return float("inf")
+        excess = np.abs(found - expected)[finite] - float(np.finfo(dtype).tiny)
+        worst = max(worst, float(excess.max(initial=0)) / scale)
+    return worst

@@ -1,0 +1,138 @@
+"""A definition's programs in mpmath: the right values, and the checks that need no kernel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from symkern.core.interface import Sizes
+from symkern.symbolic.definition import Definition
+from symkern.symbolic.domains import Array
+from symkern.symbolic.evaluation import Values, evaluate
+from symkern.symbolic.linearization import linearize
+from symkern.symbolic.primitives.base import Number
+from symkern.symbolic.primitives.custom import WithRule
+
+DIGITS = 50
+_STEP_DIGITS = 30
+"""A central difference with a step of 1e-30 is wrong by about 1e-60."""
+_KINK = 1e-10
+"""One-sided differences that disagree by more than this mark a point with no derivative."""
+
+
+@dataclass(eq=False)
+class Point:
+    """One item's inputs, with seeds for the inputs and outputs that have derivatives."""
+
+    sizes: Sizes
+    inputs: list[Array]
+    params: dict[str, float]
+    tangents: dict[int, Array]
+    cotangents: dict[int, Array]
+    results: dict[str, tuple[list[Number], Values]] = field(default_factory=dict)
+
+
+class Reference:
+    def __init__(self, definition: Definition, modes: Sequence[str]) -> None:
+        self.interface = definition._interface
+        self.modes = modes
+        # The vjp is checked against the jvp, whether or not that has kernels.
+        derived = [*modes, "jvp"] if len(modes) > 1 else modes
+        linearization = linearize(definition.program(), self.interface, derived)
+        self._programs = {mode: linearization.program(mode) for mode in derived}
+        primitives = (statement.primitive for statement in definition.program().statements)
+        # A user's own rule may hold constants that were rounded to doubles.
+        self.rule_tolerance = (
+            1e-13 if any(isinstance(each, WithRule) for each in primitives) else 1e-20
+        )
+
+    def exact(self, point: Point, mode: str) -> list[Array]:
+        """The results of a mode, rounded to float64."""
+        return _to_floats(self._results(point, mode)[0])
+
+    def rounded(self, point: Point, mode: str, bits: int) -> list[Array]:
+        """The same, with every operation rounded to this precision."""
+        arguments = self._arguments(point, mode)
+        with mpmath.workprec(bits):
+            return _to_floats(evaluate(self._programs[mode], point.sizes, arguments)[0])
+
+    def difference_error(self, point: Point) -> float | None:
+        """How far the jvp is from differences of the forward program. None at a kink."""
+        results, values = self._results(point, "jvp")
+        magnitudes = [float(np.abs(each).max(initial=0)) or 1.0 for each in point.inputs]
+        if not np.isfinite(magnitudes).all():
+            return None
+        smallest, largest = np.log10(min(*magnitudes, 1.0)), np.log10(max(*magnitudes, 1.0))
+        with mpmath.workdps(3 * _STEP_DIGITS + int(largest - smallest)):
+            step = mpmath.mpf(10) ** int(smallest - _STEP_DIGITS)
+            middle, held = self._moved(point, mpmath.mpf(0), None)
+            ahead, behind = (self._moved(point, each, held)[0] for each in (step, -step))
+            # Where the derivative is 0, only rounding noise is left to compare.
+            noise = 1e-20 * _largest([value for value in values.values()])
+            errors = [0.0]
+            for at, tangent in zip(point.cotangents, results[len(middle) :], strict=True):
+                right, left = (ahead[at] - middle[at]) / step, (middle[at] - behind[at]) / step
+                scale = _largest([right, left, tangent]) + noise or 1
+                if not _largest([right - left], keep_nan=True) <= _KINK * scale:
+                    return None
+                errors.append(
+                    float(_largest([(right + left) / 2 - tangent], keep_nan=True) / scale)
+                )
+        return max(np.nan_to_num(errors, nan=np.inf, posinf=np.inf))  # type: ignore[no-any-return]
+
+    def adjoint_error(self, point: Point) -> float | None:
+        """How far ⟨g, J v⟩ is from ⟨Jᵀ g, v⟩. None where the jvp is not finite."""
+        with mpmath.workdps(DIGITS):
+            forward, values = self._results(point, "jvp")
+            pushed = _products(point.cotangents, forward[len(self.interface.outputs) :])
+            pulled = _products(point.tangents, self._results(point, "vjp")[0])
+            if not all(map(mpmath.isfinite, pushed)):
+                return None
+            scale = _largest([*pushed, *pulled]) + 1e-20 * _largest(list(values.values())) or 1
+            error = abs(mpmath.fsum(pushed) - mpmath.fsum(pulled)) / scale
+        return float(error) if mpmath.isfinite(error) else float("inf")
+
+    def _results(self, point: Point, mode: str) -> tuple[list[Number], Values]:
+        if mode not in point.results:
+            with mpmath.workdps(DIGITS):
+                point.results[mode] = evaluate(
+                    self._programs[mode], point.sizes, self._arguments(point, mode)
+                )
+        return point.results[mode]
+
+    def _arguments(self, point: Point, mode: str) -> list[Number]:
+        seeds = {"forward": {}, "jvp": point.tangents, "vjp": point.cotangents}[mode]
+        with mpmath.workdps(DIGITS):
+            return list(map(_to_mpmath, (*point.inputs, *point.params.values(), *seeds.values())))
+
+    def _moved(
+        self, point: Point, step: Number, held: Values | None
+    ) -> tuple[list[Number], Values]:
+        arguments = self._arguments(point, "forward")
+        for at, tangent in point.tangents.items():
+            arguments[at] = arguments[at] + _to_mpmath(tangent) * step
+        return evaluate(self._programs["forward"], point.sizes, arguments, held)
+
+
+def _to_mpmath(item: Any) -> Number:
+    """A vector becomes a column."""
+    array = np.asarray(item, dtype=float)
+    return np.frompyfunc(mpmath.mpf, 1, 1)(array[:, None] if array.ndim == 1 else array)
+
+
+def _to_floats(values: Sequence[Number]) -> list[Array]:
+    return [np.array(value, dtype=float).ravel() for value in values]
+
+
+def _largest(values: Sequence[Number], keep_nan: bool = False) -> Number:
+    """The largest finite magnitude; or, if asked and there is anything else, NaN."""
+    magnitudes = [abs(entry) for value in values for entry in np.ravel(value).tolist()]
+    finite = list(filter(mpmath.isfinite, magnitudes))
+    return mpmath.nan if keep_nan and len(finite) < len(magnitudes) else max(finite, default=0)
+
+
+def _products(seeds: dict[int, Array], results: Sequence[Number]) -> list[Number]:
+    pairs = zip(seeds.values(), results, strict=True)
+    return [entry for seed, result in pairs for entry in np.ravel(result * _to_mpmath(seed))]

@@ -1,0 +1,1 @@
+"""Plans, emits, compiles and caches kernels."""

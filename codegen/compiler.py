@@ -1,0 +1,217 @@
+"""Builds ops into folders named after all that shapes their binaries.
+
+    Definition → Program → (jvp, transpose) → Plan → .pyx → modules and a manifest
+
+A folder appears whole or not at all, and is never changed, so a cache and a package can both
+be made of them.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+
+from symkern.codegen import toolchain as tools
+from symkern.codegen.emit.modules import Module
+from symkern.codegen.generator import generate
+from symkern.core import VERSION
+from symkern.core.cpu import core_count
+from symkern.core.errors import BuildError
+from symkern.core.interface import BuildOptions
+from symkern.core.isa import Level
+from symkern.core.manifest import MANIFEST_FILE, Binary, Manifest, Recipe
+from symkern.symbolic.definition import Definition
+from symkern.symbolic.names import to_identifier
+
+Progress = Callable[[str, int, int], None]
+"""Told the name of each finished module, how many are finished, and how many there are."""
+
+KEY_DIGITS = 16
+LOCK_SUFFIX, PARTIAL_SUFFIX = ".lock", ".partial"
+ENTRY_PATTERN = rf"\w+-[0-9a-f]{{{KEY_DIGITS}}}(\{LOCK_SUFFIX}|\{PARTIAL_SUFFIX})?"
+"""The names of all that ``build`` creates."""
+
+
+class Levels(NamedTuple):
+    """The instruction sets to build for."""
+
+    full: tuple[Level, ...]
+    general: tuple[Level, ...] = ()
+    """Those that get the general kernels only."""
+
+
+class Built(NamedTuple):
+    name: str
+    folder: Path
+    reused: bool
+
+
+class _Unit(NamedTuple):
+    """One run of the C compiler."""
+
+    module: Module
+    level: Level
+    has_fixed: bool
+    flags: list[str]
+
+    @property
+    def file(self) -> str:
+        return f"{self.level.name}/{self.module.name}{tools.MODULE_SUFFIX}"
+
+
+class _Job(NamedTuple):
+    recipe: Recipe
+    modules: list[Module]
+    units: list[_Unit]
+    folder: Path
+
+    @property
+    def partial(self) -> Path:
+        return self.folder.with_suffix(PARTIAL_SUFFIX)
+
+
+def build(
+    requests: Sequence[tuple[Definition, BuildOptions]],
+    parent: Path,
+    levels: Levels,
+    progress: Progress | None = None,
+) -> list[Built]:
+    """Make sure that `parent` has a whole folder for each op, compiling only what it lacks."""
+    toolchain = tools.Toolchain.from_environment()
+    jobs = [_prepare(*request, parent, levels, toolchain) for request in requests]
+    missing = [job for job in jobs if not _is_whole(job.folder)]
+    if missing:
+        toolchain.check()
+        with writing_to(parent), ExitStack() as locks:
+            # The system releases these locks if their holder dies. One order prevents deadlock.
+            for folder in sorted({job.folder for job in missing}):
+                locks.enter_context(FileLock(folder.with_suffix(LOCK_SUFFIX)))
+            missing = [job for job in missing if not _is_whole(job.folder)]
+            _compile(missing, toolchain, progress)
+    fresh = {job.folder for job in missing}
+    return [Built(job.recipe.interface.name, job.folder, job.folder not in fresh) for job in jobs]
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Create a folder, and explain a failure to write in it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise BuildError(
+            f"cannot write to {folder}: {error}. Choose a writable folder with space: "
+            "-o for a package, SYMKERN_CACHE_DIR for the cache."
+        ) from error
+
+
+def _prepare(
+    definition: Definition,
+    options: BuildOptions,
+    parent: Path,
+    levels: Levels,
+    toolchain: tools.Toolchain,
+) -> _Job:
+    recipe, modules = definition._recipe(options), generate(definition, options)
+    variants = [(level, True) for level in levels.full]
+    variants += [(level, False) for level in levels.general if level not in levels.full]
+    units = [
+        _Unit(module, level, has_fixed, toolchain.flags(module.target, level, has_fixed))
+        for module in modules
+        for level, has_fixed in variants
+    ]
+    ingredients = [
+        recipe.to_json(),
+        [(module.source, module.kernels) for module in modules],
+        [(unit.file, unit.flags) for unit in units],
+        (VERSION, tools.cython_version(), toolchain.compiler, _headers_digest()),
+    ]
+    key = _digest(json.dumps(ingredients).encode())[:KEY_DIGITS]
+    return _Job(recipe, modules, units, parent / f"{to_identifier(definition.name)}-{key}")
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+@cache
+def _headers_digest() -> str:
+    files = (path for folder in tools.INCLUDE_FOLDERS for path in sorted(folder.iterdir()))
+    return _digest(b"".join(path.read_bytes() for path in files if path.suffix in (".h", ".pxd")))
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        binaries = Manifest.read(folder).binaries
+        return all(_digest((folder / each.file).read_bytes()) == each.sha256 for each in binaries)
+    except (BuildError, OSError):
+        return False
+
+
+def _compile(jobs: list[_Job], toolchain: tools.Toolchain, progress: Progress | None) -> None:
+    """Cython runs on this thread, while the pool runs C compilers on what it has finished."""
+    total, finished = sum(len(job.units) for job in jobs), 0
+    running: list[tuple[_Unit, Future[None]]] = []
+
+    def collect(wait: bool) -> None:
+        nonlocal finished
+        while running and (wait or running[0][1].done()):
+            unit, future = running.pop(0)
+            future.result()
+            finished += 1
+            if progress:
+                progress(f"{unit.module.name} for {unit.level.name}", finished, total)
+
+    pool = ThreadPoolExecutor(core_count())
+    try:
+        for job in jobs:
+            shutil.rmtree(job.partial, ignore_errors=True)
+            job.partial.mkdir()
+            for module in job.modules:
+                source = job.partial / f"{module.name}.pyx"
+                source.write_text(module.source, encoding="utf-8")
+                translated = tools.translate(source)
+                for unit in (unit for unit in job.units if unit.module is module):
+                    output = job.partial / unit.file
+                    output.parent.mkdir(exist_ok=True)
+                    running.append(
+                        (unit, pool.submit(toolchain.compile, translated, output, unit.flags))
+                    )
+                collect(wait=False)
+        collect(wait=True)
+        for job in jobs:
+            _publish(job)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        for job in jobs:
+            shutil.rmtree(job.partial, ignore_errors=True)
+
+
+def _publish(job: _Job) -> None:
+    binaries = []
+    for unit in job.units:
+        data = (job.partial / unit.file).read_bytes()
+        binaries.append(
+            Binary(
+                unit.module.name,
+                unit.level.name,
+                unit.has_fixed,
+                unit.file,
+                len(data),
+                _digest(data),
+            )
+        )
+    for translated in job.partial.glob("*.c"):
+        translated.unlink()
+    kernels = tuple(kernel for module in job.modules for kernel in module.kernels)
+    manifest = Manifest(job.recipe, kernels, tuple(binaries))
+    (job.partial / MANIFEST_FILE).write_text(json.dumps(manifest.to_json()), encoding="utf-8")
+    shutil.rmtree(job.folder, ignore_errors=True)  # A damaged one.
+    job.partial.rename(job.folder)

@@ -1,0 +1,1 @@
+"""Spells a Plan as Cython."""

@@ -1,0 +1,146 @@
+"""Spells a kernel's stages: declarations, and steps under their guards."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from symkern.codegen.emit.routines import Routines
+from symkern.codegen.emit.spelling import reserved_names
+from symkern.codegen.emit.statements import COUNTERS, StatementWriter, indented
+from symkern.codegen.emit.templating import render
+from symkern.codegen.passes.schedule import Part
+from symkern.codegen.plan import Plan
+from symkern.codegen.steps import EVERYTHING, VALUE, Guard, Report, Store, operand_bit
+from symkern.symbolic.names import Namespace, to_identifier
+from symkern.symbolic.values import Value
+
+
+class _Function(NamedTuple):
+    name: str
+    lines: list[str]
+
+
+class StageWriter:
+    def __init__(self, plan: Plan, routines: Routines, size_names: Sequence[str]) -> None:
+        self._plan, self._routines = plan, routines
+        namespace = Namespace(reserved_names())
+        self._sizes = {name: namespace.claim(name) for name in size_names}
+        steps = (step for parts in plan.stages.values() for part in parts for step in part)
+        sources = (
+            each for stage in plan.linearization.stages.values() for each in stage.sources.values()
+        )
+        # Sources first, so that they keep their own names.
+        variables = dict.fromkeys(
+            (
+                *sources,
+                *(step.target for step in steps if not isinstance(step.primitive, (Store, Report))),
+            )
+        )
+        self._names: dict[Value, str] = {each: namespace.claim(each.name) for each in variables}
+        self._writer = StatementWriter(plan, routines, self._names, self._sizes)
+
+    def write(self, stage: str, name: str) -> str:
+        parts = self._plan.stages[stage]
+        if len(parts) == 1:
+            functions = [_Function(f"{name}_block", self._part(parts[0]))]
+            calls = [f"{name}_block(call, block)"]
+        else:
+            functions = [
+                _Function(f"{name}_part_{at}", self._part(each)) for at, each in enumerate(parts)
+            ]
+            calls = [f"run_part({function.name}, call, block)" for function in functions]
+        return render(
+            "stage.pyx",
+            name=name,
+            summary=f"About {self._writer.index(self._plan.work(stage))} operations for each item.",
+            setup=["global _gemm", "_gemm = <Gemm> call.blas[0]"] if self._routines.blas else [],
+            calls=calls,
+            parts=functions,
+            inline="inline " if len(parts) == 1 else "",
+        )
+
+    def _part(self, part: Part) -> list[str]:
+        body = []
+        for guard, steps in groupby(part, key=lambda step: self._plan.guards[step.target]):
+            body += self._section(guard, list(steps))
+        words = set(re.findall(r"\w+", "\n".join(body)))
+        declarations = self._declarations(part, words)
+        words.update(re.findall(r"\w+", "\n".join(declarations)))
+        header = [
+            f"cdef Py_ssize_t {name} = call.sizes[{at}]"
+            for at, name in enumerate(self._sizes.values())
+            if name in words
+        ]
+        header += _declare("Py_ssize_t", [counter for counter in COUNTERS if counter in words])
+        if "scratch" in words:
+            header.append("cdef vec* scratch = <vec*> call.scratch")
+        status = "status" in words
+        return [
+            *header,
+            *declarations,
+            *["cdef int status"] * status,
+            "",
+            *body,
+            f"return {'status' if status else 0}",
+        ]
+
+    def _declarations(self, part: Part, words: set[str]) -> list[str]:
+        used = dict.fromkeys(
+            value
+            for step in part
+            for value in (*self._plan.fusion.reads(step), step.target)
+            if value in self._names
+        )
+        slots = self._plan.memory.slots
+        local_names = [self._names[each] for each in used if each not in slots]
+        lines = _declare("vec", local_names + ["row_total"] * ("row_total" in words))
+        for value in filter(slots.__contains__, used):
+            guard, (saved, offset) = self._plan.guards[value], slots[value]
+            inputs = _mask(guard.needs) if guard.hoisted else "EVERY_BLOCK"
+            start = f"saved(call, block, {inputs})" if saved else "scratch"
+            shift = f" + {self._writer.index(offset)}" if offset != 0 else ""
+            lines.append(f"cdef vec* {self._names[value]} = {start}{shift}")
+        return lines
+
+    def _section(self, guard: Guard, steps: Part) -> list[str]:
+        lines = [line for step in steps for line in self._writer.write(step)]
+        if guard.needs != EVERYTHING:
+            sources = self._listed(guard.stage, guard.needs)
+            if guard.hoisted:
+                test = f"if changed(call, block, {_mask(guard.needs)}):  # {sources or 'once'}"
+                lines = [test, *indented(lines)]
+            else:
+                # What other sections read of a skipped one is a true zero.
+                zeros = [
+                    self._writer.clear(step.target)
+                    for step in steps
+                    if step.target in self._plan.memory.escaping
+                ]
+                lines = [f"if call.present & {_mask(guard.needs)}:  # {sources}", *indented(lines)]
+                lines += ["else:", *indented(zeros)] if zeros else []
+        if guard.feeds != EVERYTHING:
+            derivatives = self._listed("forward", guard.feeds)
+            comment = f"  # derivatives in {derivatives}" if derivatives else ""
+            lines = [f"if call.wanted & {_mask(guard.feeds)}:{comment}", *indented(lines)]
+        return lines
+
+    def _listed(self, stage: str, operands: int) -> str:
+        sources = self._plan.linearization.stages[stage].sources
+        names = (
+            to_identifier(each.name) for at, each in sources.items() if operand_bit(at) & operands
+        )
+        return textwrap.shorten(", ".join(names), 60, placeholder=" ...")
+
+
+def _mask(operands: int) -> str:
+    rest = operands & ~VALUE
+    digits = f"{rest:#04b}" if rest < 2**16 else f"{rest:#x}ULL"
+    if not operands & VALUE:
+        return digits
+    return f"(VALUE | {digits})" if rest else "VALUE"
+
+
+def _declare(kind: str, names: Sequence[str]) -> list[str]:
+    return [f"cdef {kind} {line.rstrip(',')}" for line in textwrap.wrap(", ".join(names), 84)]

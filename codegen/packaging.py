@@ -1,0 +1,105 @@
+"""Writes ops as an importable package.
+
+Each op's folder is added beside those in use, and replacing the index then publishes them all
+at once. So a build that fails or is killed leaves the earlier package whole.
+"""
+
+import json
+import keyword
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from symkern.codegen.compiler import ENTRY_PATTERN, Built, Levels, Progress, build, writing_to
+from symkern.codegen.emit.templating import render
+from symkern.core import isa
+from symkern.core.errors import BuildError
+from symkern.core.manifest import FORMAT, INDEX_FILE
+from symkern.symbolic.definition import Definition
+
+_KERNELS_FOLDER = "_kernels"
+_MARK = "symkern.runtime.package"
+"""Every generated ``__init__.py`` and stub mentions it. A file without it is somebody else's."""
+
+
+def write_package(
+    definitions: Sequence[Definition], folder: Path, progress: Progress | None = None
+) -> list[Built]:
+    """Build the definitions into a package. Other files in the folder are left alone."""
+    for name, count in Counter(each.name for each in definitions).items():
+        if count > 1:
+            raise BuildError(
+                f"{count} different definitions are named {name!r}. Rename all but one."
+            )
+    kernels = folder / _KERNELS_FOLDER
+    _refuse_foreign_files(folder)
+    levels = Levels(full=isa.targets(), general=(isa.BASELINE,))
+    with writing_to(kernels), FileLock(kernels / ".lock"):
+        built = build([(each, each._options) for each in definitions], kernels, levels, progress)
+        index = {each.name: each.folder.relative_to(folder).as_posix() for each in built}
+        _replace(folder / INDEX_FILE, json.dumps({"format": FORMAT, "ops": index}, indent=2) + "\n")
+        _replace(folder / "__init__.pyi", _stub(definitions))
+        (folder / "py.typed").touch()
+        if not (folder / "__init__.py").exists():
+            _replace(folder / "__init__.py", render("package.py"))
+        _remove_unused(kernels, {each.folder for each in built})
+    return built
+
+
+def _refuse_foreign_files(folder: Path) -> None:
+    marks = {"__init__.py": _MARK, "__init__.pyi": _MARK, INDEX_FILE: '"ops"'}
+    for name, mark in marks.items():
+        path = folder / name
+        if path.exists() and not (path.is_file() and mark.encode() in path.read_bytes()):
+            raise BuildError(
+                f"{path} was not written by symkern, and building here would overwrite it. "
+                f"Choose a folder of its own, such as {folder / 'kernels'}."
+            )
+
+
+def _replace(path: Path, text: str) -> None:
+    if path.is_file() and path.read_text(encoding="utf-8") == text:
+        return
+    partial = path.parent / _KERNELS_FOLDER / f".{path.name}"
+    partial.write_text(text, encoding="utf-8")
+    os.replace(partial, path)
+
+
+def _remove_unused(kernels: Path, used: set[Path]) -> None:
+    for path in kernels.iterdir():
+        if path not in used and re.fullmatch(ENTRY_PATTERN, path.name):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+
+def _is_name(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text)
+
+
+def _stub(definitions: Sequence[Definition]) -> str:
+    """Names and docstrings are data: only identifiers are written bare, and text as a literal."""
+    ops = []
+    for definition in (each for each in definitions if _is_name(each.name)):
+        interface = definition._interface
+        names = [slot.name for slot in interface.inputs]
+        if not all(_is_name(name) and name not in ("self", "out") for name in names):
+            names = [f"input{at}" for at in range(len(names))]
+        ops.append(
+            {
+                "name": definition.name,
+                "inputs": "".join(f"{name}: _ArrayLike, " for name in names),
+                "params": "".join(
+                    f", {name}: float = ..." for name in interface.params if name != "self"
+                ),
+                "returns": "_NDArray[_Any]" if len(interface.outputs) == 1 else "_Any",
+                "doc": repr(f"{definition.description}\n\n{definition.signature}".strip()),
+            }
+        )
+    return render("package.pyi", ops=ops)

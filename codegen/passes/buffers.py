@@ -1,0 +1,88 @@
+"""Gives each value a home: a C local, a slot that outlives the stage, or reusable scratch."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import sympy as sp
+
+from symkern.codegen import expm_scheme
+from symkern.codegen.passes.fusion import Fusion
+from symkern.codegen.passes.guards import Guards
+from symkern.codegen.passes.schedule import Part
+from symkern.codegen.steps import ExpmState, ExpmTangent
+from symkern.symbolic.program import Statement
+from symkern.symbolic.shapes import entry_count
+from symkern.symbolic.values import Value
+
+
+class Slot(NamedTuple):
+    saved: bool
+    """In the block that the forward stage leaves behind, or else in scratch."""
+    offset: sp.Expr
+
+
+@dataclass
+class Memory:
+    """Sizes and offsets count vectors."""
+
+    slots: dict[Value, Slot] = field(default_factory=dict)
+    """A scalar without a slot is a C local."""
+    escaping: set[Value] = field(default_factory=set)
+    """The values that are read under another guard than their own."""
+    saved_size: sp.Expr = sp.S.Zero
+    scratch_size: sp.Expr = sp.S.Zero
+
+
+def assign_buffers(stages: Mapping[str, Sequence[Part]], fusion: Fusion, guards: Guards) -> Memory:
+    memory = Memory()
+    parts = [part for stage in stages.values() for part in stage]
+    home_part = {step.target: at for at, part in enumerate(parts) for step in part}
+    last_reader: dict[Value, Value] = {}
+    saved: set[Value] = set()
+    in_memory: set[Value] = set()
+    for at, part in enumerate(parts):
+        for step in part:
+            reader = guards[step.target]
+            for value in fusion.reads(step):
+                last_reader[value] = step.target
+                guard = guards[value]
+                if guard != reader:
+                    memory.escaping.add(value)
+                if guard.stage != reader.stage or (guard.hoisted and guard.needs != reader.needs):
+                    saved.add(value)
+                if value.shape or home_part[value] != at:
+                    in_memory.add(value)
+
+    # Routines work at the start of scratch.
+    steps = [step for part in parts for step in part]
+    memory.scratch_size = _upper_bound([_routine_scratch(step) for step in steps])
+    free: defaultdict[sp.Expr, list[Slot]] = defaultdict(list)
+    for step in steps:
+        value, size = step.target, entry_count(step.target.shape)
+        if value in saved:
+            memory.slots[value] = Slot(True, memory.saved_size)
+            memory.saved_size += size
+        elif value in in_memory and free[size]:
+            memory.slots[value] = free[size].pop()
+        elif value in in_memory:
+            memory.slots[value] = Slot(False, memory.scratch_size)
+            memory.scratch_size += size
+        # Freed only now, so that no step writes over what it reads.
+        for operand in dict.fromkeys(fusion.reads(step)):
+            if last_reader[operand] is value and operand in in_memory and operand not in saved:
+                free[entry_count(operand.shape)].append(memory.slots[operand])
+    return memory
+
+
+def _routine_scratch(step: Statement) -> sp.Expr:
+    if isinstance(step.primitive, (ExpmState, ExpmTangent)):
+        return expm_scheme.scratch_size(step.operands[-1].shape[0])
+    return sp.S.Zero
+
+
+def _upper_bound(sizes: Sequence[sp.Expr]) -> sp.Expr:
+    """A polynomial that is no smaller than any of these."""
+    fixed = max((size for size in sizes if size.is_Integer), default=sp.S.Zero)
+    return fixed + sp.Add(*{size for size in sizes if not size.is_Integer})

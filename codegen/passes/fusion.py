@@ -1,0 +1,126 @@
+"""Decides which steps get no memory of their own, and are computed where they are read.
+
+These are views (transposes, slices, fills), and elementwise work with a single reader.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import sympy as sp
+
+from symkern.codegen.passes.guards import Guards
+from symkern.codegen.steps import Product, Report, Store
+from symkern.symbolic.primitives import matrices
+from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.indexing import Assemble, Window
+from symkern.symbolic.program import Statement
+from symkern.symbolic.shapes import Shape
+from symkern.symbolic.values import Value, Variable
+
+_VIEWS = (matrices.Transpose, Window, matrices.Fill, matrices.Identity)
+_READ_ENTRIES = (Elementwise, Assemble, matrices.Sum, matrices.Trace, matrices.AnyEntry, Report)
+_LARGEST_EXPRESSION = 6
+"""Operations in one fused expression. More would not make it faster, only harder to read."""
+
+
+class Strides(NamedTuple):
+    """A matrix in memory: its entry (i, j) is ``buffer[offset + i*down + j*right]``."""
+
+    buffer: Value
+    offset: sp.Expr
+    down: sp.Expr
+    right: sp.Expr
+
+    def is_row_major(self, shape: Shape) -> bool:
+        rows, columns = shape
+        return bool((rows == 1 or self.down == columns) and (columns == 1 or self.right == 1))
+
+    def transposed(self) -> "Strides":
+        return self._replace(down=self.right, right=self.down)
+
+
+class Fusion:
+    """The steps that remain, and how to read the values of the others."""
+
+    def __init__(self, steps: Sequence[Statement], guards: Guards) -> None:
+        self.inlined: dict[Value, Statement] = {}
+        self.steps: list[Statement] = []
+        self._sizes: dict[Value, int] = {}
+        readers: defaultdict[Value, list[Statement]] = defaultdict(list)
+        for step in steps:
+            for operand in step.variables:
+                readers[operand].append(step)
+
+        for step in steps:
+            target = step.target
+            self._sizes[target] = 1 + sum(
+                self._sizes[each] for each in step.variables if each in self.inlined
+            )
+            if isinstance(step.primitive, _VIEWS):
+                self._sizes[target] = 0
+                inline = all(self._can_read_view(reader, step) for reader in readers[target])
+            else:
+                inline = self._can_fuse(step, readers[target], guards)
+            if inline:
+                self.inlined[target] = step
+            else:
+                self.steps.append(step)
+
+    def size(self, step: Statement) -> int:
+        """About how many operations a step's code has."""
+        return max(self._sizes[step.target], len(step.operands), 1)
+
+    def reads(self, step: Statement) -> Iterator[Variable]:
+        """The variables whose memory a step reads."""
+        for operand in step.variables:
+            if operand in self.inlined:
+                yield from self.reads(self.inlined[operand])
+            else:
+                yield operand
+
+    def strides(self, matrix: Value) -> Strides | None:
+        """Where a matrix's entries are, unless they are computed on the fly."""
+        if matrix in self.inlined:
+            return self._view_strides(self.inlined[matrix])
+        return Strides(matrix, sp.S.Zero, matrix.shape[1], sp.S.One)
+
+    def _view_strides(self, view: Statement) -> Strides | None:
+        whole = self.strides(view.operands[0]) if view.operands[0].shape else None
+        if whole and isinstance(view.primitive, matrices.Transpose):
+            return whole.transposed()
+        if whole and isinstance(view.primitive, Window):
+            origin, down, right = (
+                sp.expand(row * whole.down + column * whole.right)
+                for row, column in view.primitive.placement
+            )
+            return Strides(whole.buffer, whole.offset + origin, down, right)
+        return None
+
+    def _can_read_view(self, reader: Statement, view: Statement) -> bool:
+        """A routine needs its matrices contiguous, though a product takes transposed factors."""
+        shape = view.target.shape
+        if not shape or isinstance(reader.primitive, _READ_ENTRIES + _VIEWS):
+            return True
+        strides = self._view_strides(view)
+        if strides is None:
+            return False
+        is_factor = isinstance(reader.primitive, Product) and view.target not in reader.operands[2:]
+        return strides.is_row_major(shape) or (
+            is_factor and strides.transposed().is_row_major(shape[::-1])
+        )
+
+    def _can_fuse(self, step: Statement, readers: list[Statement], guards: Guards) -> bool:
+        if not isinstance(step.primitive, Elementwise) or len(readers) != 1:
+            return False
+        (reader,) = readers
+        if (
+            guards[reader.target] != guards[step.target]
+            or self._sizes[step.target] >= _LARGEST_EXPRESSION
+        ):
+            return False
+        if step.target.shape:
+            return isinstance(reader.primitive, _READ_ENTRIES)
+        # A scalar is not moved into a loop.
+        in_loop = isinstance(reader.primitive, Elementwise) and reader.target.shape
+        return isinstance(reader.primitive, (*_READ_ENTRIES, Store)) and not in_loop

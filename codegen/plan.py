@@ -1,0 +1,65 @@
+"""The planner: from a Program to all the decisions that one kernel's code spells out."""
+
+from dataclasses import dataclass
+
+import sympy as sp
+
+from symkern.codegen.passes.buffers import Memory, assign_buffers
+from symkern.codegen.passes.chains import order_chains
+from symkern.codegen.passes.fusion import Fusion
+from symkern.codegen.passes.guards import Guards, assign_guards
+from symkern.codegen.passes.products import fold_into_products, transpose_factors
+from symkern.codegen.passes.schedule import Part, schedule
+from symkern.codegen.passes.selection import select_steps
+from symkern.codegen.passes.sizes import bind_sizes
+from symkern.codegen.steps import ExpmState, ExpmTangent, Product, Target
+from symkern.core.interface import Interface, Sizes
+from symkern.symbolic.linearization import Linearization, linearize
+from symkern.symbolic.program import Program, Statement
+from symkern.symbolic.shapes import Shape, entry_count
+
+_PRODUCTS_IN_EXPM = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    linearization: Linearization
+    stages: dict[str, list[Part]]
+    guards: Guards
+    fusion: Fusion
+    memory: Memory
+
+    def work(self, stage: str) -> sp.Expr:
+        """About how many multiplications and additions a stage takes for one item."""
+        steps = (step for part in self.stages[stage] for step in part)
+        return sp.expand(sp.Add(*(self._work(step) for step in steps)))
+
+    def _work(self, step: Statement) -> sp.Expr:
+        if isinstance(step.primitive, Product):
+            return entry_count(step.target.shape) * step.operands[0].shape[1]
+        if isinstance(step.primitive, (ExpmState, ExpmTangent)):
+            products = _PRODUCTS_IN_EXPM * (2 if isinstance(step.primitive, ExpmTangent) else 1)
+            return products * step.operands[-1].shape[0] ** 3
+        shape = step.target.shape or (step.operands[0].shape if step.operands else ())
+        return entry_count(shape) * self.fusion.size(step)
+
+
+def specialise(
+    forward: Program, interface: Interface, modes: tuple[str, ...], sizes: Sizes
+) -> Linearization:
+    """The part of planning that is the same for every dtype."""
+    return linearize(order_chains(bind_sizes(forward, sizes)), interface, modes)
+
+
+def matrix_shapes(linearization: Linearization) -> list[Shape]:
+    sources = linearization.stages["forward"].sources.values()
+    values = (*sources, *(statement.target for statement in linearization.statements))
+    return list(dict.fromkeys(value.shape for value in values if value.shape))
+
+
+def make_plan(linearization: Linearization, interface: Interface, target: Target) -> Plan:
+    steps = transpose_factors(select_steps(linearization, target))
+    guards = assign_guards(steps, linearization, len(interface.inputs))
+    fusion = Fusion(fold_into_products(steps, guards, target), guards)
+    stages = {stage: schedule(fusion, guards, stage) for stage in linearization.stages}
+    return Plan(linearization, stages, guards, fusion, assign_buffers(stages, fusion, guards))

@@ -1,0 +1,126 @@
+"""Runs Cython and the C compiler."""
+
+import contextlib
+import io
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from symkern import core, templates
+from symkern.codegen.steps import Target
+from symkern.core.errors import BuildError
+from symkern.core.isa import Level
+
+INCLUDE_FOLDERS = [Path(package.__file__ or "").parent for package in (core, templates)]
+MODULE_SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
+
+# Python's own -O3 -g takes four times as long, for no gain. Nothing here changes IEEE results
+# but the fusing of a multiplication with an addition.
+_FLAGS = (
+    *("-O2", "-g0", "-fPIC", "-fvisibility=hidden", "-w", "-DNDEBUG", "-ftree-vectorize"),
+    *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
+)
+_LINK_FLAGS = (
+    ("-bundle", "-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-shared",)
+)
+_SHOWN_OUTPUT = 2000
+
+_cython_lock = threading.Lock()
+
+
+def _words(variable: str, default: str = "") -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(os.environ.get(variable) or default))
+    except ValueError as error:
+        raise BuildError(f"cannot read the environment variable {variable}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """The compiler and the user's flags, from ``CC``, ``CFLAGS`` and ``LDFLAGS``."""
+
+    compiler: tuple[str, ...]
+    user_flags: tuple[str, ...]
+
+    @classmethod
+    def from_environment(cls) -> "Toolchain":
+        pythons = sysconfig.get_config_var("CC") or "cc"
+        default = pythons if shutil.which(pythons.split()[0]) else "cc"
+        return cls(_words("CC") or _words("", default), _words("CFLAGS") + _words("LDFLAGS"))
+
+    def flags(self, target: Target, level: Level, with_fixed_sizes: bool) -> list[str]:
+        lanes = level.lanes(target.dtype) if target.in_lanes else 1
+        return [
+            *_FLAGS,
+            *level.flags,
+            f"-DSK_SINGLE={int(target.dtype == 'float32')}",
+            f"-DSK_LANES={lanes}",
+            f"-DSK_WITH_FIXED_SIZES={int(with_fixed_sizes)}",
+            *self.user_flags,
+        ]
+
+    def check(self) -> None:
+        if not shutil.which(self.compiler[0]):
+            raise BuildError(
+                f"no C compiler: {self.compiler[0]!r} was not found. Install GCC or Clang "
+                "(Debian: apt install gcc; macOS: xcode-select --install), or set CC to one."
+            )
+        if not (Path(sysconfig.get_path("include")) / "Python.h").is_file():
+            raise BuildError(
+                "Python's C headers are missing. Install them (Debian: apt install python3-dev)."
+            )
+
+    def compile(self, source: Path, module: Path, flags: list[str]) -> None:
+        includes = [f"-I{folder}" for folder in (*INCLUDE_FOLDERS, sysconfig.get_path("include"))]
+        command = [
+            *self.compiler,
+            *flags,
+            *includes,
+            *_LINK_FLAGS,
+            str(source),
+            "-o",
+            str(module),
+            "-lm",
+        ]
+        finished = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", check=False
+        )
+        if finished.returncode or not module.is_file():
+            raise BuildError(
+                f"the C compiler {shlex.join(self.compiler)} failed on {source.name} with status "
+                f"{finished.returncode}. symkern needs a working GCC or Clang: check CC and CFLAGS.\n"
+                + finished.stderr[-_SHOWN_OUTPUT:]
+            )
+
+
+def cython_version() -> str:
+    import Cython
+
+    return str(Cython.__version__)
+
+
+def translate(source: Path) -> Path:
+    """Cython to C. In this process, where every module after the first takes a tenth as long."""
+    from Cython.Compiler import Main  # Slow to import, and a cached op does not need it.
+
+    output, messages = source.with_suffix(".c"), io.StringIO()
+    with _cython_lock, contextlib.redirect_stderr(messages):
+        result = Main.compile(  # type: ignore[no-untyped-call]
+            str(source),
+            full_module_name=source.stem,
+            output_file=str(output),
+            include_path=list(map(str, INCLUDE_FOLDERS)),
+            compiler_directives={"emit_code_comments": False},
+        )
+    if result.num_errors:
+        raise BuildError(
+            f"Cython rejected the generated {source.name}, which is a bug in symkern.\n"
+            + messages.getvalue()[-_SHOWN_OUTPUT:]
+        )
+    return output

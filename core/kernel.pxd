@@ -1,0 +1,36 @@
+# Cython's view of kernel.h, which documents these.
+
+from libc.stdint cimport uint64_t
+
+cdef extern from "kernel.h" nogil:
+    ctypedef uint64_t Set "sk_set"
+    const int LAST_OPERAND "SK_LAST_OPERAND"
+    const Set VALUE "SK_VALUE"
+    const Set EVERY_BLOCK "SK_EVERY_BLOCK"
+    const char* CAPSULE_NAME "SK_CAPSULE_NAME"
+
+    ctypedef struct Operand "sk_operand":
+        void* data
+        ptrdiff_t step
+
+    ctypedef struct Call "sk_call":
+        const ptrdiff_t* sizes
+        const Operand* sources
+        const Operand* results
+        void* saved
+        ptrdiff_t saved_step
+        void* shared
+        void* scratch
+        void** blas
+        Set varying
+        Set present
+        Set wanted
+        bint first
+        int live
+
+    ctypedef int (*Stage "sk_stage")(const Call* call, ptrdiff_t blocks) noexcept nogil
+
+    ctypedef struct Kernel "sk_kernel":
+        Stage forward
+        Stage jvp
+        Stage vjp

@@ -1,0 +1,144 @@
+"""The manifest: all that the runtime knows about a built op, stored beside its modules."""
+
+import json
+import os
+from typing import Any, NamedTuple
+
+from symkern.core import VERSION
+from symkern.core.errors import BuildError
+from symkern.core.interface import BuildOptions, CheckpointHint, Interface, Sizes, Slot
+from symkern.core.signature import Dim
+
+FORMAT = 1
+"""Versions the manifest, the package index, pickles and the calling convention in kernel.h."""
+
+MANIFEST_FILE = "manifest.json"
+INDEX_FILE = "_ops.json"
+"""A generated package's map from op names to folders. Replacing it publishes a build."""
+
+Json = dict[str, Any]
+
+
+class Recipe(NamedTuple):
+    """Enough to build an op again anywhere."""
+
+    interface: Interface
+    options: BuildOptions
+    definition: Json
+    """The serialised Program. The runtime carries it without reading it."""
+
+    def to_json(self) -> Json:
+        interface = self.interface._asdict() | {
+            "inputs": [slot._asdict() for slot in self.interface.inputs],
+            "outputs": [slot._asdict() for slot in self.interface.outputs],
+            "checkpoint_hint": self.interface.checkpoint_hint.value,
+        }
+        return {
+            "format": FORMAT,
+            "interface": interface,
+            "options": self.options._asdict(),
+            "definition": self.definition,
+        }
+
+    @classmethod
+    def from_json(cls, data: Json) -> "Recipe":
+        stored = data["interface"]
+        inputs, outputs = (
+            tuple(Slot(**slot | {"dims": tuple(slot["dims"])}) for slot in stored[side])
+            for side in ("inputs", "outputs")
+        )
+        interface = Interface(
+            stored["name"],
+            stored["description"],
+            inputs,
+            outputs,
+            stored["params"],
+            tuple(stored["requirements"]),
+            CheckpointHint(stored["checkpoint_hint"]),
+        )
+        options = BuildOptions(**{key: tuple(value) for key, value in data["options"].items()})
+        return cls(interface, options, data["definition"])
+
+
+class KernelEntry(NamedTuple):
+    """The forward, jvp and vjp stages for one dtype and one choice of sizes."""
+
+    dtype: str
+    sizes: Sizes | None
+    """None for a general kernel."""
+    in_lanes: bool
+    """One item per SIMD lane, or else one item at a time on BLAS."""
+    module: str
+    position: int
+    """Its row in the module's table of kernels."""
+    saved: Dim
+    """Vectors that the forward stage leaves for the linear stages, per block of lanes."""
+    scratch: Dim
+    """Vectors of workspace that any stage may overwrite."""
+    work: Dim
+    """A rough count of the forward stage's arithmetic per item."""
+    matrices: list[list[Dim]]
+    """The distinct shapes that the kernel handles."""
+    blas: list[str]
+    """The BLAS routines that it expects from the driver, in order."""
+
+
+class Binary(NamedTuple):
+    """One module compiled for one instruction set."""
+
+    module: str
+    isa: str
+    has_fixed: bool
+    """Whether it includes the kernels for named fixed sizes."""
+    file: str
+    size: int
+    sha256: str
+
+
+class Manifest(NamedTuple):
+    """A built op."""
+
+    recipe: Recipe
+    kernels: tuple[KernelEntry, ...]
+    binaries: tuple[Binary, ...]
+
+    def to_json(self) -> Json:
+        return self.recipe.to_json() | {
+            "symkern": VERSION,
+            "kernels": [kernel._asdict() for kernel in self.kernels],
+            "binaries": [binary._asdict() for binary in self.binaries],
+        }
+
+    @classmethod
+    def read(cls, folder: str | os.PathLike[str]) -> "Manifest":
+        path = os.path.join(folder, MANIFEST_FILE)
+        data = read_versioned(path)
+        try:
+            return cls(
+                Recipe.from_json(data),
+                tuple(KernelEntry(**kernel) for kernel in data["kernels"]),
+                tuple(Binary(**binary) for binary in data["binaries"]),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise BuildError(f"{path} is damaged ({error!r}). Build the op again.") from error
+
+
+def check_format(data: object, origin: str) -> Json:
+    """Refuse stored data of a format that this symkern does not know."""
+    found = data.get("format") if isinstance(data, dict) else None
+    if not isinstance(data, dict) or found != FORMAT:
+        raise BuildError(
+            f"{origin} has format version {found!r}, and symkern {VERSION} reads version {FORMAT}. "
+            "Upgrade symkern, or build the op again with this one."
+        )
+    return data
+
+
+def read_versioned(path: str | os.PathLike[str]) -> Json:
+    """Read a manifest or an index, and check its format version."""
+    try:
+        with open(path, encoding="utf-8") as file:
+            data = json.load(file)
+    except (OSError, ValueError) as error:
+        raise BuildError(f"cannot read {path} ({error}). Run `symkern build` again.") from error
+    return check_format(data, os.fspath(path))

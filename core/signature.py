@@ -1,0 +1,107 @@
+"""Signatures in NumPy's generalized-ufunc notation, and arithmetic on their sizes."""
+
+import ast
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from types import CodeType
+from typing import Any, NamedTuple
+
+from symkern.core.errors import DefinitionError
+
+Dim = int | str
+"""An integer, a size name such as ``"n"``, or a polynomial such as ``"n + k"``."""
+
+_POLYNOMIAL_NODES = (
+    *(ast.Expression, ast.Name, ast.Load, ast.Constant, ast.BinOp, ast.UnaryOp),
+    *(ast.Add, ast.Sub, ast.Mult, ast.Pow, ast.USub),
+)
+# One argument's dimensions, which may hold one more level of parentheses.
+_GROUP = r"\(((?:[^()]|\([^()]*\))*)\)"
+_SIDE = rf"{_GROUP}(?:,{_GROUP})*"
+
+
+@lru_cache(maxsize=4096)
+def _compile_polynomial(text: str) -> CodeType:
+    tree = ast.parse(text, mode="eval")
+    for node in ast.walk(tree):
+        if not isinstance(node, _POLYNOMIAL_NODES) or (
+            isinstance(node, ast.Constant) and type(node.value) is not int
+        ):
+            raise SyntaxError(f"{text!r} is not a polynomial")
+    return compile(tree, "<dimension>", "eval")
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
+    """The value of a dimension. The sizes may be integers or SymPy symbols."""
+    if isinstance(dim, int):
+        return dim
+    return eval(_compile_polynomial(dim), {"__builtins__": {}}, sizes)
+
+
+def names_in(dim: Dim) -> tuple[str, ...]:
+    """The size names that a dimension mentions."""
+    return () if isinstance(dim, int) else _compile_polynomial(dim).co_names
+
+
+def format_dims(dims: tuple[Dim, ...]) -> str:
+    """One argument's dimensions as a signature spells them."""
+    return "(" + ",".join(str(dim).replace(" ", "") for dim in dims) + ")"
+
+
+class Signature(NamedTuple):
+    """The dimensions of one item of each input and each output."""
+
+    inputs: tuple[tuple[Dim, ...], ...]
+    outputs: tuple[tuple[Dim, ...], ...]
+
+    @classmethod
+    def parse(cls, text: str) -> "Signature":
+        """Read a signature such as ``"(m,n),(n)->(m)"``."""
+        if not isinstance(text, str):
+            raise DefinitionError(
+                f'a signature is a string such as "(n,n)->(n,n)", got {type(text).__name__}'
+            )
+        sides = "".join(text.split()).split("->")
+        if len(sides) != 2 or not all(re.fullmatch(_SIDE, side) for side in sides):
+            raise DefinitionError(f'signature {text!r} is not of the form "(m,n),(n),()->(m)"')
+        inputs, outputs = (
+            tuple(_parse_dims(group, text) for group in re.findall(_GROUP, side)) for side in sides
+        )
+        signature = cls(inputs, outputs)
+        for dim in (dim for dims in inputs for dim in dims):
+            if isinstance(dim, str) and names_in(dim) != (dim,):
+                raise DefinitionError(
+                    f"signature {text!r}: an input's dimension is a name or an integer, got {dim!r}"
+                )
+        for name in (name for dims in outputs for dim in dims for name in names_in(dim)):
+            if name not in signature.size_names:
+                raise DefinitionError(f"signature {text!r}: no input has the size {name!r}")
+        return signature
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        """The named sizes, in order of appearance."""
+        dims = (dim for dims in self.inputs for dim in dims)
+        return tuple(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
+
+    def __str__(self) -> str:
+        return "->".join(",".join(map(format_dims, side)) for side in self)
+
+
+def _parse_dims(group: str, text: str) -> tuple[Dim, ...]:
+    parts = group.split(",") if group else []
+    if len(parts) > 2:
+        raise DefinitionError(
+            f"signature {text!r}: an item is a scalar, a vector or a matrix, got ({group}). "
+            "Leave batch axes out of the signature."
+        )
+    dims = tuple(int(part) if part.isdecimal() else part for part in parts)
+    for dim in dims:
+        try:
+            names_in(dim)
+        except SyntaxError:
+            raise DefinitionError(
+                f"signature {text!r}: {dim!r} is not a name, an integer or a polynomial in names"
+            ) from None
+    return dims

@@ -1,0 +1,1 @@
+"""Loads compiled kernels and runs them behind one op interface. It needs NumPy alone."""

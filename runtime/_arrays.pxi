@@ -1,0 +1,195 @@
+# The driver's view of an array, and the copying for those that a kernel cannot use in place.
+
+cdef enum:
+    MAX_AXES = 64
+
+cpdef enum Role:
+    SOURCE
+    RESULT
+    TOTAL  # float64, added to; its first axis has a partial sum for each segment
+
+cdef enum Move:
+    READ_4, READ_8, READ_CONVERTED, WRITE_4, WRITE_8, WRITE_SWAPPED, ADD
+
+cdef struct Batch:
+    int ndim
+    Py_ssize_t[MAX_AXES] shape  # without the axes of length 1
+    Py_ssize_t items
+    int real_bytes  # of the kernel's dtype
+
+cdef struct Array:
+    char* data  # NULL if it is absent or empty
+    Role role
+    char kind
+    int entry_bytes
+    bint swapped
+    Py_ssize_t rows, columns, size
+    # Strides, in bytes.
+    Py_ssize_t[MAX_AXES] strides
+    Py_ssize_t row_stride, column_stride, item_stride, direction_stride, segment_stride
+    bint evenly_spaced  # item_stride leads from every item to the next
+    bint shared  # one item for the whole batch
+    bint packed  # an item is as the kernel wants it
+    bint in_place  # so is a run of items
+    Py_ssize_t buffer  # where its staging area or its lane totals start in a workspace
+
+
+cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, bint directed) except -1:
+    # `operand` is (ndarray, axes of one item, role). If `directed`, an axis of directions
+    # comes just before an item's.
+    cdef cnp.ndarray values = operand[0]
+    cdef int rank = operand[1], core = values.ndim - rank, axis, own, kept = 0
+    cdef int end = core - directed, start = operand[2] == TOTAL
+    cdef Py_ssize_t stride
+
+    array.role = operand[2]
+    array.kind, array.entry_bytes = values.descr.kind, cnp.PyArray_ITEMSIZE(values)
+    array.swapped = not cnp.PyArray_ISNOTSWAPPED(values)
+    array.rows = values.shape[core] if rank else 1
+    array.row_stride = values.strides[core] if rank else 0
+    array.columns = values.shape[core + 1] if rank == 2 else 1
+    array.column_stride = values.strides[core + 1] if rank == 2 else 0
+    array.size = array.rows * array.columns
+    array.data = cnp.PyArray_BYTES(values) if array.size else NULL
+    array.direction_stride = values.strides[end] if directed else 0
+    array.segment_stride = values.strides[0] if start else 0
+
+    array.evenly_spaced, array.item_stride = True, 0
+    for axis in range(len(shape)):
+        if shape[axis] == 1:
+            continue
+        own = end - len(shape) + axis
+        stride = values.strides[own] if own >= start and values.shape[own] != 1 else 0
+        if kept and array.item_stride != stride * batch.shape[kept]:
+            array.evenly_spaced = False
+        array.strides[kept] = array.item_stride = stride
+        kept += 1
+    array.shared = array.role != RESULT and array.evenly_spaced and array.item_stride == 0
+
+    array.packed = (
+        array.role != TOTAL
+        and array.kind == c"f" and array.entry_bytes == batch.real_bytes and not array.swapped
+        and (array.columns == 1 or array.column_stride == array.entry_bytes)
+        and (array.rows == 1 or array.row_stride == array.columns * array.entry_bytes)
+    )
+    array.in_place = (
+        array.packed and array.evenly_spaced and cnp.PyArray_ISALIGNED(values)
+        and array.item_stride % array.entry_bytes == 0
+        and (array.shared or array.item_stride != 0)
+    )
+    return 0
+
+
+cdef void transfer(
+    const Array* array, const Batch* batch, char* data, Py_ssize_t first, Py_ssize_t count, char* buffer
+) noexcept nogil:
+    # Move items between an array and a contiguous buffer, in the direction that its role says.
+    cdef Py_ssize_t run, offset, rest
+    cdef int axis
+    while count:
+        run, offset, rest = count, first * array.item_stride, first
+        if not array.evenly_spaced:
+            run = min(count, batch.shape[batch.ndim - 1] - first % batch.shape[batch.ndim - 1])
+            offset = 0
+            for axis in range(batch.ndim - 1, -1, -1):
+                offset += rest % batch.shape[axis] * array.strides[axis]
+                rest //= batch.shape[axis]
+        transfer_run(array, batch.real_bytes, data + offset, run, buffer)
+        first, count, buffer = first + run, count - run, buffer + run * array.size * batch.real_bytes
+
+
+cdef void transfer_run(const Array* array, int real_bytes, char* items, Py_ssize_t count, char* buffer) noexcept nogil:
+    # Each call has a constant move, so that it compiles to a loop of its own.
+    cdef bint exact = array.kind == c"f" and array.entry_bytes == real_bytes and not array.swapped
+    if array.role == TOTAL:
+        move_items(ADD, array, real_bytes, items, count, buffer)
+    elif not exact and array.role == SOURCE:
+        move_items(READ_CONVERTED, array, real_bytes, items, count, buffer)
+    elif not exact:
+        move_items(WRITE_SWAPPED, array, real_bytes, items, count, buffer)
+    elif array.role == SOURCE and real_bytes == 4:
+        move_items(READ_4, array, 4, items, count, buffer)
+    elif array.role == SOURCE:
+        move_items(READ_8, array, 8, items, count, buffer)
+    elif real_bytes == 4:
+        move_items(WRITE_4, array, 4, items, count, buffer)
+    else:
+        move_items(WRITE_8, array, 8, items, count, buffer)
+
+
+cdef inline void move_items(
+    Move move, const Array* array, int real_bytes, char* items, Py_ssize_t count, char* buffer
+) noexcept nogil:
+    cdef Py_ssize_t item, row, column, rows = array.rows, columns = array.columns
+    cdef Py_ssize_t item_stride = array.item_stride
+    cdef Py_ssize_t row_stride = array.row_stride, column_stride = array.column_stride
+    if array.size == 1:
+        for item in range(count):
+            move_entry(move, array, real_bytes, items + item * item_stride, buffer + item * real_bytes)
+        return
+    for item in range(count):
+        for row in range(rows):
+            for column in range(columns):
+                move_entry(
+                    move, array, real_bytes,
+                    items + item * item_stride + row * row_stride + column * column_stride, buffer,
+                )
+                buffer += real_bytes
+
+
+cdef inline void move_entry(Move move, const Array* array, int real_bytes, char* entry, char* staged) noexcept nogil:
+    if move == READ_4 or move == READ_8:
+        memcpy(staged, entry, real_bytes)
+    elif move == WRITE_4 or move == WRITE_8:
+        memcpy(entry, staged, real_bytes)
+    elif move == WRITE_SWAPPED:
+        copy_reversed(entry, staged, real_bytes)
+    elif move == ADD:
+        (<double*> entry)[0] += read_real(staged, real_bytes)
+    elif real_bytes == 4:
+        (<float*> staged)[0] = <float> read_number(array, entry)
+    else:
+        (<double*> staged)[0] = read_number(array, entry)
+
+
+cdef inline void copy_reversed(char* to, const char* source, int size) noexcept nogil:
+    cdef int at
+    for at in range(size):
+        to[at] = source[size - 1 - at]
+
+
+cdef inline double read_real(const char* staged, int real_bytes) noexcept nogil:
+    return (<const float*> staged)[0] if real_bytes == 4 else (<const double*> staged)[0]
+
+
+cdef union Number:
+    float f4
+    double f8
+    int8_t i1
+    int16_t i2
+    int32_t i4
+    int64_t i8
+    uint8_t u1
+    uint16_t u2
+    uint32_t u4
+    uint64_t u8
+
+
+cdef inline double read_number(const Array* array, const char* entry) noexcept nogil:
+    cdef Number number
+    cdef int size = array.entry_bytes
+    if array.swapped:
+        copy_reversed(<char*> &number, entry, size)
+    elif size == 8:
+        memcpy(&number, entry, 8)
+    elif size == 4:
+        memcpy(&number, entry, 4)
+    else:
+        memcpy(&number, entry, 2 if size == 2 else 1)
+    if array.kind == c"f":
+        return number.f8 if size == 8 else number.f4
+    if array.kind == c"i":
+        return number.i8 if size == 8 else number.i4 if size == 4 else number.i2 if size == 2 else number.i1
+    if array.kind == c"u":
+        return number.u8 if size == 8 else number.u4 if size == 4 else number.u2 if size == 2 else number.u1
+    return number.u1 != 0

@@ -1,0 +1,249 @@
+"""Checks and converts what a caller passes: arrays, shapes, dtypes, parameters and `wrt`."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symkern.core.errors import DTypeError, ParamError, ShapeError, choices
+from symkern.core.interface import Interface, Sizes, Slot, format_sizes
+from symkern.core.signature import evaluate, format_dims
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+_WEAK_TYPES = (bool, int, float)
+
+
+class Shapes(NamedTuple):
+    """What the shapes of a call's inputs imply."""
+
+    sizes: Sizes
+    batch: Shape
+    inputs: tuple[Shape, ...]
+    """Of one item of each."""
+    outputs: tuple[Shape, ...]
+
+
+class Inputs(NamedTuple):
+    """The checked inputs of one call."""
+
+    arrays: list[Array]
+    params: list[Array]
+    dtype: np.dtype[Any]
+    shapes: Shapes
+
+
+class Checker:
+    """The checks for one op. Every message names the op and the argument."""
+
+    def __init__(self, interface: Interface, dtypes: Sequence[str]) -> None:
+        self.interface = interface
+        self._name = interface.name
+        self._built = list(map(np.dtype, dtypes))
+        self._defaults = {name: np.array(value) for name, value in interface.params.items()}
+        self.bind = lru_cache(maxsize=256)(self._bind)
+        self._dtype_for = lru_cache(maxsize=64)(self._choose_dtype)
+
+    def inputs(self, values: Sequence[Any], params: Mapping[str, Any]) -> Inputs:
+        slots = self.interface.inputs
+        self.count("inputs", values, slots)
+        arrays = [self.array(slot.name, value) for slot, value in zip(slots, values, strict=True)]
+        kinds = [
+            type(value) if type(value) in _WEAK_TYPES else array.dtype
+            for value, array in zip(values, arrays, strict=True)
+        ]
+        dtype = self._dtype_for(*kinds)
+        shapes = self.bind(*[array.shape for array in arrays])
+        return Inputs(list(map(_readable, arrays)), self._params(params), dtype, shapes)
+
+    def count(self, what: str, values: Any, slots: Sequence[Slot]) -> None:
+        if isinstance(values, (tuple, list)) and len(values) == len(slots):
+            return
+        expected = f"{len(slots)} {what if len(slots) > 1 else what[:-1]} ({', '.join(slot.name for slot in slots)})"
+        if isinstance(values, (tuple, list)):
+            raise ShapeError(f"{self._name}: expected {expected}, got {len(values)}")
+        raise ShapeError(
+            f"{self._name}: expected a tuple of {expected}, got {type(values).__name__}"
+        )
+
+    def array(self, name: str, value: Any) -> Array:
+        array = value if type(value) is np.ndarray else self._convert(name, value)
+        if array.dtype.kind not in "fiub":
+            found = array.dtype if array.dtype != object or array.ndim else type(value).__name__
+            raise DTypeError(f"{self._name}: {name} must hold real numbers, got {found}")
+        return array
+
+    def _convert(self, name: str, value: Any) -> Array:
+        masked = sys.modules.get("numpy.ma")
+        if masked and isinstance(value, masked.MaskedArray):
+            raise DTypeError(
+                f"{self._name}: {name} is a masked array, whose mask would be lost. "
+                f"Pass {name}.filled(np.nan)."
+            )
+        if hasattr(value, "free_symbols"):
+            raise DTypeError(
+                f"{self._name}: {name} must hold real numbers, got a SymPy value. "
+                "Inside a definition, call the op's definition: op.definition(...)."
+            )
+        try:
+            return np.asarray(float(value) if type(value) is int else value)
+        except ValueError as error:
+            raise ShapeError(f"{self._name}: {name} is not a rectangular array: {error}") from error
+        except (TypeError, OverflowError, RuntimeError) as error:
+            raise DTypeError(f"{self._name}: cannot convert {name} to an array: {error}") from error
+
+    def _choose_dtype(self, *kinds: Any) -> np.dtype[Any]:
+        asked = np.result_type(*(kind(0) if isinstance(kind, type) else kind for kind in kinds))
+        itemsize = asked.itemsize if asked.kind == "f" else 8
+        for dtype in self._built:
+            if dtype.itemsize >= itemsize:
+                return dtype
+        found = ", ".join(
+            f"{slot.name} is {getattr(kind, '__name__', kind)}"
+            for slot, kind in zip(self.interface.inputs, kinds, strict=True)
+        )
+        raise DTypeError(
+            f"{self._name}: built for {', '.join(map(str, self._built))}, but the inputs need "
+            f"{np.dtype(f'f{itemsize}')} ({found}). Cast them, or build the op for more dtypes."
+        )
+
+    def _bind(self, *shapes: Shape) -> Shapes:
+        interface = self.interface
+        sizes: dict[str, int] = {}
+        batches = {}
+        for slot, shape in zip(interface.inputs, shapes, strict=True):
+            split = len(shape) - len(slot.dims)
+            known = {dim: sizes[dim] for dim in slot.dims if dim in sizes}
+            if split < 0 or any(
+                size != (sizes.setdefault(dim, size) if isinstance(dim, str) else dim)
+                for dim, size in zip(slot.dims, shape[split:], strict=True)
+            ):
+                given = f" with {format_sizes(known)}" if known else ""
+                raise ShapeError(
+                    f"{self._name}: {slot.name} must have shape (...,{format_dims(slot.dims)[1:]}"
+                    f"{given}, got {shape}"
+                )
+            batches[slot.name] = shape[:split]
+        for margin in interface.requirements:
+            if evaluate(margin, sizes) < 0:
+                raise ShapeError(
+                    f"{self._name}: its indexing needs {margin} >= 0, got {format_sizes(sizes)}"
+                )
+        inputs, outputs = (
+            tuple(tuple(evaluate(dim, sizes) for dim in slot.dims) for slot in slots)
+            for slots in (interface.inputs, interface.outputs)
+        )
+        return Shapes(sizes, self._broadcast(batches), inputs, outputs)
+
+    def _broadcast(self, batches: Mapping[str, Shape]) -> Shape:
+        distinct = set(batches.values())
+        try:
+            return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+        except ValueError:
+            found = ", ".join(f"{batch} of {name}" for name, batch in batches.items())
+            raise ShapeError(f"{self._name}: the batch shapes do not broadcast: {found}") from None
+
+    def _params(self, given: Mapping[str, Any]) -> list[Array]:
+        params = self._defaults.copy()
+        for name, value in given.items():
+            if name not in params:
+                raise ParamError(
+                    f"{self._name}: unknown parameter {name!r}. {choices(name, params)}"
+                )
+            number = value[()] if type(value) is np.ndarray else value
+            if not isinstance(number, (Real, np.bool_)):
+                raise ParamError(
+                    f"{self._name}: the parameter {name} must be a real scalar, got {type(value).__name__}"
+                )
+            try:
+                params[name] = np.array(float(number))
+            except OverflowError as error:
+                raise ParamError(f"{self._name}: the parameter {name}: {error}") from None
+        return list(params.values())
+
+    def seeds(
+        self, what: str, values: Any, slots: Sequence[Slot], items: Sequence[Shape], batch: Shape
+    ) -> tuple[list[Array | None], Shape]:
+        """Tangents or cotangents with whole items, and the batch that they make with the inputs."""
+        self.count(f"{what}s", values, slots)
+        seeds: list[Array | None] = []
+        batches = {"the inputs": batch}
+        for slot, value, item in zip(slots, values, items, strict=True):
+            if value is None or not slot.differentiable:
+                seeds.append(None)
+                continue
+            name = f"the {what} of {slot.name}"
+            seed = _readable(self.array(name, value))
+            batches[name] = seed.shape[: max(seed.ndim - len(item), 0)]
+            if seed.shape != batches[name] + item:
+                try:
+                    seed = np.broadcast_to(seed, batches[name] + item)
+                except ValueError:
+                    raise ShapeError(
+                        f"{self._name}: {name} must broadcast to {batch + item}, got {seed.shape}"
+                    ) from None
+            seeds.append(seed)
+        return seeds, self._broadcast(batches)
+
+    def out(self, out: Any, inputs: Inputs) -> list[Array | None]:
+        slots, shapes = self.interface.outputs, inputs.shapes
+        arrays = out if isinstance(out, (tuple, list)) or len(slots) > 1 else (out,)
+        self.count("out arrays", arrays, slots)
+        for slot, array, item in zip(slots, arrays, shapes.outputs, strict=True):
+            where = f"{self._name}: out" + f" for {slot.name}" * (len(slots) > 1)
+            if array is None:
+                continue
+            if not isinstance(array, np.ndarray) or hasattr(array, "mask"):
+                raise DTypeError(f"{where} must be a plain NumPy array, got {type(array).__name__}")
+            if array.dtype.type is not inputs.dtype.type:
+                raise DTypeError(f"{where} must be {inputs.dtype}, got {array.dtype}")
+            if array.shape != shapes.batch + item:
+                raise ShapeError(
+                    f"{where} must have shape {shapes.batch + item}, got {array.shape}"
+                )
+            if not array.flags.writeable:
+                raise ParamError(f"{where} is read-only")
+        return list(arrays)
+
+    def wrt(self, wrt: Any) -> list[int]:
+        """The positions that `wrt` names. None is every input that has a derivative."""
+        slots = self.interface.inputs
+        if wrt is None:
+            return [at for at, slot in enumerate(slots) if slot.differentiable]
+        names = [slot.name for slot in slots]
+        positions = []
+        for each in wrt if isinstance(wrt, (tuple, list, range)) else [wrt]:
+            if isinstance(each, str) and each in names:
+                positions.append(names.index(each))
+            elif (
+                isinstance(each, Integral)
+                and not isinstance(each, bool)
+                and -len(names) <= int(each) < len(names)
+            ):
+                positions.append(int(each) % len(names))
+            else:
+                raise ParamError(
+                    f"{self._name}: wrt={each!r} is not an input. {choices(each, names)}"
+                )
+            if not slots[positions[-1]].differentiable:
+                raise ParamError(
+                    f"{self._name}: wrt names {names[positions[-1]]}, which is nondiff"
+                )
+        return positions
+
+    def option(self, name: str, value: Any, known: Sequence[str]) -> None:
+        if not isinstance(value, str) or value not in known:
+            raise ParamError(f"{self._name}: unknown {name} {value!r}. {choices(value, known)}")
+
+
+def _readable(array: Array) -> Array:
+    """The driver converts every real dtype on the fly but half and extended precision."""
+    if array.dtype.char not in "eg":
+        return array
+    with np.errstate(over="ignore"):
+        return array.astype(np.float32 if array.dtype.char == "e" else np.float64)

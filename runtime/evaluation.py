@@ -1,0 +1,191 @@
+"""One op at given inputs: allocates results and hands the passes to the driver."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symkern.core.errors import BuildError
+from symkern.core.interface import Slot
+from symkern.runtime import threads
+from symkern.runtime._driver import Memory, Role
+from symkern.runtime.arguments import Array, Checker, Inputs, Shape
+from symkern.runtime.kernels import KernelSet, Launch
+from symkern.runtime.reporting import report_invalid
+
+Operand = tuple[Array, int, int] | None
+"""An array, the number of axes of one item, and its Role."""
+Pass = tuple[str, Sequence[Operand], Sequence[Operand], int | None]
+"""A mode, its sources, its results, and the length of their axis of directions if they have one."""
+
+SOURCE, RESULT, TOTAL = map(int, (Role.SOURCE, Role.RESULT, Role.TOTAL))
+
+
+def operands(arrays: Sequence[Array | None], slots: Sequence[Slot], role: int) -> list[Operand]:
+    return [
+        None if array is None else (array, len(slot.dims), role)
+        for array, slot in zip(arrays, slots, strict=True)
+    ]
+
+
+class Evaluation:
+    def __init__(
+        self, checker: Checker, kernels: KernelSet, modes: Sequence[str], inputs: Inputs
+    ) -> None:
+        self.checker, self.interface, self.inputs = checker, checker.interface, inputs
+        self.modes = modes
+        self._kernels = kernels
+        self._retained: Memory | None = None
+        self._reported = False
+
+    def require(self, mode: str) -> None:
+        if mode not in self.modes:
+            raise BuildError(
+                f"{self.interface.name} was built without the mode {mode!r}. Add it to `modes` "
+                f"in its definition, or call sk.compile(op, modes={(*self.modes, mode)!r})."
+            )
+
+    def new_outputs(self) -> list[Array]:
+        shapes = self.inputs.shapes
+        return [np.empty(shapes.batch + item, self.inputs.dtype) for item in shapes.outputs]
+
+    def value(self, out: Any = None) -> list[Array]:
+        if out is None:
+            outputs = self.new_outputs()
+        else:
+            shapes = self.inputs.shapes
+            outputs = [
+                np.empty(shapes.batch + item, self.inputs.dtype) if array is None else array
+                for array, item in zip(
+                    self.checker.out(out, self.inputs), shapes.outputs, strict=True
+                )
+            ]
+            self._protect_inputs(outputs)
+        self.run(self.inputs.shapes.batch, outputs, [])
+        return outputs
+
+    def retain(self) -> list[Array]:
+        """The value. Later derivatives over the same batch skip the forward stage."""
+        outputs, batch = self.new_outputs(), self.inputs.shapes.batch
+        self._retained = self._launch(batch).launcher.reserve(math.prod(batch))
+        self.run(batch, outputs, [])
+        return outputs
+
+    def jvp(self, tangents: Any, outputs: list[Array] | None = None) -> list[Array | None]:
+        """The output tangents. The value goes into `outputs`, if given."""
+        self.require("jvp")
+        interface, shapes = self.interface, self.inputs.shapes
+        seeds, batch = self.checker.seeds(
+            "tangent", tangents, interface.inputs, shapes.inputs, shapes.batch
+        )
+        moving = any(seed is not None for seed in seeds)
+        results = [
+            (np.empty if moving else np.zeros)(batch + item, self.inputs.dtype)
+            if slot.differentiable
+            else None
+            for slot, item in zip(interface.outputs, shapes.outputs, strict=True)
+        ]
+        if outputs and (batch != shapes.batch or not moving):
+            self.run(shapes.batch, outputs, [])
+            outputs = None
+        if moving:
+            sources = operands(seeds, interface.inputs, SOURCE)
+            self.run(
+                batch,
+                outputs,
+                [("jvp", sources, operands(results, interface.outputs, RESULT), None)],
+            )
+        return results
+
+    def vjp(self, cotangents: Any, wrt: Any) -> tuple[Array | None, ...]:
+        self.require("vjp")
+        interface, (arrays, _, dtype, shapes) = self.interface, self.inputs
+        wanted = set(self.checker.wrt(wrt))
+        seeds, batch = self.checker.seeds(
+            "cotangent", cotangents, interface.outputs, shapes.outputs, shapes.batch
+        )
+        items = math.prod(batch)
+        if not (items and wanted and any(seed is not None for seed in seeds)):
+            return tuple(
+                np.zeros(array.shape, dtype) if at in wanted else None
+                for at, array in enumerate(arrays)
+            )
+
+        # An input that several items share gets the sum of their gradients.
+        summed = {at for at in wanted if arrays[at].size != items * math.prod(shapes.inputs[at])}
+        segment_items = self._segment_items(batch, 8 * sum(arrays[at].size for at in summed))
+        results: list[Operand] = [None] * len(arrays)
+        for at in wanted:
+            shape, rank = arrays[at].shape, len(shapes.inputs[at])
+            if at in summed:
+                results[at] = (np.zeros((-(-items // segment_items), *shape)), rank, TOTAL)
+            else:
+                results[at] = (np.empty(shape, dtype), rank, RESULT)
+        self.run(
+            batch,
+            None,
+            [("vjp", operands(seeds, interface.outputs, SOURCE), results, None)],
+            segment_items,
+        )
+        return tuple(
+            result and (_total(result[0], dtype) if result[2] == TOTAL else result[0])
+            for result in results
+        )
+
+    def run(
+        self,
+        batch: Shape,
+        outputs: Sequence[Array] | None,
+        linear: list[Pass],
+        segment_items: int = 0,
+    ) -> None:
+        """The forward pass and then the linear ones, tile by tile."""
+        interface, inputs, launch = self.interface, self.inputs, self._launch(batch)
+        sources = operands(inputs.arrays, interface.inputs, SOURCE)
+        sources += [(param, 0, SOURCE) for param in inputs.params]
+        results = operands(outputs or [None] * len(interface.outputs), interface.outputs, RESULT)
+
+        items = math.prod(batch)
+        repeats = 1 + sum(2 * (each[3] or 1) for each in linear)
+        segment_items = segment_items or self._segment_items(batch, 0, repeats)
+        work = items * launch.block_work * repeats // launch.lanes
+        count = threads.thread_count(-(-items // segment_items), work) if launch.threaded else 1
+        retained = self._retained if batch == inputs.shapes.batch else None
+        replay = retained is None or not linear
+        passes = [("forward", sources, results, None), *linear]
+        if (
+            launch.launcher.run(batch, passes, segment_items, count, retained, replay)
+            and not self._reported
+        ):
+            self._reported = True
+            report_invalid(interface.name)
+
+    def _launch(self, batch: Shape) -> Launch:
+        return self._kernels.launch(
+            self.inputs.dtype.char, self.inputs.shapes.sizes, math.prod(batch)
+        )
+
+    def _segment_items(self, batch: Shape, summed_bytes: int, repeats: int = 3) -> int:
+        launch = self._launch(batch)
+        return threads.segment_items(
+            math.prod(batch), launch.lanes, launch.block_work * repeats, summed_bytes
+        )
+
+    def _protect_inputs(self, outputs: Sequence[Array]) -> None:
+        """Copy an input that an output overlaps, unless each item overwrites only itself."""
+        arrays, shapes = self.inputs.arrays, self.inputs.shapes
+        for at, array in enumerate(arrays):
+            for output, item in zip(outputs, shapes.outputs, strict=True):
+                if np.may_share_memory(array, output) and not (
+                    item == shapes.inputs[at]
+                    and array.__array_interface__ == output.__array_interface__
+                ):
+                    arrays[at] = array.copy()
+
+
+def _total(partial_sums: Array, dtype: np.dtype[Any]) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(
+            partial_sums[0] if len(partial_sums) == 1 else partial_sums.sum(axis=0), dtype
+        )

@@ -1,0 +1,139 @@
+"""Dense Jacobians, from one forward pass and a linear pass for each column or row."""
+
+import builtins
+import math
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from symkern.core.errors import DTypeError, ParamError
+from symkern.runtime.arguments import Array, Shape
+from symkern.runtime.evaluation import RESULT, SOURCE, Evaluation, Operand, Pass
+from symkern.runtime.outputs import pack
+
+
+class Jacobian:
+    """The derivative of one output: a row-major block for each item of the batch."""
+
+    __slots__ = ("array", "value")
+
+    def __init__(self, array: Array, value: Array) -> None:
+        self.array = array
+        """Of shape ``batch + (output_size, wrt_size)``, in C order."""
+        self.value = value
+        """The output itself."""
+
+    @property
+    def output_size(self) -> int:
+        return int(self.array.shape[-2])
+
+    @property
+    def wrt_size(self) -> int:
+        return int(self.array.shape[-1])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
+
+    @property
+    def bytes(self) -> builtins.bytes:
+        """A copy of the entries' bytes, in row-major order."""
+        return self.array.tobytes()
+
+    def as_f64(self) -> Array:
+        """A flat view of a float64 Jacobian."""
+        return self._flat("float64")
+
+    def as_f32(self) -> Array:
+        """A flat view of a float32 Jacobian."""
+        return self._flat("float32")
+
+    def _flat(self, dtype: str) -> Array:
+        if self.dtype != dtype:
+            raise DTypeError(
+                f"the Jacobian is {self.dtype}, not {dtype}. Convert it with .array.astype()."
+            )
+        return self.array.reshape(-1)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.array, dtype=dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"<Jacobian {self.array.shape} {self.dtype}>"
+
+
+def jacobians(evaluation: Evaluation, wrt: Any, mode: str) -> Any:
+    interface, shapes, dtype = (
+        evaluation.interface,
+        evaluation.inputs.shapes,
+        evaluation.inputs.dtype,
+    )
+    evaluation.checker.option("mode", mode, ("auto", "forward", "reverse"))
+    positions = evaluation.checker.wrt(wrt)
+    if len(set(positions)) < len(positions):
+        raise ParamError(f"{interface.name}: wrt names an input twice: {wrt!r}")
+    edges = list(accumulate((math.prod(shapes.inputs[at]) for at in positions), initial=0))
+    arrays = {
+        at: np.empty((*shapes.batch, math.prod(item), edges[-1]), dtype)
+        for at, item in enumerate(shapes.outputs)
+        if interface.outputs[at].differentiable
+    }
+    if mode == "auto":
+        fewer_rows = sum(array.shape[-2] for array in arrays.values()) <= edges[-1]
+        usable = "vjp" in evaluation.modes and (fewer_rows or "jvp" not in evaluation.modes)
+        mode = "reverse" if usable else "forward"
+    evaluation.require("jvp" if mode == "forward" else "vjp")
+
+    blocks = {
+        (output, source): array[..., start:stop]
+        for output, array in arrays.items()
+        for source, start, stop in zip(positions, edges, edges[1:], strict=False)
+    }
+    if mode == "forward":
+        columns = {
+            (source, output): block.swapaxes(-1, -2) for (output, source), block in blocks.items()
+        }
+        passes = _passes("jvp", columns, shapes.inputs, shapes.outputs, dtype)
+    else:
+        passes = _passes("vjp", blocks, shapes.outputs, shapes.inputs, dtype)
+    values = evaluation.new_outputs()
+    evaluation.run(shapes.batch, values, passes)
+    return pack(
+        interface.outputs,
+        [Jacobian(arrays[at], each) if at in arrays else None for at, each in enumerate(values)],
+    )
+
+
+def _passes(
+    mode: str,
+    blocks: dict[tuple[int, int], Array],
+    seed_items: tuple[Shape, ...],
+    result_items: tuple[Shape, ...],
+    dtype: np.dtype[Any],
+) -> list[Pass]:
+    """A pass for each seed. ``blocks[seed, result]`` has a row for each of the seed's entries."""
+    passes: list[Pass] = []
+    for seed in dict.fromkeys(seed for seed, _ in blocks):
+        sources: list[Operand] = [None] * len(seed_items)
+        sources[seed] = (_unit_items(seed_items[seed], dtype), len(seed_items[seed]), SOURCE)
+        # Splitting an axis never copies, so the results land in the Jacobian.
+        results: list[Operand] = [
+            (block.reshape(block.shape[:-1] + item), len(item), RESULT)
+            if (block := blocks.get((seed, at))) is not None
+            else None
+            for at, item in enumerate(result_items)
+        ]
+        passes.append((mode, sources, results, math.prod(seed_items[seed])))
+    return passes
+
+
+def _unit_items(item: Shape, dtype: np.dtype[Any]) -> Array:
+    """The rows of an identity matrix as items: windows that slide over a single 1."""
+    size = math.prod(item)
+    line = np.zeros(2 * size + 1, dtype)
+    line[size] = 1
+    rows: Array = np.ndarray(
+        (size, size), dtype, line, size * dtype.itemsize, (-dtype.itemsize, dtype.itemsize)
+    )
+    return rows.reshape((size, *item))

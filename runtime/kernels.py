@@ -1,0 +1,183 @@
+"""Chooses the kernel for a call, and loads its module on first need."""
+
+import copy
+import os
+from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symkern.core import isa
+from symkern.core.errors import BuildError, ShapeError
+from symkern.core.interface import Sizes, format_sizes
+from symkern.core.manifest import Binary, KernelEntry, Manifest
+from symkern.core.signature import evaluate
+from symkern.runtime._driver import Launcher
+
+# By the entries in a kernel's largest matrix. Lanes win on small matrices even when most of
+# them are spare, and on middling ones when at least half are filled.
+_SMALL, _MIDDLING = 8 * 8, 20 * 20
+_BLAS_STARTS_THREADS = 64 * 64
+_BLAS_SPEEDUP = 8
+"""About how many of one item's operations take the time of one vector operation."""
+_LARGEST_BLAS_SIZE = 2**31 - 1
+_LARGEST_WORKSPACE = 2**48
+
+
+class KernelInfo(NamedTuple):
+    """Which kernel a call runs."""
+
+    kind: str
+    """``"fixed"`` or ``"general"``."""
+    isa: str
+    lanes: int
+    """Items computed at once. With 1, products run on BLAS."""
+
+
+class Kernel(NamedTuple):
+    """A kernel of the manifest, as compiled for one instruction set."""
+
+    entry: KernelEntry
+    binary: Binary
+    info: KernelInfo
+
+
+class Launch(NamedTuple):
+    """A loaded kernel, ready for given sizes."""
+
+    launcher: Launcher
+    lanes: int
+    block_work: int
+    threaded: bool
+    """False where BLAS has threads of its own."""
+
+
+class KernelSet:
+    """The kernels of one op that this CPU may run."""
+
+    def __init__(self, folder: str, manifest: Manifest) -> None:
+        self._folder = folder
+        self._name = manifest.recipe.interface.name
+        self._launches: dict[tuple[Any, ...], Launch] = {}
+        self.available = [
+            Kernel(entry, binary, _info(entry, level))
+            for level in reversed(isa.usable())
+            for binary in manifest.binaries
+            for entry in manifest.kernels
+            if (binary.isa, binary.module) == (level.name, entry.module)
+            and (binary.has_fixed or not entry.sizes)
+        ]
+        """Widest instruction set first."""
+
+    def only(self, kernel: Kernel) -> "KernelSet":
+        """A set that runs this kernel whatever the batch."""
+        pinned = copy.copy(self)
+        pinned.available, pinned._launches = [kernel], {}
+        return pinned
+
+    def is_loadable(self) -> bool:
+        faults = (
+            _fault(os.path.join(self._folder, each.binary.file), each.binary)
+            for each in self.available
+        )
+        return bool(self.available) and not any(faults)
+
+    def choose(self, dtype: str, sizes: Sizes, items: int) -> Kernel:
+        fitting = [
+            each
+            for each in self.available
+            if each.entry.dtype == dtype and each.entry.sizes in (None, sizes)
+        ]
+        if not fitting:
+            raise BuildError(
+                f"{self._name} was not built for an instruction set that this CPU and "
+                "SYMKERN_ISA allow. Build it again here."
+            )
+        for kernel in fitting:
+            if kernel.entry.sizes is not None:
+                return kernel
+        largest = _largest_matrix(fitting[0].entry, sizes)
+        for kernel in fitting:
+            filled = 2 * items >= kernel.info.lanes
+            if kernel.entry.in_lanes and largest <= (_MIDDLING if filled else _SMALL):
+                return kernel
+        return next((kernel for kernel in fitting if not kernel.entry.in_lanes), fitting[0])
+
+    def launch(self, code: str, sizes: Sizes, items: int) -> Launch:
+        """`code` is the dtype's character code, which is much quicker to get than its name."""
+        # Beyond the widest vector, the number of items no longer affects the choice.
+        key = (code, min(items, 16), *sizes.values())
+        launch = self._launches.get(key)
+        if launch is None:
+            if len(self._launches) > 1024:
+                self._launches.clear()
+            launch = self._launches[key] = self._prepare(
+                self.choose(np.dtype(code).name, sizes, items), sizes
+            )
+        return launch
+
+    def _prepare(self, kernel: Kernel, sizes: Sizes) -> Launch:
+        entry, lanes = kernel.entry, kernel.info.lanes
+        saved, scratch, work = (
+            evaluate(size, sizes) for size in (entry.saved, entry.scratch, entry.work)
+        )
+        if saved + scratch > _LARGEST_WORKSPACE or (
+            entry.blas and max(sizes.values(), default=0) > _LARGEST_BLAS_SIZE
+        ):
+            raise ShapeError(f"{self._name}: the matrices are too large ({format_sizes(sizes)})")
+        launcher = Launcher(
+            _load_table(self._name, os.path.join(self._folder, kernel.binary.file), kernel.binary),
+            entry.position,
+            tuple(sizes.values()),
+            list(map(_blas_routine, entry.blas)),
+            lanes,
+            np.dtype(entry.dtype).itemsize,
+            saved,
+            scratch,
+            work,
+        )
+        threaded = not entry.blas or _largest_matrix(entry, sizes) <= _BLAS_STARTS_THREADS
+        return Launch(
+            launcher, lanes, max(1, work if entry.in_lanes else work // _BLAS_SPEEDUP), threaded
+        )
+
+
+def _info(entry: KernelEntry, level: isa.Level) -> KernelInfo:
+    lanes = level.lanes(entry.dtype) if entry.in_lanes else 1
+    return KernelInfo("general" if entry.sizes is None else "fixed", level.name, lanes)
+
+
+def _largest_matrix(entry: KernelEntry, sizes: Sizes) -> int:
+    entries = (evaluate(rows, sizes) * evaluate(columns, sizes) for rows, columns in entry.matrices)
+    return max(entries, default=1)
+
+
+def _blas_routine(name: str) -> object:
+    from scipy.linalg import cython_blas  # Slow to import, and small matrices do not need it.
+
+    return cython_blas.__pyx_capi__[name]
+
+
+def _fault(path: str, binary: Binary) -> str:
+    """Why a module must not be loaded. Mapping a truncated one would kill the process."""
+    if not path.endswith(EXTENSION_SUFFIXES[0]):
+        return "it was built for another Python or platform"
+    if not os.path.isfile(path):
+        return "it has been removed"
+    return "it is truncated" if os.path.getsize(path) < binary.size else ""
+
+
+@cache
+def _load_table(op: str, path: str, binary: Binary) -> object:
+    """The capsule with a module's kernels. It stays out of sys.modules, where two builds of
+    one op would collide."""
+    try:
+        if fault := _fault(path, binary):
+            raise ImportError(fault)
+        loader = ExtensionFileLoader(binary.module, path)
+        module = loader.create_module(ModuleSpec(binary.module, loader, origin=path))
+        loader.exec_module(module)
+    except (ImportError, OSError) as error:
+        raise BuildError(f"{op}: cannot load {path}: {error}. Build the op again.") from error
+    return module.kernels

@@ -1,0 +1,51 @@
+"""How many threads a call uses, and how its batch is cut up for them."""
+
+import operator
+import os
+
+from symkern.core.cpu import core_count
+from symkern.core.errors import ParamError
+
+_SEGMENT_WORK = 100_000
+"""Vector operations in a segment, at least: some tens of microseconds."""
+_SEGMENTS_PER_THREAD = 4
+"""At least, so that a thread has more to do than starting it costs."""
+_MOST_SEGMENTS = 256
+_PARTIAL_SUM_BYTES = 8 << 20
+
+_count: int | None = None
+
+
+def set_num_threads(n: int) -> None:
+    """Set how many threads a large batch may use. Results do not depend on it."""
+    global _count
+    if isinstance(n, bool) or not hasattr(n, "__index__") or n < 1:
+        raise ParamError(f"set_num_threads: n must be a positive integer, got {n!r}")
+    _count = operator.index(n)
+
+
+def get_num_threads() -> int:
+    """How many threads a large batch may use: ``SYMKERN_NUM_THREADS``, or else every core."""
+    if _count is not None:
+        return _count
+    text = os.environ.get("SYMKERN_NUM_THREADS", "").strip()
+    if text and not (text.isdecimal() and int(text)):
+        raise ParamError(f"SYMKERN_NUM_THREADS must be a positive integer, got {text!r}")
+    return int(text) if text else core_count()
+
+
+def segment_items(items: int, lanes: int, block_work: int, summed_bytes: int) -> int:
+    """How many items one thread takes at a time.
+
+    Each segment has its own partial sums of `summed_bytes`, which are added in order. The
+    thread count plays no part here, so it does not show in a sum.
+    """
+    blocks = -(-items // lanes)
+    most = min(_MOST_SEGMENTS, _PARTIAL_SUM_BYTES // max(summed_bytes, 1))
+    segments = max(1, min(most, blocks * block_work // _SEGMENT_WORK))
+    return max(1, -(-blocks // segments)) * lanes
+
+
+def thread_count(segments: int, total_work: int) -> int:
+    worthwhile = min(segments, total_work // (_SEGMENTS_PER_THREAD * _SEGMENT_WORK))
+    return 1 if worthwhile <= 1 else min(worthwhile, get_num_threads())

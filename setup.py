@@ -1,0 +1,73 @@
+"""Compiles the driver, and runs the generator for the built-in ops."""
+
+import importlib.util
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import BaseError
+
+ROOT = Path(__file__).parent.resolve()
+
+
+def import_from_checkout() -> None:
+    """Make the folders importable under the names that they will be installed as."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    folders = project["tool"]["setuptools"]["package-dir"]
+
+    class Finder:
+        @staticmethod
+        def find_spec(name: str, *_: object) -> object:
+            if name not in folders:
+                return None
+            return importlib.util.spec_from_file_location(
+                name, ROOT / folders[name] / "__init__.py"
+            )
+
+    sys.meta_path.insert(0, Finder)
+
+
+class BuildDriverAndOps(build_ext):
+    def run(self) -> None:
+        import_from_checkout()
+        from symkern import BuildError
+        from symkern.codegen import packaging, sources, toolchain
+
+        in_place = self.inplace or self.editable_mode
+        folder = ROOT / "generated" if in_place else Path(self.build_lib, "symkern", "generated")
+        try:
+            toolchain.Toolchain.from_environment().check()
+            packaging.write_package(
+                sources.definitions_in(sources.import_source(sources.BUILT_IN_SOURCE)),
+                folder,
+                lambda module, done, total: print(f"[{done}/{total}] {module}", flush=True),
+            )
+        except BuildError as error:
+            raise BaseError(str(error)) from error
+        super().run()
+
+    def build_extension(self, extension: Extension) -> None:
+        from Cython.Build import cythonize
+
+        (translated,) = cythonize([extension], include_path=["core"], build_dir=self.build_temp)
+        extension.sources = translated.sources
+        super().build_extension(extension)
+
+
+setup(
+    cmdclass={"build_ext": BuildDriverAndOps},
+    ext_modules=[
+        Extension(
+            "symkern.runtime._driver",
+            ["runtime/_driver.pyx"],
+            depends=["core/kernel.h", "runtime/_arrays.pxi", "runtime/_workers.pxi"],
+            include_dirs=["core", np.get_include()],
+            define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+            extra_compile_args=["-O3", "-g0", "-pthread"],
+            extra_link_args=["-pthread"],
+        )
+    ],
+)

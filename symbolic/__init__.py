@@ -1,0 +1,22 @@
+"""The functions that definitions use beside SymPy's own: ``from symkern import symbolic as sy``."""
+
+from sympy.codegen.cfunctions import expm1, log1p
+
+from symkern.symbolic.language import auxiliary, constant, expm, norm, stop_gradient, sum, where
+from symkern.symbolic.singularities import removable
+from symkern.symbolic.tracing import dot, elementwise
+
+__all__ = [
+    "auxiliary",
+    "constant",
+    "dot",
+    "elementwise",
+    "expm",
+    "expm1",
+    "log1p",
+    "norm",
+    "removable",
+    "stop_gradient",
+    "sum",
+    "where",
+]

@@ -1,0 +1,125 @@
+"""Forward-mode differentiation: each primitive's jvp rule, applied in program order."""
+
+from collections.abc import Sequence
+
+import sympy as sp
+
+from symkern.core.errors import DefinitionError
+from symkern.symbolic.builder import Builder, lookup
+from symkern.symbolic.lowering import Scope
+from symkern.symbolic.primitives import elementwise, matrices, scalars
+from symkern.symbolic.primitives.base import Linear
+from symkern.symbolic.primitives.custom import WithRule
+from symkern.symbolic.primitives.indexing import Assemble
+from symkern.symbolic.program import Program, Statement, needed_for
+from symkern.symbolic.values import ZERO, Value, Variable, symbol_for
+
+Tangents = dict[Value, Value]
+"""The tangent of each value that has one. A missing tangent is zero and costs nothing."""
+
+
+def push_forward(builder: Builder, statements: Sequence[Statement], tangents: Tangents) -> None:
+    """Record the tangent of each statement's target, and add it to `tangents`."""
+    seeds = 0
+    for tangent in tangents.values():
+        seeds |= tangent.sources
+    for statement in statements:
+        moving = {
+            at: tangents[each] for at, each in enumerate(statement.operands) if each in tangents
+        }
+        if moving and not statement.target.boolean:
+            with builder.naming(f"d_{statement.target.name}", seeds):
+                if terms := _terms(builder, statement, moving):
+                    total = builder.total(terms)
+                    tangents[statement.target] = builder.broadcast(total, statement.target.shape)
+
+
+def bind_symbols(builder: Builder, *values: Value) -> tuple[Scope, list[sp.Basic]]:
+    """Plain SymPy symbols for a rule to work on, and the scope that reads its result back."""
+    symbols = [symbol_for(f"v{at}", value.shape) for at, value in enumerate(values)]
+    return Scope(builder, dict(zip(symbols, values, strict=True))), symbols
+
+
+def _terms(builder: Builder, statement: Statement, moving: dict[int, Value]) -> list[Value]:
+    target, primitive, operands = statement
+    if isinstance(primitive, elementwise.Elementwise):
+        return _elementwise_terms(builder, statement, primitive, moving)
+    if isinstance(primitive, WithRule):
+        return _custom_terms(builder, operands, primitive, moving)
+    if isinstance(primitive, Assemble):
+        primitive = Assemble(tuple(primitive.placements[at] for at in moving), primitive.shape)
+    if isinstance(primitive, Linear):
+        return [builder.apply(primitive, *moving.values())]
+    terms = []
+    for position, tangent in moving.items():
+        scope, symbols = bind_symbols(builder, tangent, target, *operands)
+        terms.append(scope.lower(primitive.jvp(position, *symbols)))
+    return terms
+
+
+def _elementwise_terms(
+    builder: Builder,
+    statement: Statement,
+    primitive: elementwise.Elementwise,
+    moving: dict[int, Value],
+) -> list[Value]:
+    count = len(statement.operands)
+    symbols = dict(zip(primitive.placeholders(count), statement.operands, strict=True))
+    scope = Scope(builder, symbols | {elementwise.result: statement.target})
+    partials = primitive.partials(count)
+    terms = []
+    for position, tangent in moving.items():
+        coefficient, unless = map(scope.lower, partials[position])
+        if coefficient != ZERO:
+            term = builder.apply(scalars.MULTIPLY, coefficient, tangent)
+            terms.append(builder.apply(scalars.SELECT, unless, ZERO, term))
+    return [term for term in terms if term != ZERO]
+
+
+def _custom_terms(
+    builder: Builder, operands: Sequence[Value], primitive: WithRule, moving: dict[int, Value]
+) -> list[Value]:
+    """A linear rule is its own derivative. Differentiating it in its tangents drops those
+    that are zero, and leaves only statements that can be transposed."""
+    rule, arguments = primitive.rule, operands[1:]
+    seeded = arguments[: len(rule.inputs) - len(arguments)]
+    if max(moving) > len(seeded):
+        raise DefinitionError(
+            f"a parameter of {rule.name} depends on an input, but its defjvp rule has no "
+            "derivative for parameters. Make it an input, or pass it through sy.stop_gradient."
+        )
+    # Fresh variables, so that nothing else is mistaken for them. No live statement reads them.
+    origins = [Variable("zero", argument.shape, sources=0) for argument in seeded]
+    values = builder.inline(rule, [*arguments, *origins], dict(primitive.sizes))
+    (output,) = lookup(values, [rule.outputs[primitive.output]])
+    tangents: Tangents = {origins[at - 1]: tangent for at, tangent in moving.items() if at}
+    push_forward(builder, needed_for([output], builder.statements), tangents)
+    return [tangents[output]] if output in tangents else []
+
+
+def require_linear(rule: Program, tangents: Sequence[Variable]) -> None:
+    """Refuse a rule that is not linear in its tangents, since it has no transpose."""
+    seeds = sum(tangent.sources for tangent in tangents)
+    zeros: set[Value] = {ZERO}
+
+    def is_linear(value: Value) -> bool:
+        return bool(value.sources & seeds) or value in zeros
+
+    for index, (target, primitive, operands) in enumerate(rule.statements):
+        moving = {at for at, operand in enumerate(operands) if operand.sources & seeds}
+        if isinstance(primitive, (matrices.Fill, Assemble)) and zeros.issuperset(operands):
+            zeros.add(target)
+        elif (
+            moving
+            and not isinstance(primitive, WithRule)
+            and not any(
+                moving <= set(group) and all(is_linear(operands[at]) for at in group)
+                for group in primitive.linear_groups(len(operands))
+            )
+        ):
+            line = rule.assignments[index]
+            raise DefinitionError(
+                f"the rule is not linear in its tangents at {line.lhs} = {line.rhs}"
+            )
+    if not all(map(is_linear, rule.outputs)):
+        raise DefinitionError("the rule is not linear in its tangents: a result has none in it")

@@ -1,0 +1,123 @@
+"""Where verification and benchmarks sample an op's inputs."""
+
+import math
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symkern.core.errors import DefinitionError, VerificationError, choices
+from symkern.core.interface import Interface, Sizes, Slot
+from symkern.core.signature import evaluate, format_dims
+
+Array = NDArray[np.float64]
+Sampler = Callable[[np.random.Generator, tuple[int, ...]], Any]
+Domain = str | tuple[float, float] | Sampler
+
+_STORED_SAMPLES = 8
+_LARGEST_TRIED_SIZE = 256
+
+
+def _normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Scaled so that a matrix's norm does not grow with its size."""
+    return rng.standard_normal(shape) / math.sqrt(max((*shape[1:], 1)))
+
+
+def _symmetric(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    matrix = _normal(rng, shape)
+    return (matrix + matrix.T) / 2
+
+
+def _spd(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    factor = _normal(rng, shape)
+    return factor @ factor.T + np.eye(shape[0]) / 2
+
+
+def _invertible(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    rotation: Array = np.linalg.qr(_normal(rng, shape)).Q
+    return rotation @ _spd(rng, shape)
+
+
+_SQUARE: dict[str, Sampler] = {"symmetric": _symmetric, "spd": _spd, "invertible": _invertible}
+_RANGES = {"positive": (0.25, 2.0)}
+
+
+def check_domain(slot: Slot, domain: Any) -> Domain:
+    if isinstance(domain, str):
+        if domain in _SQUARE and (len(slot.dims) != 2 or slot.dims[0] != slot.dims[1]):
+            found = format_dims(slot.dims)
+            raise DefinitionError(
+                f"domain {domain!r} needs a square matrix; {slot.name} is {found}"
+            )
+        if domain not in _SQUARE | _RANGES:
+            raise DefinitionError(
+                f"unknown domain {domain!r}. {choices(domain, _RANGES | _SQUARE)}"
+            )
+        return domain
+    match domain:
+        case [Real() as low, Real() as high] if -math.inf < float(low) < float(high) < math.inf:
+            return (float(low), float(high))
+        case _ if callable(domain):
+            return domain  # type: ignore[no-any-return]
+    raise DefinitionError(
+        f"the domain of {slot.name} is a name, a pair (low, high) or a callable, got {domain!r}"
+    )
+
+
+def sample(slot: Slot, domain: Domain | None, sizes: Sizes, rng: np.random.Generator) -> Array:
+    """One item for an input."""
+    shape = tuple(evaluate(dim, sizes) for dim in slot.dims)
+    if isinstance(domain, str):
+        domain = _SQUARE.get(domain) or _RANGES[domain]
+    if isinstance(domain, tuple):
+        return rng.uniform(*domain, size=shape)
+    item = np.asarray((domain or _normal)(rng, shape), dtype=np.float64)
+    if item.shape != shape:
+        raise DefinitionError(f"the domain of {slot.name} gave shape {item.shape} for {shape}")
+    return item
+
+
+def general_sizes(interface: Interface) -> Sizes:
+    """Sizes to try the general kernels at: unequal, so that mixing two up shows, and not
+    multiples of a product's tile."""
+    names = interface.signature.size_names
+    for smallest in range(5, _LARGEST_TRIED_SIZE):
+        ascending = range(smallest, smallest + len(names))
+        for values in (ascending, ascending[::-1], [smallest] * len(names)):
+            sizes = dict(zip(names, values, strict=True))
+            if all(evaluate(margin, sizes) >= 0 for margin in interface.requirements):
+                return sizes
+    raise VerificationError(f"{interface.name}: found no valid sizes to sample at. Pass `sizes`.")
+
+
+def dump_domain(slot: Slot, domain: Domain, sizes: Sequence[Sizes]) -> Any:
+    """A callable cannot be stored, so a few of its samples at the given sizes are."""
+    if isinstance(domain, _StoredSamples):
+        return {"samples": [item.tolist() for item in domain.items]}
+    if not callable(domain):
+        return domain
+    rng = np.random.default_rng(0)
+    items = (sample(slot, domain, each, rng) for each in sizes for _ in range(_STORED_SAMPLES))
+    return {"samples": [item.tolist() for item in items]}
+
+
+def load_domain(slot: Slot, stored: Any) -> Domain:
+    if isinstance(stored, dict):
+        return _StoredSamples(slot.name, [np.array(item) for item in stored["samples"]])
+    return check_domain(slot, stored)
+
+
+class _StoredSamples:
+    def __init__(self, name: str, items: list[Array]) -> None:
+        self.name, self.items = name, items
+
+    def __call__(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        fitting = [item for item in self.items if item.shape == shape]
+        if not fitting:
+            raise VerificationError(
+                f"the domain of {self.name} is a callable, and the built op holds no samples of "
+                f"shape {shape}. Use the op's source, or pass inputs through `at`."
+            )
+        return fitting[rng.integers(len(fitting))]

@@ -1,0 +1,47 @@
+"""Evaluates a Program in mpmath, at the working precision: the reference for the kernels."""
+
+from collections.abc import Mapping, Sequence
+
+import mpmath
+import sympy as sp
+
+from symkern.core.interface import Sizes
+from symkern.symbolic.primitives.base import Number
+from symkern.symbolic.primitives.scalars import STOP_GRADIENT
+from symkern.symbolic.program import Program
+from symkern.symbolic.shapes import resize
+from symkern.symbolic.values import Literal, Value
+
+Values = dict[Value, Number]
+
+
+def evaluate(
+    program: Program,
+    sizes: Sizes,
+    arguments: Sequence[Number],
+    held: Mapping[Value, Number] | None = None,
+) -> tuple[list[Number], Values]:
+    """The outputs, and the value of every variable.
+
+    Given the values of an earlier run as `held`, each ``stop_gradient`` keeps its old result.
+    """
+    values: Values = dict(zip(program.inputs, arguments, strict=True))
+
+    def value_of(operand: Value) -> Number:
+        if not isinstance(operand, Literal):
+            return values[operand]
+        return (
+            bool(operand.value)
+            if operand.boolean
+            else operand.value._to_mpmath(mpmath.mp.prec, False)
+        )
+
+    def measure(extent: sp.Expr) -> int:
+        return int(resize(extent, sizes))
+
+    for target, primitive, operands in program.statements:
+        if held is not None and primitive is STOP_GRADIENT:
+            values[target] = held[target]
+        else:
+            values[target] = primitive.evaluate(measure, *map(value_of, operands))
+    return list(map(value_of, program.outputs)), values

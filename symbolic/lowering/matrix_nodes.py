@@ -1,0 +1,200 @@
+"""Handlers for SymPy's matrix nodes."""
+
+from functools import partial, reduce
+from itertools import accumulate
+
+import sympy as sp
+from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
+from sympy.matrices.expressions.matexpr import MatrixElement
+
+from symkern.core.errors import DefinitionError
+from symkern.symbolic.builder import Builder
+from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
+from symkern.symbolic.lowering.slicing import take
+from symkern.symbolic.nodes import Entrywise
+from symkern.symbolic.primitives import matrices, scalars
+from symkern.symbolic.primitives.base import require_square
+from symkern.symbolic.primitives.indexing import DIAGONAL, Assemble, Placement, Regroup, Window
+from symkern.symbolic.shapes import describe_shape, entry_count, extent, shape_of
+from symkern.symbolic.values import ONE, ZERO, Value
+
+_0, _1 = sp.S.Zero, sp.S.One
+
+
+def multiply(builder: Builder, left: Value, right: Value) -> Value:
+    """SymPy's ``*``: a matrix product, or a scaling if either side is a scalar."""
+    if left.shape and right.shape:
+        return builder.apply(matrices.MATMUL, left, right)
+    scale, other = (right, left) if left.shape else (left, right)
+    producer = builder.producer(other)
+    if producer and isinstance(producer.primitive, matrices.Identity):
+        scale = builder.apply(scalars.MULTIPLY, scale, *producer.operands)
+        return builder.apply(producer.primitive, scale)
+    return builder.apply(scalars.MULTIPLY, scale, other)
+
+
+def power(builder: Builder, matrix: Value, exponent: sp.Basic) -> Value:
+    """An integer power, by repeated squaring."""
+    size = require_square("a matrix power", matrix.shape)[0]
+    if not exponent.is_Integer or exponent < 0:
+        raise DefinitionError(
+            f"cannot compile a matrix to the power {exponent}: the exponent must be a "
+            f"non-negative integer. Write sy.elementwise(lambda a: a**({exponent}), A) "
+            "to act on each entry."
+        )
+    if exponent == 0:
+        return builder.apply(matrices.Identity(size), ONE)
+    value = matrix
+    for bit in f"{int(exponent):b}"[1:]:
+        value = builder.apply(matrices.MATMUL, value, value)
+        if bit == "1":
+            value = builder.apply(matrices.MATMUL, value, matrix)
+    return value
+
+
+@lower_node.register(sp.MatAdd)
+def _sum(node: sp.MatAdd, scope: Scope) -> Walk[Value]:
+    return scope.builder.total((yield from lower_all(node.args)))
+
+
+@lower_node.register(sp.MatMul)
+def _product(node: sp.MatMul, scope: Scope) -> Walk[Value]:
+    factors = yield from lower_all(node.args)
+    # Scalars last, so that they scale the product and do not split its chain.
+    factors.sort(key=lambda factor: not factor.shape)
+    return reduce(partial(multiply, scope.builder), factors)
+
+
+@lower_node.register(sp.MatPow)
+def _power(node: sp.MatPow, scope: Scope) -> Walk[Value]:
+    if isinstance(node, sp.Inverse):
+        raise unsupported(node)
+    return power(scope.builder, (yield node.base), node.exp)
+
+
+@lower_node.register(sp.Transpose)
+@lower_node.register(sp.Adjoint)
+def _transpose(node: sp.MatrixExpr, scope: Scope) -> Walk[Value]:
+    return scope.builder.apply(matrices.TRANSPOSE, (yield node.arg))
+
+
+@lower_node.register(sp.Trace)
+def _trace(node: sp.Trace, scope: Scope) -> Walk[Value]:
+    return scope.builder.apply(matrices.TRACE, (yield node.arg))
+
+
+@lower_node.register(sp.Identity)
+def _identity(node: sp.Identity, scope: Scope) -> Value:
+    return scope.builder.apply(matrices.Identity(extent(node.rows)), ONE)
+
+
+@lower_node.register(sp.ZeroMatrix)
+@lower_node.register(sp.OneMatrix)
+def _filled(node: sp.MatrixExpr, scope: Scope) -> Value:
+    return scope.builder.broadcast(ZERO if node.is_ZeroMatrix else ONE, shape_of(node))
+
+
+@lower_node.register(sp.MatrixBase)
+def _explicit(node: sp.MatrixBase, scope: Scope) -> Walk[Value]:
+    entries = dict(sorted(node.todok().items()))
+    pieces = []
+    for entry in entries.values():
+        piece = yield entry
+        if piece.boolean or shape_of(entry) not in ((), (1, 1)):
+            raise unsupported(
+                entry, "An explicit Matrix holds scalars; BlockMatrix joins matrices."
+            )
+        pieces.append(piece)
+    origins = (Placement((sp.Integer(row), sp.Integer(column))) for row, column in entries)
+    return scope.builder.apply(Assemble(tuple(origins), shape_of(node)), *pieces)
+
+
+@lower_node.register(sp.BlockMatrix)
+def _blocks(node: sp.BlockMatrix, scope: Scope) -> Walk[Value]:
+    tops, lefts = (
+        list(accumulate(map(extent, sizes), initial=_0))
+        for sizes in (node.rowblocksizes, node.colblocksizes)
+    )
+    blocks = {
+        Placement((top, left)): block
+        for top, row in zip(tops, node.blocks.tolist(), strict=False)
+        for left, block in zip(lefts, row, strict=False)
+        if not isinstance(block, sp.ZeroMatrix) and 0 not in block.shape
+    }
+    pieces = yield from lower_all(blocks.values())
+    return scope.builder.apply(Assemble(tuple(blocks), (tops[-1], lefts[-1])), *pieces)
+
+
+@lower_node.register(MatrixElement)
+def _entry(node: MatrixElement, scope: Scope) -> Walk[Value]:
+    return take(scope.builder, (yield node.parent), node.i, node.j)
+
+
+@lower_node.register(sp.MatrixSlice)
+def _slice(node: sp.MatrixSlice, scope: Scope) -> Walk[Value]:
+    return take(scope.builder, (yield node.parent), slice(*node.rowslice), slice(*node.colslice))
+
+
+@lower_node.register(sp.DiagMatrix)
+def _diagonal_matrix(node: sp.DiagMatrix, scope: Scope) -> Walk[Value]:
+    vector = yield node.args[0]
+    if vector.shape[1] != 1:
+        if vector.shape[0] != 1:
+            raise unsupported(node, f"It needs a vector, got {describe_shape(vector.shape)}.")
+        vector = scope.builder.apply(matrices.TRANSPOSE, vector)
+    return scope.builder.apply(Assemble((DIAGONAL,), (vector.shape[0],) * 2), vector)
+
+
+@lower_node.register(sp.DiagonalOf)
+@lower_node.register(sp.DiagonalMatrix)
+def _diagonal(node: sp.MatrixExpr, scope: Scope) -> Walk[Value]:
+    matrix = yield node.arg
+    rows, columns = matrix.shape
+    if not (rows - columns).is_Integer:
+        raise unsupported(node, f"Which side of {describe_shape(matrix.shape)} is shorter?")
+    diagonal = scope.builder.apply(
+        Window(DIAGONAL, (rows if rows - columns < 0 else columns, _1)), matrix
+    )
+    if isinstance(node, sp.DiagonalOf):
+        return diagonal
+    return scope.builder.apply(Assemble((DIAGONAL,), matrix.shape), diagonal)
+
+
+@lower_node.register(sp.HadamardProduct)
+def _entrywise_product(node: sp.HadamardProduct, scope: Scope) -> Walk[Value]:
+    factors = yield from lower_all(node.args)
+    return reduce(partial(scope.builder.apply, scalars.MULTIPLY), factors)
+
+
+@lower_node.register(sp.HadamardPower)
+def _entrywise_power(node: sp.HadamardPower, scope: Scope) -> Walk[Value]:
+    return scope.builder.apply(scalars.POWER, *(yield from lower_all(node.args)))
+
+
+@lower_node.register(Entrywise)
+@lower_node.register(ElementwiseApplyFunction)
+def _entrywise(node: sp.MatrixExpr, scope: Scope) -> Walk[Value]:
+    function, *arguments = node.args
+    operands = yield from lower_all(arguments)
+    value = scope.extended(dict(zip(function.variables, operands, strict=True))).lower(
+        function.expr
+    )
+    if value.boolean or function.expr.is_Matrix:
+        raise unsupported(node, "The function must give one number for each entry.")
+    return scope.builder.broadcast(value, operands[0].shape)
+
+
+@lower_node.register(sp.KroneckerProduct)
+def _kronecker(node: sp.KroneckerProduct, scope: Scope) -> Walk[Value]:
+    return reduce(partial(_kronecker_pair, scope.builder), (yield from lower_all(node.args)))
+
+
+def _kronecker_pair(builder: Builder, left: Value, right: Value) -> Value:
+    """(A ⊗ B)[(i,k), (j,l)] = A[i,j] B[k,l]: the outer product vec(A) vec(B)ᵀ, regrouped."""
+    column = builder.apply(Regroup(left.shape, (0, 1), (entry_count(left.shape), _1)), left)
+    row = builder.apply(Regroup(right.shape, (0, 1), (_1, entry_count(right.shape))), right)
+    shape = tuple(
+        extent(outer * inner) for outer, inner in zip(left.shape, right.shape, strict=True)
+    )
+    outer_product = builder.apply(matrices.MATMUL, column, row)
+    return builder.apply(Regroup(left.shape + right.shape, (0, 2, 1, 3), shape), outer_product)

@@ -1,0 +1,217 @@
+"""Handlers for SymPy's scalar and Boolean nodes."""
+
+from collections.abc import Iterable
+from functools import partial, reduce
+
+import sympy as sp
+from sympy.codegen import cfunctions
+from sympy.core.relational import Relational
+from sympy.functions.elementary.miscellaneous import MinMaxBase
+from sympy.logic.boolalg import BooleanAtom, BooleanFunction
+
+from symkern.symbolic.builder import CONSTANT_DIGITS, Builder
+from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
+from symkern.symbolic.nodes import Select, describe
+from symkern.symbolic.primitives import scalars
+from symkern.symbolic.primitives.indexing import Placement, Window
+from symkern.symbolic.shapes import ONE_BY_ONE
+from symkern.symbolic.values import ONE, ZERO, Literal, Value
+
+_EXACT_IN_FLOAT32 = 2**24
+
+
+def matrix_hint(function: type) -> str:
+    """How to spell a scalar function of a matrix, which SymPy would take in another sense."""
+    name = {sp.Pow: "sqrt"}.get(function, function.__name__)
+    whole = {sp.exp: "sy.expm(A) for the matrix exponential", sp.Abs: "sy.norm(A) for the norm"}
+    entrywise = f"sy.elementwise(sp.{name}, A) to act on each entry"
+    if issubclass(function, (Relational, BooleanFunction, sp.Piecewise)):
+        return "Choose between matrices with sy.where, or entry by entry with sy.elementwise."
+    return (
+        f"Write {whole[function]}, or {entrywise}." if function in whole else f"Write {entrywise}."
+    )
+
+
+def _scalars(parent: sp.Basic, nodes: Iterable[sp.Basic], scope: Scope) -> Walk[list[Value]]:
+    """The values of a scalar function's arguments. A 1×1 matrix serves for a scalar."""
+    values = []
+    for node in nodes:
+        value = yield node
+        if node.is_Matrix:
+            if value.shape != ONE_BY_ONE:
+                hint = f"{describe(node)} is a matrix. {matrix_hint(type(parent))}"
+                raise unsupported(parent, hint)
+            value = scope.builder.apply(Window(Placement(), ()), value)
+        if value.boolean:
+            raise unsupported(parent, "A condition is not a number: use Piecewise.")
+        values.append(value)
+    return values
+
+
+def conditions(parent: sp.Basic, nodes: Iterable[sp.Basic]) -> Walk[list[Value]]:
+    values = yield from lower_all(nodes)
+    if not all(value.boolean for value in values):
+        raise unsupported(parent, "A condition is a relation such as x > 0 or Ne(x, 0).")
+    return values
+
+
+@lower_node.register(sp.Number)
+@lower_node.register(BooleanAtom)
+def _number(node: sp.Basic, scope: Scope) -> Value:
+    return Literal(node)
+
+
+@lower_node.register(sp.NumberSymbol)
+def _named_number(node: sp.NumberSymbol, scope: Scope) -> Value:
+    return Literal(node.evalf(CONSTANT_DIGITS))
+
+
+@lower_node.register(type(sp.I))
+def _imaginary_unit(node: sp.Basic, scope: Scope) -> Value:
+    raise unsupported(node, "The imaginary unit needs a complex dtype, and this op's are real.")
+
+
+@lower_node.register(type(sp.zoo))
+def _complex_infinity(node: sp.Basic, scope: Scope) -> Value:
+    raise unsupported(node, "SymPy gives this complex infinity for a division by zero or log(0).")
+
+
+@lower_node.register(sp.Add)
+def _add(node: sp.Add, scope: Scope) -> Walk[Value]:
+    terms = yield from _scalars(node, node.args, scope)
+    # A negated term goes last, where it becomes a subtraction.
+    return scope.builder.total(sorted(terms, key=partial(_is_negated, scope.builder)))
+
+
+def _is_negated(builder: Builder, value: Value) -> bool:
+    producer = builder.producer(value)
+    return producer is not None and producer.primitive is scalars.NEGATE
+
+
+@lower_node.register(sp.Mul)
+def _multiply(node: sp.Mul, scope: Scope) -> Walk[Value]:
+    """SymPy writes x/y as x·y⁻¹. Dividing is exact more often: floor(x/49) needs that."""
+    apply = scope.builder.apply
+    above, below, negative = [], [], False
+    for factor in node.args:
+        if factor.is_Number and factor.is_negative:
+            factor, negative = -factor, not negative
+        if factor.is_Rational and _is_worth_dividing(factor):
+            above.append(sp.Integer(factor.p))
+            below.append(sp.Integer(factor.q))
+        elif factor.is_Pow and factor.exp.is_Number and factor.exp.is_negative:
+            below.append(sp.Pow(factor.base, -factor.exp, evaluate=False))
+        else:
+            above.append(factor)
+    value = reduce(partial(apply, scalars.MULTIPLY), (yield from _scalars(node, above, scope)), ONE)
+    # One division at a time: the product of the divisors could overflow.
+    value = reduce(partial(apply, scalars.DIVIDE), (yield from _scalars(node, below, scope)), value)
+    return apply(scalars.NEGATE, value) if negative else value
+
+
+def _is_worth_dividing(ratio: sp.Rational) -> bool:
+    return bool(ratio.q.bit_count() > 1 and max(ratio.p, ratio.q) < _EXACT_IN_FLOAT32)
+
+
+@lower_node.register(sp.Pow)
+def _power(node: sp.Pow, scope: Scope) -> Walk[Value]:
+    base, exponent = yield from _scalars(node, node.args, scope)
+    if isinstance(base, Literal) and base.value.is_negative and node.exp.is_Number and node.exp % 1:
+        raise unsupported(node, "It is complex, and this op's dtypes are real.")
+    if node.exp == -1:
+        return scope.builder.apply(scalars.DIVIDE, ONE, base)
+    if node.exp == sp.S.Half:
+        root = scalars.ROOT_OF_SQUARES if _is_sum_of_squares(node.base) else scalars.SQRT
+        return scope.builder.apply(root, base)
+    return scope.builder.apply(scalars.POWER, base, exponent)
+
+
+def _is_sum_of_squares(node: sp.Expr) -> bool:
+    """Whether it is what ``Matrix.norm`` puts under its root."""
+    return all(
+        factor.is_positive
+        if factor.is_Number
+        else factor.is_Pow and factor.exp.is_Integer and factor.exp.is_even
+        for term in sp.Add.make_args(node)
+        for factor in sp.Mul.make_args(term)
+    )
+
+
+@lower_node.register(sp.Function)
+@lower_node.register(MinMaxBase)
+def _function(node: sp.Function, scope: Scope) -> Walk[Value]:
+    if type(node) not in scalars.BY_FUNCTION:
+        raise unsupported(node)
+    operands = yield from _scalars(node, node.args, scope)
+    return scope.builder.apply(scalars.BY_FUNCTION[type(node)], *operands)
+
+
+@lower_node.register(sp.polygamma)
+def _digamma(node: sp.polygamma, scope: Scope) -> Walk[Value]:
+    if node.args[0] != 0:
+        raise unsupported(node)
+    return scope.builder.apply(scalars.DIGAMMA, *(yield from _scalars(node, node.args[1:], scope)))
+
+
+@lower_node.register(sp.re)
+@lower_node.register(sp.conjugate)
+@lower_node.register(sp.adjoint)
+@lower_node.register(sp.transpose)
+@lower_node.register(sp.UnevaluatedExpr)
+def _unchanged(node: sp.Expr, scope: Scope) -> Walk[Value]:
+    return (yield node.args[0])
+
+
+@lower_node.register(sp.im)
+def _imaginary_part(node: sp.im, scope: Scope) -> Walk[Value]:
+    return scope.builder.broadcast(ZERO, (yield node.args[0]).shape)
+
+
+@lower_node.register(cfunctions.Sqrt)
+@lower_node.register(cfunctions.fma)
+@lower_node.register(sp.frac)
+def _shorthand(node: sp.Function, scope: Scope) -> Walk[Value]:
+    if isinstance(node, sp.frac):
+        return (yield node.args[0] - sp.floor(node.args[0]))
+    return (yield node._eval_expand_func())
+
+
+@lower_node.register(Relational)
+def _relation(node: Relational, scope: Scope) -> Walk[Value]:
+    relation = node.reversed if isinstance(node, (sp.Gt, sp.Ge)) else node
+    operands = yield from _scalars(node, relation.args, scope)
+    return scope.builder.apply(scalars.BY_FUNCTION[type(relation)], *operands)
+
+
+@lower_node.register(BooleanFunction)
+def _logic(node: BooleanFunction, scope: Scope) -> Walk[Value]:
+    if not isinstance(node, (sp.And, sp.Or, sp.Not)):
+        # Over placeholders, since SymPy negates x < y to x >= y, which differs for NaN.
+        operands = yield from conditions(node, node.args)
+        placeholders = sp.symbols(f"p:{len(operands)}", cls=sp.Dummy)
+        rewritten = node.func(*placeholders).to_nnf(simplify=False)
+        if isinstance(rewritten, type(node)):
+            raise unsupported(node)
+        return scope.extended(dict(zip(placeholders, operands, strict=True))).lower(rewritten)
+    apply = partial(scope.builder.apply, scalars.BY_FUNCTION[type(node)])
+    operands = yield from conditions(node, node.args)
+    return apply(*operands) if isinstance(node, sp.Not) else reduce(apply, operands)
+
+
+@lower_node.register(Select)
+def _select(node: Select, scope: Scope) -> Walk[Value]:
+    (condition,) = yield from conditions(node, node.args[:1])
+    return scope.builder.apply(scalars.SELECT, condition, *(yield from lower_all(node.args[1:])))
+
+
+@lower_node.register(sp.Piecewise)
+def _piecewise(node: sp.Piecewise, scope: Scope) -> Walk[Value]:
+    pieces = yield from lower_all(piece.expr for piece in node.args)
+    tests = yield from conditions(node, (piece.cond for piece in node.args))
+    value = pieces[-1]
+    if node.args[-1].cond is not sp.true:
+        outside = yield sp.Not(node.args[-1].cond).to_nnf(simplify=False)
+        value = scope.builder.apply(scalars.RESTRICT, value, tests[-1], outside)
+    for test, piece in zip(tests[-2::-1], pieces[-2::-1], strict=True):
+        value = scope.builder.apply(scalars.SELECT, test, piece, value)
+    return value

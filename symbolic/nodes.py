@@ -1,0 +1,116 @@
+"""SymPy nodes for what SymPy has no expression of its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import sympy as sp
+
+from symkern.symbolic.shapes import Shape
+
+_DESCRIBED_NODES = 60
+
+
+class Operation(sp.Atom):
+    """The head of a call: a name to print, and ``build(builder, *values)`` to record it."""
+
+    name: str
+    build: Callable[..., Any]
+
+    def __new__(cls, name: str, build: Callable[..., Any]) -> "Operation":
+        operation: Operation = super().__new__(cls)
+        operation.name, operation.build = name, build
+        # Orders operations of one name by age; SymPy sorts the terms of every sum.
+        operation._identity = sp.Dummy()
+        return operation
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return (self.name, self._identity)
+
+    def _sympystr(self, printer: Any) -> str:
+        return self.name
+
+
+class _Call:
+    """An Operation followed by its operands."""
+
+    args: tuple[Any, ...]
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self.args[0].name}({printer.stringify(self.operands, ', ')})"
+
+    def _latex(self, printer: Any) -> str:
+        name = self.args[0].name.replace("_", r"\_")
+        operands = ", ".join(map(printer._print, self.operands))
+        return rf"\operatorname{{{name}}}\left({operands}\right)"
+
+
+class ScalarCall(_Call, sp.Expr):
+    """A call with a scalar result."""
+
+    is_commutative = True
+    is_number = False
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        return self.args[1:]
+
+
+class MatrixCall(_Call, sp.MatrixExpr):
+    """A call with a matrix result. Its shape is the argument after the head."""
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.args[1])
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        return self.args[2:]
+
+    def _entry(self, row: sp.Expr, column: sp.Expr, **hints: Any) -> sp.Expr:
+        return sp.matrices.expressions.matexpr.MatrixElement(self, row, column)
+
+
+def call(name: str, build: Callable[..., Any], shape: Shape, *operands: sp.Basic) -> sp.Expr:
+    """An unevaluated call, recorded by ``build`` once its operands have been."""
+    head = Operation(name, build)
+    return MatrixCall(head, sp.Tuple(*shape), *operands) if shape else ScalarCall(head, *operands)
+
+
+class Entrywise(sp.MatrixExpr):
+    """A Lambda of scalars, applied to the entries of equally shaped matrices."""
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.args[1].shape)
+
+    def _entry(self, row: sp.Expr, column: sp.Expr, **hints: Any) -> sp.Expr:
+        return self.args[0](*(matrix[row, column] for matrix in self.args[1:]))
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"elementwise({printer.stringify(self.args, ', ')})"
+
+    def _latex(self, printer: Any) -> str:
+        function, *matrices = map(printer._print, self.args)
+        return rf"{function}_{{\circ}}\left({', '.join(matrices)}\right)"
+
+
+class Select(sp.Expr):
+    """``Select(condition, a, b)``. Unlike Piecewise it never rewrites its condition,
+    which would change what it does with NaN."""
+
+    is_commutative = True
+    is_number = False
+
+
+def describe(expression: Any) -> str:
+    """An expression for an error message. A DAG can be far too large to print as a tree."""
+    if not isinstance(expression, sp.Basic):
+        return repr(expression)
+    for count, _ in enumerate(sp.preorder_traversal(expression)):
+        if count > _DESCRIBED_NODES:
+            return f"{type(expression).__name__}(...)"
+    return str(expression)

@@ -1,0 +1,23 @@
+"""Ops on scalars, which act on whole arrays by broadcasting."""
+
+import sympy as sp
+
+from symkern.symbolic.frontend import define
+
+
+@define("()->()")
+def scale(x: sp.Expr, *, scale: sp.Expr = 1.0) -> sp.Expr:
+    """Each entry of x times the parameter `scale`."""
+    return scale * x
+
+
+@define("(),()->()")
+def maximum(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    """The larger of a and b. NaN propagates, and a tie splits the derivative equally."""
+    return sp.Max(a, b)
+
+
+@define("(),()->()")
+def minimum(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    """The smaller of a and b. NaN propagates, and a tie splits the derivative equally."""
+    return sp.Min(a, b)

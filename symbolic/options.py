@@ -1,0 +1,103 @@
+"""Checks the options of ``define``, ``from_sympy`` and ``compile``."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, TypedDict
+
+import numpy as np
+
+from symkern.core.errors import DefinitionError, ParamError, choices
+from symkern.core.interface import (
+    DTYPES,
+    MODES,
+    BuildOptions,
+    CheckpointHint,
+    Interface,
+    Sizes,
+    format_sizes,
+)
+from symkern.core.signature import evaluate
+from symkern.symbolic.domains import Domain
+
+
+class Options(TypedDict, total=False):
+    """What ``define`` and ``from_sympy`` both take."""
+
+    sizes: Sequence[Sizes]
+    dtypes: Sequence[Any]
+    real: Sequence[str]
+    nondiff: Sequence[str]
+    modes: Sequence[str]
+    checkpoint_hint: CheckpointHint | str
+    domain: Mapping[str, Domain]
+
+
+def as_list(value: Any) -> list[Any]:
+    """A list of values, or one value on its own."""
+    if isinstance(value, (str, Mapping, type)) or not isinstance(value, Iterable):
+        return [value]
+    return list(value)
+
+
+def known_names(option: str, value: Any, known: Sequence[str]) -> list[str]:
+    names = as_list(value)
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            raise DefinitionError(f"unknown name {name!r} in {option}. {choices(name, known)}")
+    return names
+
+
+def build_options(interface: Interface, sizes: Any, dtypes: Any, modes: Any) -> BuildOptions:
+    """The options in canonical form, so that equal requests share a build."""
+    names = interface.signature.size_names
+    fixed = {_fixed_sizes(interface, each) for each in as_list(sizes)} - {()}
+    dtypes = known_names("dtypes", list(map(dtype_name, as_list(dtypes))), DTYPES)
+    if not dtypes:
+        raise DefinitionError(f"dtypes is empty. Choose from: {', '.join(DTYPES)}.")
+    modes = ["forward", *known_names("modes", modes, MODES)]
+    return BuildOptions(
+        tuple(dict(zip(names, values, strict=True)) for values in sorted(fixed)),
+        tuple(dtype for dtype in DTYPES if dtype in dtypes),
+        tuple(mode for mode in MODES if mode in modes),
+    )
+
+
+def requested_sizes(interface: Interface, sizes: Any) -> list[Sizes]:
+    """Sizes to verify or time an op at, each in the signature's order."""
+    names = interface.signature.size_names
+    try:
+        return [
+            dict(zip(names, _fixed_sizes(interface, each), strict=True)) for each in as_list(sizes)
+        ]
+    except DefinitionError as error:
+        raise ParamError(f"{interface.name}: {error}") from None
+
+
+def _fixed_sizes(interface: Interface, sizes: Any) -> tuple[int, ...]:
+    names = interface.signature.size_names
+    if not isinstance(sizes, Mapping) or set(sizes) != set(names):
+        example = dict.fromkeys(names, 4)
+        raise DefinitionError(f"each entry of sizes is a dict such as {example}, got {sizes!r}")
+    if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes.values()):
+        raise DefinitionError(f"fixed sizes are positive integers, got {sizes!r}")
+    for margin in interface.requirements:
+        if evaluate(margin, sizes) < 0:
+            raise DefinitionError(f"its indexing needs {margin} >= 0, got {format_sizes(sizes)}")
+    return tuple(int(sizes[name]) for name in names)
+
+
+def dtype_name(dtype: Any) -> str:
+    try:
+        return str(np.dtype(dtype).name) if dtype is not None else "None"
+    except TypeError:
+        return str(dtype)
+
+
+def checkpoint_hint(value: Any) -> CheckpointHint:
+    if isinstance(value, CheckpointHint):
+        return value
+    known = [hint.value for hint in CheckpointHint]
+    (name,) = known_names(
+        "checkpoint_hint", [value.lower() if isinstance(value, str) else value], known
+    )
+    return CheckpointHint(name)

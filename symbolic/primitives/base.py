@@ -1,0 +1,97 @@
+"""What every primitive provides."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import sympy as sp
+
+from symkern.core.errors import DefinitionError
+from symkern.symbolic import nodes
+from symkern.symbolic.shapes import Shape, SizeMap, describe_shape, resize, shape_of
+
+Number = Any
+"""An mpmath number or a bool; for a matrix, a NumPy object array of them."""
+
+Measure = Callable[[sp.Expr], int]
+"""Gives an extent's value at the sizes being evaluated."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Primitive:
+    """One operation. Its fields are its static arguments: extents, in nested tuples."""
+
+    name: ClassVar[str]
+    """Identifies it in stored Programs, so it never changes."""
+    boolean: ClassVar[bool] = False
+    """Whether the result is a condition."""
+    expensive: ClassVar[bool] = False
+    """Whether replaying it costs much more than keeping its intermediate values."""
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        """The shape rule. Raises DefinitionError for operands that do not fit."""
+        raise NotImplementedError
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        """The result in mpmath, by other means than the kernels use."""
+        raise NotImplementedError
+
+    def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        """The part of the result's tangent that comes from one operand's."""
+        if (position,) not in self.linear_groups(len(operands)):
+            raise DefinitionError(f"{self.name} has no derivative rule for operand {position}")
+        return self(*operands[:position], tangent, *operands[position + 1 :])
+
+    def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
+        """The groups of operands in which it is linear, while the others stand still."""
+        return ()
+
+    def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        """The adjoint of the linear map from one operand to the result."""
+        raise NotImplementedError
+
+    def label(self, *names: str) -> str:
+        """A name for the result, from the names of the operands that are variables."""
+        return "_".join((self.name, *names))
+
+    def __call__(self, *operands: sp.Basic) -> sp.Basic:
+        """The application to SymPy values, as a SymPy expression."""
+        shape = self.result_shape(*map(shape_of, operands))
+        return nodes.call(self.name, self.record, shape, *operands)
+
+    def display(self, *operands: sp.Basic) -> sp.Basic:
+        """The right side of an assignment."""
+        return self(*operands)
+
+    def record(self, builder: Any, *operands: Any) -> Any:
+        return builder.apply(self, *operands)
+
+    def resized(self, sizes: SizeMap) -> Self:
+        """The same primitive with sizes substituted in its static arguments."""
+
+        def substitute(argument: Any) -> Any:
+            if isinstance(argument, tuple):
+                return getattr(argument, "_make", tuple)(map(substitute, argument))
+            return resize(argument, sizes) if isinstance(argument, sp.Expr) else argument
+
+        fields = {name: substitute(argument) for name, argument in vars(self).items()}
+        return dataclasses.replace(self, **fields) if fields else self
+
+
+class Linear(Primitive):
+    """Linear in all its operands together, and so its own derivative."""
+
+    def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
+        return (tuple(range(count)),)
+
+
+def require_square(what: str, shape: Shape) -> Shape:
+    if not shape or shape[0] != shape[1]:
+        raise DefinitionError(f"{what} needs a square matrix, got {describe_shape(shape)}")
+    return shape
+
+
+def require_matrix(what: str, shape: Shape) -> Shape:
+    if not shape:
+        raise DefinitionError(f"{what} needs a matrix, got a scalar")
+    return shape

@@ -1,0 +1,33 @@
+"""The primitive that carries a user's own derivative rule."""
+
+from dataclasses import dataclass
+
+import sympy as sp
+
+from symkern.symbolic.primitives.base import Measure, Number, Primitive
+from symkern.symbolic.program import Program
+from symkern.symbolic.shapes import Shape
+
+
+@dataclass(frozen=True)
+class WithRule(Primitive):
+    """Passes its first operand on, but takes the derivative from `rule`.
+
+    The other operands are the inputs and parameters of the definition that has the rule.
+    """
+
+    name = "with_rule"
+    rule: Program
+    """From inputs, parameters and tangents to the tangents of all outputs."""
+    output: int
+    sizes: tuple[tuple[str, sp.Expr], ...]
+    """The rule's size names in terms of the caller's."""
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return shapes[0]
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return operands[0]
+
+    def label(self, *names: str) -> str:
+        return names[0] if names else "value"

@@ -1,0 +1,155 @@
+"""Scalar functions as primitives. On matrices they act entry by entry, and scalars broadcast."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, NamedTuple, Self
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from symkern.core.errors import DefinitionError
+from symkern.symbolic.nodes import Entrywise, Select
+from symkern.symbolic.primitives.base import Measure, Number, Primitive
+from symkern.symbolic.shapes import Shape, SizeMap, describe_shape
+
+# Formulas and rules are written in these: the operands, and the result.
+x, y, z = sp.symbols("x y z", real=True)
+result = sp.Symbol("result", real=True)
+
+
+class Partial(NamedTuple):
+    """The derivative of the result with respect to one operand."""
+
+    coefficient: sp.Expr
+    unless: sp.Basic = sp.false
+    """Where this holds the operand is a branch not taken: even a NaN tangent has no effect."""
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Primitive):
+    """A scalar function with a fixed number of operands."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    name: str  # type: ignore[misc]
+    formula: sp.Basic
+    arity: int = 1
+    rule: tuple[Any, ...] | None = None
+    """The partial derivatives, where SymPy's are missing, wrong or inaccurate."""
+    outside: sp.Basic = sp.false
+    """The condition under which the operands are outside the domain. It is false for NaN."""
+    linear: tuple[tuple[int, ...], ...] = ()
+    noun: str = ""
+    """What to call the result, if not after the function and its operand."""
+    boolean: bool = field(default=False, kw_only=True)  # type: ignore[misc]
+
+    def placeholders(self, count: int) -> tuple[sp.Symbol, ...]:
+        return (x, y, z)[:count]
+
+    def formula_for(self, *operands: sp.Basic) -> sp.Basic:
+        placeholders = self.placeholders(len(operands))
+        return self.formula.xreplace(dict(zip(placeholders, operands, strict=True)))
+
+    def partials(self, count: int) -> Sequence[Partial]:
+        """The jvp rule: the result's tangent is the sum of each partial times its tangent."""
+        return [rule if isinstance(rule, Partial) else Partial(rule) for rule in self._rules]
+
+    @cached_property
+    def _rules(self) -> list[Any]:
+        if self.rule is None:
+            return [self.formula.fdiff(position + 1) for position in range(self.arity)]
+        return [rule if isinstance(rule, Partial) else sp.S(rule) for rule in self.rule]
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        matrices = list(dict.fromkeys(filter(None, shapes)))
+        if len(matrices) > 1:
+            found = " and ".join(map(describe_shape, matrices))
+            raise DefinitionError(f"mismatched shapes in {self.noun or self.name}: {found}")
+        return matrices[0] if matrices else ()
+
+    def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
+        return self.linear
+
+    def label(self, *names: str) -> str:
+        return self.noun or super().label(*names)
+
+    def resized(self, sizes: SizeMap) -> Self:
+        return self
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        if any(isinstance(operand, np.ndarray) for operand in operands):
+            return np.frompyfunc(self._evaluate_entry, len(operands), 1)(*operands)
+        return self._evaluate_entry(*operands)
+
+    def _evaluate_entry(self, *operands: Number) -> Number:
+        if isinstance(self.formula, Select):
+            return _in_mpmath(self.formula, self.placeholders(len(operands)))(*operands)
+        if not self.boolean and any(map(mpmath.isnan, operands)):
+            return mpmath.nan
+        placeholders = self.placeholders(len(operands))
+        if _in_mpmath(self.outside, placeholders)(*operands):
+            return mpmath.nan
+        try:
+            value = _in_mpmath(self.formula_for(*placeholders), placeholders)(*operands)
+        except (ZeroDivisionError, ValueError):  # mpmath raises at a pole
+            return -mpmath.inf if operands[0] < 0 else mpmath.inf
+        return bool(value) if self.boolean else mpmath.mpf(mpmath.re(value))
+
+    def display(self, *operands: sp.Basic) -> sp.Basic:
+        matrices = [operand for operand in operands if operand.is_Matrix]
+        if not matrices:
+            return _as_piecewise(self.formula_for(*operands))
+        if self.linear == (tuple(range(len(matrices))),) and len(matrices) == len(operands):
+            return self.formula_for(*operands).doit(deep=False)
+        if self.formula == x * y:
+            return sp.HadamardProduct(*operands) if len(matrices) == 2 else sp.MatMul(*operands)
+        entries = {matrix: sp.Symbol(f"{matrix.name}_ij", real=True) for matrix in matrices}
+        body = self.formula_for(*(entries.get(operand, operand) for operand in operands))
+        return Entrywise(sp.Lambda(tuple(entries.values()), _as_piecewise(body)), *entries)
+
+
+@dataclass(frozen=True, eq=False)
+class Extremum(Elementwise):
+    """Max or Min of any number of operands. `formula` is SymPy's class for it."""
+
+    def placeholders(self, count: int) -> tuple[sp.Symbol, ...]:
+        return _numbered_placeholders(count)
+
+    def formula_for(self, *operands: sp.Basic) -> sp.Basic:
+        return self.formula(*operands, evaluate=all(operand.is_number for operand in operands))
+
+    # The operands that attain the extremum share its derivative equally. With a NaN among
+    # them none is beaten and none attains it, so every share is NaN.
+    def partials(self, count: int) -> Sequence[Partial]:
+        operands = self.placeholders(count)
+        beaten = sp.Lt if self.formula is sp.Max else sp.Gt
+        ties = sp.Add(
+            *(Select(sp.Eq(operand, result), sp.S.One, sp.S.Zero) for operand in operands)
+        )
+        share = Select(sp.Eq(result, result, evaluate=False), 1 / ties, sp.nan)
+        return [Partial(share, unless=beaten(operand, result)) for operand in operands]
+
+    def _evaluate_entry(self, *operands: Number) -> Number:
+        if any(map(mpmath.isnan, operands)):
+            return mpmath.nan
+        return (max if self.formula is sp.Max else min)(operands)
+
+
+@cache
+def _numbered_placeholders(count: int) -> tuple[sp.Symbol, ...]:
+    return tuple(sp.symbols(f"x:{count}", real=True))
+
+
+@cache
+def _in_mpmath(formula: sp.Basic, placeholders: tuple[sp.Symbol, ...]) -> Callable[..., Number]:
+    function: Callable[..., Number] = sp.lambdify(placeholders, _as_piecewise(formula), "mpmath")
+    return function
+
+
+def _as_piecewise(formula: sp.Basic) -> sp.Basic:
+    if not isinstance(formula, Select):
+        return formula
+    condition, taken, otherwise = formula.args
+    return sp.Piecewise((taken, condition), (otherwise, True), evaluate=False)

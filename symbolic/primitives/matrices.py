@@ -1,0 +1,227 @@
+"""Matrix algebra: products, transposes, sums, and the matrices that come from nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from symkern.core.errors import DefinitionError
+from symkern.symbolic.nodes import Select
+from symkern.symbolic.primitives.base import (
+    Linear,
+    Measure,
+    Number,
+    Primitive,
+    require_matrix,
+    require_square,
+)
+from symkern.symbolic.primitives.scalars import DIVIDE, MULTIPLY
+from symkern.symbolic.shapes import Shape, describe_shape
+
+
+def filled(shape: Sequence[int], entry: Number = 0) -> Number:
+    """An mpmath matrix with one entry throughout."""
+    return np.full(shape, mpmath.mpf(entry), dtype=object)
+
+
+class MatMul(Primitive):
+    name = "matmul"
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        left, right = (require_matrix("a matrix product", shape) for shape in shapes)
+        if left[1] != right[0]:
+            raise DefinitionError(
+                f"cannot multiply {describe_shape(left)} by {describe_shape(right)}"
+            )
+        return (left[0], right[1])
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        left, right = operands
+        product = filled((len(left), right.shape[1]))
+        for row, column in np.ndindex(product.shape):
+            product[row, column] = mpmath.fdot(left[row], right[:, column])
+        return product
+
+    def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
+        return ((0,), (1,))
+
+    # ⟨G, A B⟩ = ⟨G Bᵀ, A⟩ = ⟨Aᵀ G, B⟩
+    def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        left, right = operands
+        return cotangent * right.T if position == 0 else left.T * cotangent
+
+    def display(self, *operands: sp.Basic) -> sp.Basic:
+        return sp.MatMul(*operands)
+
+    def label(self, *names: str) -> str:
+        return "_".join(names)
+
+
+class Transpose(Linear):
+    name = "transpose"
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return require_matrix("a transpose", shapes[0])[::-1]
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return operands[0].T
+
+    def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        return cotangent.T
+
+    def display(self, *operands: sp.Basic) -> sp.Basic:
+        return sp.Transpose(*operands)
+
+    def label(self, *names: str) -> str:
+        return f"{names[0]}T"
+
+
+class Trace(Linear):
+    name = "trace"
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        require_square("Trace", shapes[0])
+        return ()
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return mpmath.fsum(operands[0].diagonal())
+
+    # g tr(A) = ⟨g I, A⟩
+    def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        return Identity(operands[0].rows)(cotangent)
+
+    def display(self, *operands: sp.Basic) -> sp.Basic:
+        return sp.Trace(*operands)
+
+
+class Sum(Linear):
+    """The sum of all entries."""
+
+    name = "sum"
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        require_matrix("a sum of entries", shapes[0])
+        return ()
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return mpmath.fsum(operands[0].flat)
+
+    def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        return Fill(operands[0].shape)(cotangent)
+
+
+class Norm(Primitive):
+    """The Frobenius norm."""
+
+    name = "norm"
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        require_matrix("a norm", shapes[0])
+        return ()
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return mpmath.sqrt(mpmath.fsum(operands[0].flat, squared=True))
+
+    # d‖A‖ = ⟨A/‖A‖, dA⟩, and 0 at A = 0.
+    def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        direction = DIVIDE(operands[0], Select(sp.Eq(result, 0), sp.S.One, result))
+        return SUM(MULTIPLY(direction, tangent))
+
+
+class AnyEntry(Primitive):
+    """Whether a matrix of conditions holds anywhere."""
+
+    name = "any"
+    boolean = True
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return ()
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return any(operands[0].flat)
+
+
+@dataclass(frozen=True)
+class Fill(Linear):
+    """A matrix with its scalar operand in every entry."""
+
+    name = "fill"
+    shape: Shape
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return self.shape
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return filled([measure(size) for size in self.shape], operands[0])
+
+    def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        return SUM(cotangent)
+
+    def display(self, *operands: sp.Basic) -> sp.Basic:
+        return operands[0] * sp.OneMatrix(*self.shape)
+
+    def label(self, *names: str) -> str:
+        return "filled"
+
+
+@dataclass(frozen=True)
+class Identity(Linear):
+    """The identity matrix times its scalar operand."""
+
+    name = "identity"
+    size: sp.Expr
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return (self.size, self.size)
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        matrix = filled([measure(self.size)] * 2)
+        np.fill_diagonal(matrix, operands[0])
+        return matrix
+
+    def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        return sp.Trace(cotangent)
+
+    def display(self, *operands: sp.Basic) -> sp.Basic:
+        return operands[0] * sp.Identity(self.size)
+
+
+@dataclass(frozen=True)
+class Constant(Primitive):
+    """A matrix of given doubles."""
+
+    name = "constant"
+    shape: Shape
+    entries: tuple[float, ...]
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return self.shape
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        entries = np.array([mpmath.mpf(entry) for entry in self.entries], dtype=object)
+        return entries.reshape([measure(size) for size in self.shape])
+
+    def display(self, *operands: sp.Basic) -> sp.Basic:
+        return sp.ImmutableMatrix(*self.shape, self.entries)
+
+
+@dataclass(frozen=True)
+class Size(Primitive):
+    """An extent as a scalar, as in ``Trace(A)/n``."""
+
+    name = "size"
+    extent: sp.Expr
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return ()
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return mpmath.mpf(measure(self.extent))
+
+    def display(self, *operands: sp.Basic) -> sp.Basic:
+        return self.extent
+
+
+MATMUL, TRANSPOSE, TRACE, SUM, NORM, ANY = MatMul(), Transpose(), Trace(), Sum(), Norm(), AnyEntry()

@@ -1,0 +1,112 @@
+"""Programs as JSON. This is a stored format: what it has written must stay readable."""
+
+from typing import Any
+
+import sympy as sp
+
+from symkern.core.errors import BuildError
+from symkern.core.manifest import Json
+from symkern.symbolic.builder import Builder
+from symkern.symbolic.primitives import custom, exponential, indexing, matrices, scalars
+from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.program import Program
+from symkern.symbolic.shapes import from_dim, to_dim
+from symkern.symbolic.values import Literal, Value
+
+_CLASSES: dict[str, type[Primitive]] = {
+    each.name: each
+    for module in (custom, exponential, indexing, matrices)
+    for each in vars(module).values()
+    if isinstance(each, type) and issubclass(each, Primitive) and "name" in vars(each)
+}
+_SPECIAL_LITERALS = {str(each): each for each in (sp.true, sp.false, sp.nan, sp.oo, -sp.oo)}
+
+
+def dump_program(program: Program) -> Json:
+    """Variables are numbered in order of appearance, and literals are strings."""
+    variables = (*program.inputs, *(statement.target for statement in program.statements))
+    numbers: dict[Value, int] = {variable: at for at, variable in enumerate(variables)}
+
+    def operand(value: Value) -> int | str:
+        return _dump_literal(value.value) if isinstance(value, Literal) else numbers[value]
+
+    return {
+        "name": program.name,
+        "inputs": [[each.name, list(map(to_dim, each.shape))] for each in program.inputs],
+        "statements": [
+            [target.name, primitive.name, _dump_arguments(primitive), list(map(operand, operands))]
+            for target, primitive, operands in program.statements
+        ],
+        "outputs": list(map(operand, program.outputs)),
+    }
+
+
+def load_program(data: Json) -> Program:
+    builder = Builder()
+    values: list[Value] = [
+        builder.add_input(name, tuple(map(from_dim, dims))) for name, dims in data["inputs"]
+    ]
+
+    def operand(stored: int | str) -> Value:
+        return values[stored] if isinstance(stored, int) else Literal(_load_literal(stored))
+
+    for name, kind, arguments, operands in data["statements"]:
+        with builder.naming(name):
+            values.append(builder.apply(_load_primitive(kind, arguments), *map(operand, operands)))
+    return builder.finish(data["name"], list(map(operand, data["outputs"])))
+
+
+def _dump_arguments(primitive: Primitive) -> Json:
+    if isinstance(primitive, Elementwise):
+        return {}
+    return {name: _dump(argument) for name, argument in vars(primitive).items()}
+
+
+def _load_primitive(name: str, arguments: Json) -> Primitive:
+    if name in scalars.BY_NAME:
+        return scalars.BY_NAME[name]
+    if name not in _CLASSES:
+        raise BuildError(f"the op uses {name!r}, which this symkern lacks. Upgrade symkern.")
+    return _CLASSES[name](**{field: _load(argument) for field, argument in arguments.items()})
+
+
+def _dump(argument: Any) -> Any:
+    if isinstance(argument, indexing.Placement):
+        return {"placement": [to_dim(each) for position in argument for each in position]}
+    if isinstance(argument, Program):
+        return {"program": dump_program(argument)}
+    if isinstance(argument, sp.Expr):
+        return {"extent": to_dim(argument)}
+    return list(map(_dump, argument)) if isinstance(argument, tuple) else argument
+
+
+def _load(stored: Any) -> Any:
+    match stored:
+        case {"placement": dims}:
+            extents = list(map(from_dim, dims))
+            return indexing.Placement(*zip(extents[::2], extents[1::2], strict=True))
+        case {"program": program}:
+            return load_program(program)
+        case {"extent": dim}:
+            return from_dim(dim)
+        case list():
+            return tuple(map(_load, stored))
+    return stored
+
+
+def _dump_literal(number: sp.Basic) -> str:
+    """A Float is its exact mantissa and binary exponent, and its precision in bits."""
+    if not number.is_Float:
+        return str(number)
+    negative, mantissa, exponent, _ = number._mpf_
+    return f"{-mantissa if negative else mantissa} {exponent} {number._prec}"
+
+
+def _load_literal(text: str) -> sp.Basic:
+    if text in _SPECIAL_LITERALS:
+        return _SPECIAL_LITERALS[text]
+    if " " not in text:
+        return sp.Rational(*map(int, text.split("/")))
+    mantissa, exponent, precision = map(int, text.split())
+    return sp.Float(mantissa * sp.Integer(2) ** exponent, precision=precision)

@@ -1,0 +1,68 @@
+"""Shapes with symbolic sizes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import sympy as sp
+
+from symkern.core.errors import DefinitionError
+from symkern.core.signature import Dim, evaluate, names_in
+
+Shape = tuple[sp.Expr, ...]
+"""``()`` for a scalar, else (rows, columns): expanded polynomials in size symbols."""
+
+SizeMap = Mapping[str, Any]
+"""What each size name stands for: an integer, or an extent in other sizes."""
+
+ONE_BY_ONE: Shape = (sp.S.One, sp.S.One)
+
+
+def size_symbol(name: str) -> sp.Symbol:
+    return sp.Symbol(name, integer=True, nonnegative=True)
+
+
+def extent(value: Any) -> sp.Expr:
+    """A size or an index in canonical form, so that equal ones compare equal."""
+    value = sp.sympify(value, strict=True)
+    if value.is_Integer:
+        return value
+    # Sizes go by name: a user's own Symbol("n") is the signature's n.
+    renamed = value.xreplace({symbol: size_symbol(symbol.name) for symbol in value.free_symbols})
+    if not (renamed.is_polynomial() and renamed.is_integer):
+        raise DefinitionError(f"a size or an index is a polynomial in the sizes, got {value}")
+    return sp.expand(renamed)
+
+
+def resize(value: sp.Expr, sizes: SizeMap) -> sp.Expr:
+    """An extent with its sizes substituted."""
+    if value.is_Integer or not sizes:
+        return value
+    return extent(value.xreplace({size_symbol(name): size for name, size in sizes.items()}))
+
+
+def from_dim(dim: Dim) -> sp.Expr:
+    return extent(evaluate(dim, {name: size_symbol(name) for name in names_in(dim)}))
+
+
+def to_dim(value: sp.Expr) -> Dim:
+    return int(value) if value.is_Integer else str(value)
+
+
+def from_dims(dims: tuple[Dim, ...]) -> Shape:
+    """The shape of one argument of a signature. A vector is a column."""
+    return tuple(map(from_dim, (*dims, 1) if len(dims) == 1 else dims))
+
+
+def shape_of(expression: sp.Basic) -> Shape:
+    return tuple(map(extent, expression.shape)) if expression.is_Matrix else ()
+
+
+def entry_count(shape: Shape) -> sp.Expr:
+    return sp.expand(shape[0] * shape[1]) if shape else sp.S.One
+
+
+def describe_shape(shape: Shape) -> str:
+    if not shape:
+        return "a scalar"
+    rows, columns = (str(size) if size.is_Atom else f"({size})" for size in shape)
+    return f"a {rows}×{columns} matrix"

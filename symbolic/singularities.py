@@ -1,0 +1,139 @@
+"""Removable singularities: a long series near the point, the function itself further out."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import mpmath
+import sympy as sp
+
+from symkern.core.errors import DefinitionError
+from symkern.symbolic import nodes
+from symkern.symbolic.builder import CONSTANT_DIGITS, Builder
+from symkern.symbolic.lowering import Scope
+from symkern.symbolic.primitives import scalars
+from symkern.symbolic.tracing import to_sympy
+from symkern.symbolic.values import ONE, ZERO, Literal, Value
+
+_TERMS = 20
+_DOUBLE_BITS = 53
+_REFERENCE_BITS = 1000
+_EXPONENTS = range(-40, 21)
+"""The radii tried are these powers of two, so that scaling by one is exact."""
+_DERIVATIVES = 3
+"""The radius suits the value and the first two derivatives."""
+
+_offset = sp.Dummy("offset", real=True)
+
+
+def removable(f: Callable[[sp.Expr], Any], x: Any, at: Any = 0) -> sp.Expr:
+    """``f(x)``, with the singularity at a point replaced by its series.
+
+    Value and derivatives are accurate at and near the point. A pole or a jump is refused.
+    """
+    x, at = to_sympy(x), to_sympy(at)
+    if x.is_Matrix:
+        raise DefinitionError("removable takes a scalar. For a matrix, call it in sy.elementwise.")
+    if not (at.is_number and at.is_real):
+        raise DefinitionError(f"removable needs a real number as its point, got {at}")
+    variable = sp.Dummy("x", real=True)
+    function = to_sympy(f(variable))
+    if function.is_Matrix or function.free_symbols - {variable}:
+        raise DefinitionError(
+            f"removable needs a scalar function of one variable, got {nodes.describe(function)}"
+        )
+    exact = {each: sp.Rational(each) for each in sp.Tuple(function, at).atoms(sp.Float)}
+    shifted = function.xreplace(exact).xreplace({variable: _offset + at.xreplace(exact)})
+    coefficients, radius = _expansion(shifted)
+
+    def build(builder: Builder, value: Value) -> Value:
+        scope, apply = Scope(builder, {variable: value}), builder.apply
+        # In units of the radius, the coefficients fit float32 whatever the function's scale.
+        step = apply(scalars.MULTIPLY, scope.lower(variable - at), Literal(1 / radius))
+        series: Value = ZERO
+        for order, coefficient in reversed(list(enumerate(coefficients))):
+            term = Literal((coefficient * radius**order).evalf(CONSTANT_DIGITS))
+            if series == ZERO:
+                series = term if coefficient else ZERO
+            else:
+                series = apply(scalars.MULTIPLY, series, step)
+                series = apply(scalars.ADD, series, term) if coefficient else series
+        near = apply(scalars.LESS, apply(scalars.BY_FUNCTION[sp.Abs], step), ONE)
+        return apply(scalars.SELECT, near, series, scope.lower(function))
+
+    return nodes.call("removable", build, (), x)
+
+
+@lru_cache(maxsize=256)
+def _expansion(function: sp.Expr) -> tuple[list[sp.Expr], sp.Rational]:
+    """The Taylor coefficients of a function of `_offset` at 0, and how far to use them."""
+    coefficients = _coefficients(function)
+    series = sp.Add(*(each * _offset**order for order, each in enumerate(coefficients)))
+    direct, near = (_with_derivatives(each) for each in (function, series))
+    errors = [_errors(direct, near, mpmath.ldexp(1, exponent)) for exponent in _EXPONENTS]
+
+    def worst(index: int) -> Any:
+        """The series serves up to this radius, and the function from there to a few times it."""
+        inside = (series_error for series_error, _ in errors[: index + 1])
+        beyond = (direct_error for _, direct_error in errors[index : index + 3])
+        return max(*inside, *beyond)
+
+    best = min(range(len(errors)), key=worst)
+    if worst(best) > 1e-6:
+        raise _not_removable(function, "the two sides do not join smoothly")
+    return coefficients, sp.Integer(2) ** _EXPONENTS[best]
+
+
+def _coefficients(function: sp.Expr) -> list[sp.Expr]:
+    """From the right. The search for a radius checks the left side, where it exists."""
+    step = sp.Dummy("x", positive=True)
+    try:
+        series = sp.series(function.xreplace({_offset: step}), step, 0, _TERMS)
+        polynomial = sp.Poly(sp.expand(series.removeO()), step)
+    except (sp.PolynomialError, sp.PoleError, NotImplementedError, ValueError) as error:
+        raise _not_removable(function, "it has a pole or a branch point there") from error
+    coefficients: list[sp.Expr] = polynomial.all_coeffs()[::-1]
+    if not all(each.is_number and each.evalf().is_real for each in coefficients):
+        raise _not_removable(function, "its series is not real and finite")
+    return coefficients
+
+
+def _with_derivatives(function: sp.Expr) -> Callable[[Any], list[Any]]:
+    derivatives = [function]
+    for _ in range(_DERIVATIVES - 1):
+        smooth = derivatives[-1].diff(_offset).replace(sp.DiracDelta, lambda *_: sp.S.Zero)
+        derivatives.append(smooth)
+    evaluate: Callable[[Any], list[Any]] = sp.lambdify(_offset, derivatives, "mpmath")
+    return evaluate
+
+
+def _errors(
+    direct: Callable[[Any], list[Any]], near: Callable[[Any], list[Any]], distance: Any
+) -> tuple[Any, Any]:
+    """The worst errors of the series and of the function, in double precision, on both sides."""
+    worst = [mpmath.mpf(0), mpmath.mpf(0)]
+    for side in (1, -1):
+        # An irrational factor keeps the arithmetic from being exact by luck.
+        point = side * distance * mpmath.mpf(0.9876543210987654)
+        try:
+            with mpmath.workprec(_REFERENCE_BITS):
+                exact = direct(point)
+            with mpmath.workprec(_DOUBLE_BITS):
+                rounded = [near(point), direct(point)]
+        except (ArithmeticError, ValueError):
+            worst[1] = mpmath.inf
+            continue
+        if any(abs(mpmath.im(each)) > 1e-30 * abs(each) for each in exact):
+            continue  # The function is not real on this side.
+        for order, reference in enumerate(exact):
+            # A derivative may cross zero, so measure it against the next one's change too.
+            scale = max(abs(each) * distance**ahead for ahead, each in enumerate(exact[order:]))
+            scale = max(scale, abs(exact[0]) * 1e-30) or 1
+            for at, values in enumerate(rounded):
+                worst[at] = max(worst[at], abs(values[order] - reference) / scale)
+    return worst[0], worst[1]
+
+
+def _not_removable(function: sp.Expr, reason: str) -> DefinitionError:
+    shown = nodes.describe(function.xreplace({_offset: sp.Symbol("x")}))
+    return DefinitionError(f"the singularity of {shown} at x = 0 is not removable: {reason}")

@@ -1,0 +1,130 @@
+"""Reverse-mode differentiation, as the transpose of the jvp's linear statements.
+
+Plain transposition sends 0·NaN out of a branch that was not taken. So a cotangent carries the
+condition under which it counts, and is masked only where it leaves the branch.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+from symkern.symbolic.builder import Builder
+from symkern.symbolic.differentiation import bind_symbols
+from symkern.symbolic.primitives import matrices, scalars
+from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
+from symkern.symbolic.program import Statement
+from symkern.symbolic.values import TRUE, ZERO, Value, Variable
+
+
+class _Share(NamedTuple):
+    """One contribution to a cotangent."""
+
+    value: Value
+    condition: Value = TRUE
+    """Where this is false the share is zero, whatever `value` holds."""
+    placement: Placement | None = None
+    """Where it goes, if it is the share of a piece only."""
+
+
+def pull_back(
+    builder: Builder,
+    statements: Sequence[Statement],
+    tangents: Sequence[Variable],
+    cotangents: Sequence[tuple[Value, Variable]],
+) -> list[Value]:
+    """The cotangent of each input tangent, given pairs of output tangent and cotangent."""
+    linear = sum(tangent.sources for tangent in tangents)
+    seeds = sum(cotangent.sources for _, cotangent in cotangents)
+    transposer = _Transposer(builder, linear)
+    for output, cotangent in cotangents:
+        if output.sources & linear:
+            transposer.shares[output].append(_Share(cotangent))
+    for statement in reversed(statements):
+        if statement.target in transposer.shares:
+            transposer.transpose(statement, seeds)
+    gradients = []
+    for tangent in tangents:
+        with builder.naming(_gradient_name(tangent), seeds):
+            gradients.append(transposer.masked(transposer.collect(tangent)))
+    return gradients
+
+
+def _gradient_name(tangent: Variable) -> str:
+    return "g_" + tangent.name.removeprefix("d_")
+
+
+class _Transposer:
+    def __init__(self, builder: Builder, linear: int) -> None:
+        self.shares: defaultdict[Value, list[_Share]] = defaultdict(list)
+        self._builder = builder
+        self._linear = linear
+
+    def transpose(self, statement: Statement, seeds: int) -> None:
+        """Pass the target's cotangent on to the operands that are tangents."""
+        with self._builder.naming(_gradient_name(statement.target), seeds):
+            cotangent = self.collect(statement.target)
+        for position, operand in enumerate(statement.operands):
+            if isinstance(operand, Variable) and operand.sources & self._linear:
+                with self._builder.naming(_gradient_name(operand), seeds):
+                    self.shares[operand].append(self._share(statement, position, cotangent))
+
+    def collect(self, tangent: Variable) -> _Share:
+        """The sum of a tangent's shares."""
+        builder, shares = self._builder, self.shares.pop(tangent, [])
+        if not shares:
+            return _Share(builder.broadcast(ZERO, tangent.shape))
+        conditions = list(dict.fromkeys(share.condition for share in shares))
+        if len(conditions) > 1:
+            shares = [share._replace(value=self.masked(share)) for share in shares]
+        terms = [share.value for share in shares if share.placement is None]
+        if pieces := [(share.placement, share.value) for share in shares if share.placement]:
+            placements, values = zip(*pieces, strict=True)
+            terms.append(builder.apply(Assemble(placements, tangent.shape), *values))
+        anywhere = (
+            TRUE if TRUE in conditions else reduce(partial(builder.apply, scalars.OR), conditions)
+        )
+        return _Share(builder.total(terms), anywhere)
+
+    def masked(self, share: _Share) -> Value:
+        return self._builder.apply(scalars.SELECT, share.condition, share.value, ZERO)
+
+    def _share(self, statement: Statement, position: int, cotangent: _Share) -> _Share:
+        builder = self._builder
+        _, primitive, operands = statement
+        if isinstance(primitive, Elementwise):
+            share = self._entrywise_share(statement, position, cotangent)
+            if share.value.shape == operands[position].shape:
+                return share
+            # The operand was a scalar, broadcast.
+            share = self._leaving_entries(share)
+            return share._replace(value=builder.apply(matrices.SUM, share.value))
+        cotangent = self._leaving_entries(cotangent)
+        if isinstance(primitive, Window):
+            return cotangent._replace(placement=primitive.placement)
+        if isinstance(primitive, Assemble):  # It may have thousands of operands.
+            piece = Window(primitive.placements[position], operands[position].shape)
+            return cotangent._replace(value=builder.apply(piece, cotangent.value))
+        scope, symbols = bind_symbols(builder, cotangent.value, *operands)
+        return cotangent._replace(value=scope.lower(primitive.transpose(position, *symbols)))
+
+    def _entrywise_share(self, statement: Statement, position: int, cotangent: _Share) -> _Share:
+        """A linear elementwise map is diagonal, and so its own transpose."""
+        apply = self._builder.apply
+        _, primitive, operands = statement
+        if primitive is scalars.SELECT:
+            taken = operands[0] if position == 1 else apply(scalars.NOT, operands[0])
+            return cotangent._replace(condition=apply(scalars.AND, cotangent.condition, taken))
+        if primitive is scalars.ADD or (primitive is scalars.SUBTRACT and position == 0):
+            return cotangent
+        if primitive is scalars.SUBTRACT:
+            return cotangent._replace(value=apply(scalars.NEGATE, cotangent.value))
+        replaced = (*operands[:position], cotangent.value, *operands[position + 1 :])
+        return cotangent._replace(value=apply(primitive, *replaced))
+
+    def _leaving_entries(self, share: _Share) -> _Share:
+        """Apply a condition that differs by entry, before entries are mixed or moved."""
+        if not share.condition.shape:
+            return share
+        return _Share(self.masked(share), self._builder.apply(matrices.ANY, share.condition))

@@ -1,0 +1,170 @@
+/* Moves a block of items between the caller's arrays and lanes, and finds its workspace. */
+#ifndef SYMKERN_BLOCKS_H
+#define SYMKERN_BLOCKS_H
+
+#include "lanes.h"
+
+#if SK_LANES > 1
+typedef sk_vec sk_unaligned __attribute__((aligned(sizeof(sk_real))));
+#else
+typedef sk_vec sk_unaligned;
+#endif
+
+#if SK_LANES == 1
+#define SK_EACH_LANE(F, k) F(0, k)
+#elif SK_LANES == 2
+#define SK_EACH_LANE(F, k) F(0, k), F(1, k)
+#elif SK_LANES == 4
+#define SK_EACH_LANE(F, k) F(0, k), F(1, k), F(2, k), F(3, k)
+#elif SK_LANES == 8
+#define SK_EACH_LANE(F, k) F(0, k), F(1, k), F(2, k), F(3, k), F(4, k), F(5, k), F(6, k), F(7, k)
+#else
+#define SK_EACH_LANE(F, k)                                                                \
+    F(0, k), F(1, k), F(2, k), F(3, k), F(4, k), F(5, k), F(6, k), F(7, k), F(8, k),      \
+    F(9, k), F(10, k), F(11, k), F(12, k), F(13, k), F(14, k), F(15, k)
+#endif
+
+#ifdef __clang__
+#define SK_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SK_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (sk_bits){__VA_ARGS__})
+#endif
+
+#define SK_UNROLLED _Pragma("GCC unroll 16")
+#define SK_LANE_NUMBER(lane, k) lane
+#define SK_UPPER(lane, k) ((lane & k) ? SK_LANES + lane - k : lane)
+#define SK_LOWER(lane, k) ((lane & k) ? SK_LANES + lane : lane + k)
+
+/* In every 2k×2k square, swap the two k×k squares off its diagonal. */
+#define SK_SWAP_SQUARES(rows, k)                                               \
+    SK_UNROLLED for (int row = 0; row < SK_LANES; row++) if (!(row & k)) {     \
+        sk_vec a = rows[row], b = rows[row + k];                               \
+        rows[row] = SK_SHUFFLE(a, b, SK_EACH_LANE(SK_UPPER, k));               \
+        rows[row + k] = SK_SHUFFLE(a, b, SK_EACH_LANE(SK_LOWER, k));           \
+    }
+
+SK_INLINE void sk_transpose(sk_vec rows[SK_LANES]) {
+#if SK_LANES > 1
+    SK_SWAP_SQUARES(rows, 1)
+#endif
+#if SK_LANES > 2
+    SK_SWAP_SQUARES(rows, 2)
+#endif
+#if SK_LANES > 4
+    SK_SWAP_SQUARES(rows, 4)
+#endif
+#if SK_LANES > 8
+    SK_SWAP_SQUARES(rows, 8)
+#endif
+}
+
+SK_INLINE sk_real *sk_first_item(const sk_operand *operand, ptrdiff_t block) {
+    return (sk_real *)operand->data + block * SK_LANES * operand->step;
+}
+
+/* Where to transpose the square that covers entry `next`. The last one overlaps the one before. */
+SK_INLINE ptrdiff_t sk_square_start(ptrdiff_t next, ptrdiff_t size) {
+    return SK_LANES == 1 || next + SK_LANES <= size ? next : size - SK_LANES;
+}
+
+#define SK_STRIDED(lane, from) (from)[lane * step]
+
+/* entries[e] holds entry e of every item. */
+SK_OUTLINE void sk_load(sk_vec *restrict entries, const sk_call *call, int position,
+                        ptrdiff_t block, ptrdiff_t size) {
+    const sk_operand *source = &call->sources[position];
+    const ptrdiff_t step = source->step;
+    if (!step) {
+        const sk_real *item = source->data;
+        for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(item ? item[e] : 0);
+        return;
+    }
+    const sk_real *items = sk_first_item(source, block);
+    if (size < SK_LANES) {
+        for (ptrdiff_t e = 0; e < size; e++)
+            entries[e] = (sk_vec){SK_EACH_LANE(SK_STRIDED, items + e)};
+        return;
+    }
+    for (ptrdiff_t next = 0; next < size; next += SK_LANES) {
+        const ptrdiff_t start = sk_square_start(next, size);
+        sk_vec rows[SK_LANES];
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+            rows[lane] = *(const sk_unaligned *)(items + lane * step + start);
+        sk_transpose(rows);
+        SK_UNROLLED for (int e = 0; e < SK_LANES; e++) entries[start + e] = rows[e];
+    }
+}
+
+SK_OUTLINE void sk_store(const sk_vec *restrict entries, const sk_call *call, int position,
+                         ptrdiff_t block, ptrdiff_t size) {
+    const sk_operand *result = &call->results[position];
+    const ptrdiff_t step = result->step;
+    if (!result->data) return;
+    if (!step) {
+        sk_vec *totals = result->data;
+        sk_vec live = sk_less((sk_vec){SK_EACH_LANE(SK_LANE_NUMBER, 0)}, sk_splat(call->live));
+        for (ptrdiff_t e = 0; e < size; e++) totals[e] += sk_select(live, entries[e], sk_splat(0));
+        return;
+    }
+    sk_real *items = sk_first_item(result, block);
+    if (size < SK_LANES) {
+        for (ptrdiff_t e = 0; e < size; e++)
+            SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+                items[lane * step + e] = ((const sk_real *)(entries + e))[lane];
+        return;
+    }
+    for (ptrdiff_t next = 0; next < size; next += SK_LANES) {
+        const ptrdiff_t start = sk_square_start(next, size);
+        sk_vec rows[SK_LANES];
+        SK_UNROLLED for (int e = 0; e < SK_LANES; e++) rows[e] = entries[start + e];
+        sk_transpose(rows);
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+            *(sk_unaligned *)(items + lane * step + start) = rows[lane];
+    }
+}
+
+SK_INLINE sk_vec sk_load_scalar(const sk_call *call, int position, ptrdiff_t block) {
+    const sk_operand *source = &call->sources[position];
+    if (source->step == 1) return ((const sk_unaligned *)source->data)[block];
+    if (source->step == 0 && source->data) return sk_splat(*(const sk_real *)source->data);
+    sk_vec value;
+    sk_load(&value, call, position, block, 1);
+    return value;
+}
+
+SK_INLINE void sk_store_scalar(sk_vec value, const sk_call *call, int position, ptrdiff_t block) {
+    const sk_operand *result = &call->results[position];
+    if (result->step == 1) {
+        ((sk_unaligned *)result->data)[block] = value;
+    } else {
+        sk_vec copy = value; /* so that `value` needs no address on the fast path */
+        sk_store(&copy, call, position, block, 1);
+    }
+}
+
+SK_INLINE void sk_clear(sk_vec *entries, ptrdiff_t size) {
+    for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(0);
+}
+
+SK_INLINE void sk_copy(sk_vec *restrict to, const sk_vec *restrict from, ptrdiff_t size) {
+    for (ptrdiff_t e = 0; e < size; e++) to[e] = from[e];
+}
+
+/* Whether any of these inputs differs from the block before. */
+SK_INLINE int sk_changed(const sk_call *call, ptrdiff_t block, sk_set inputs) {
+    return (call->varying & inputs) || (call->first && block == 0);
+}
+
+/* Where values that depend on these inputs are kept: with the block, or once for the batch. */
+SK_INLINE sk_vec *sk_saved(const sk_call *call, ptrdiff_t block, sk_set inputs) {
+    return call->varying & inputs ? (sk_vec *)call->saved + block * call->saved_step : call->shared;
+}
+
+/* Calls one part of a long stage in a way that cannot be inlined, because a compiler's time
+ * grows faster than the length of a function. */
+SK_INLINE int sk_run_part(sk_stage part, const sk_call *call, ptrdiff_t block) {
+    volatile sk_stage opaque = part;
+    return opaque(call, block);
+}
+
+#endif

@@ -1,0 +1,103 @@
+/* Scalar functions on vectors: glibc's vector variants where they exist, else lane by lane. */
+#ifndef SYMKERN_FUNCTIONS_H
+#define SYMKERN_FUNCTIONS_H
+
+#include "lanes.h"
+
+#if defined(__x86_64__) && defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 35)
+#define SK_HAS_LIBMVEC 1
+#else
+#define SK_HAS_LIBMVEC 0
+#endif
+
+#define SK_PER_LANE_1(name)                                                        \
+    SK_INLINE sk_vec sk_##name(sk_vec x) { SK_RETURN_PER_LANE(SK_LIBM(name)(SK_LANE(x, lane))); }
+#define SK_PER_LANE_2(name)                                                        \
+    SK_INLINE sk_vec sk_##name(sk_vec x, sk_vec y) {                               \
+        SK_RETURN_PER_LANE(SK_LIBM(name)(SK_LANE(x, lane), SK_LANE(y, lane)));     \
+    }
+
+#if SK_HAS_LIBMVEC && SK_LANES > 1
+/* The x86-64 vector function ABI names them like _ZGVeN8v_sin. */
+#if defined(__AVX512F__)
+#define SK_ABI SK_PASTE(_ZGVeN, SK_LANES)
+#elif defined(__AVX2__)
+#define SK_ABI SK_PASTE(_ZGVdN, SK_LANES)
+#else
+#define SK_ABI SK_PASTE(_ZGVbN, SK_LANES)
+#endif
+#define SK_VARIANT(operands, name) SK_PASTE(SK_PASTE(SK_ABI, operands), SK_LIBM(name))
+#define SK_VECTOR_1(name)                                                          \
+    sk_vec SK_VARIANT(v_, name)(sk_vec) __attribute__((const));                    \
+    SK_INLINE sk_vec sk_##name(sk_vec x) { return SK_VARIANT(v_, name)(x); }
+#define SK_VECTOR_2(name)                                                          \
+    sk_vec SK_VARIANT(vv_, name)(sk_vec, sk_vec) __attribute__((const));           \
+    SK_INLINE sk_vec sk_##name(sk_vec x, sk_vec y) { return SK_VARIANT(vv_, name)(x, y); }
+#elif SK_HAS_LIBMVEC && !defined(__clang__)
+/* With one item at a time, GCC may call the variants along the rows of a matrix. */
+#define SK_SIMD __attribute__((simd("notinbranch")))
+#define SK_VECTOR_1(name) SK_SIMD sk_real SK_LIBM(name)(sk_real); SK_PER_LANE_1(name)
+#define SK_VECTOR_2(name) SK_SIMD sk_real SK_LIBM(name)(sk_real, sk_real); SK_PER_LANE_2(name)
+#else
+#define SK_VECTOR_1 SK_PER_LANE_1
+#define SK_VECTOR_2 SK_PER_LANE_2
+#endif
+
+SK_VECTOR_1(exp) SK_VECTOR_1(exp2) SK_VECTOR_1(expm1)
+SK_VECTOR_1(log) SK_VECTOR_1(log2) SK_VECTOR_1(log10) SK_VECTOR_1(log1p)
+SK_VECTOR_1(sin) SK_VECTOR_1(cos) SK_VECTOR_1(tan)
+SK_VECTOR_1(asin) SK_VECTOR_1(acos) SK_VECTOR_1(atan)
+SK_VECTOR_1(sinh) SK_VECTOR_1(cosh) SK_VECTOR_1(tanh)
+SK_VECTOR_1(asinh) SK_VECTOR_1(acosh) SK_VECTOR_1(atanh)
+SK_VECTOR_1(erf) SK_VECTOR_1(erfc)
+SK_VECTOR_2(pow) SK_VECTOR_2(atan2) SK_VECTOR_2(hypot)
+SK_PER_LANE_1(sqrt) SK_PER_LANE_1(floor) SK_PER_LANE_1(ceil)
+SK_PER_LANE_1(tgamma) SK_PER_LANE_1(lgamma) SK_PER_LANE_2(fmod)
+
+SK_INLINE sk_vec sk_integer_power(sk_vec x, int exponent) {
+    sk_vec result = sk_splat(1);
+    if (exponent < 0) x = 1 / x, exponent = -exponent;
+    _Pragma("GCC unroll 8") for (; exponent; exponent >>= 1, x *= x)
+        if (exponent & 1) result *= x;
+    return result;
+}
+
+SK_INLINE sk_vec sk_heaviside(sk_vec x, sk_vec at_zero) {
+    sk_vec zero = sk_splat(0);
+    sk_vec otherwise = sk_select(sk_equal(x, zero), at_zero, x);
+    return sk_select(sk_less(zero, x), sk_splat(1), sk_select(sk_less(x, zero), zero, otherwise));
+}
+
+SK_INLINE sk_vec sk_sign(sk_vec x) { return 2 * sk_heaviside(x, sk_splat(0.5)) - 1; }
+
+/* With the sign of the divisor, as in SymPy and Python. */
+SK_INLINE sk_vec sk_mod(sk_vec x, sk_vec y) {
+    sk_vec rest = sk_fmod(x, y);
+    return sk_select(sk_less(rest * sk_sign(y), sk_splat(0)), rest + y, rest);
+}
+
+SK_INLINE sk_vec sk_sinc(sk_vec x) {
+    return sk_select(sk_equal(x, sk_splat(0)), sk_splat(1), sk_sin(x) / x);
+}
+
+/* SymPy's is complex left of 0, where C's is log|Γ|. */
+SK_INLINE sk_vec sk_loggamma(sk_vec x) {
+    return sk_select(sk_less(x, sk_splat(0)), sk_splat(NAN), sk_lgamma(x));
+}
+
+/* ψ(x) = ψ(1 - x) - π/tan(πx) and ψ(x) = ψ(x + 1) - 1/x move x beyond 12. There
+ * ψ(x) ≈ log x - 1/(2x) - Σ B₂ₖ/(2k x²ᵏ) is exact to rounding after six terms. */
+SK_OUTLINE sk_vec sk_digamma(sk_vec x) {
+    static const double bernoulli_terms[] = {-691.0 / 32760, 1.0 / 132,  -1.0 / 240,
+                                             1.0 / 252,      -1.0 / 120, 1.0 / 12};
+    const sk_vec pi = sk_splat(3.141592653589793), zero = sk_splat(0);
+    const sk_vec reflected = sk_less(x, zero), fraction = x - sk_floor(x + sk_splat(0.5));
+    sk_vec result = sk_select(reflected, -pi / sk_tan(pi * fraction), zero), series = zero;
+    result = sk_select(sk_both(reflected, sk_equal(fraction, zero)), sk_splat(NAN), result);
+    x = sk_select(reflected, 1 - x, x);
+    for (int step = 0; step < 12; step++, x += 1) result -= 1 / x;
+    for (int k = 0; k < 6; k++) series = (series + sk_splat(bernoulli_terms[k])) / (x * x);
+    return result + sk_log(x) - sk_splat(0.5) / x - series;
+}
+
+#endif

@@ -1,0 +1,85 @@
+# Cython's view of the headers beside this file, which document these.
+
+from kernel cimport Call, Set, Stage
+
+cdef extern from "lanes.h" nogil:
+    ctypedef double vec "sk_vec"
+    ctypedef double real "sk_real"
+    const int REGISTERS "SK_REGISTERS"
+    const double INFINITY, NAN
+    const vec NOWHERE "SK_NOWHERE"
+    const vec EVERYWHERE "SK_EVERYWHERE"
+
+    vec splat "sk_splat"(double number)
+    vec select "sk_select"(vec condition, vec a, vec b)
+    vec both "sk_both"(vec p, vec q)
+    vec either "sk_either"(vec p, vec q)
+    vec opposite "sk_opposite"(vec p)
+    bint any_lane "sk_any_lane"(vec condition)
+    vec less "sk_less"(vec x, vec y)
+    vec less_equal "sk_less_equal"(vec x, vec y)
+    vec equal "sk_equal"(vec x, vec y)
+    vec not_equal "sk_not_equal"(vec x, vec y)
+    vec absolute "sk_abs"(vec x)
+    vec larger "sk_max"(vec x, vec y)
+    vec smaller "sk_min"(vec x, vec y)
+
+cdef extern from "blocks.h" nogil:
+    void load "sk_load"(vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
+    void store "sk_store"(const vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
+    vec load_scalar "sk_load_scalar"(const Call* call, int position, ptrdiff_t block)
+    void store_scalar "sk_store_scalar"(vec value, const Call* call, int position, ptrdiff_t block)
+    void clear "sk_clear"(vec* entries, ptrdiff_t size)
+    void copy "sk_copy"(vec* to, const vec* source, ptrdiff_t size)
+    bint changed "sk_changed"(const Call* call, ptrdiff_t block, Set inputs)
+    vec* saved "sk_saved"(const Call* call, ptrdiff_t block, Set inputs)
+    int run_part "sk_run_part"(Stage part, const Call* call, ptrdiff_t block)
+
+cdef extern from "functions.h" nogil:
+    vec exp "sk_exp"(vec x)
+    vec exp2 "sk_exp2"(vec x)
+    vec expm1 "sk_expm1"(vec x)
+    vec log "sk_log"(vec x)
+    vec log2 "sk_log2"(vec x)
+    vec log10 "sk_log10"(vec x)
+    vec log1p "sk_log1p"(vec x)
+    vec sin "sk_sin"(vec x)
+    vec cos "sk_cos"(vec x)
+    vec tan "sk_tan"(vec x)
+    vec asin "sk_asin"(vec x)
+    vec acos "sk_acos"(vec x)
+    vec atan "sk_atan"(vec x)
+    vec sinh "sk_sinh"(vec x)
+    vec cosh "sk_cosh"(vec x)
+    vec tanh "sk_tanh"(vec x)
+    vec asinh "sk_asinh"(vec x)
+    vec acosh "sk_acosh"(vec x)
+    vec atanh "sk_atanh"(vec x)
+    vec erf "sk_erf"(vec x)
+    vec erfc "sk_erfc"(vec x)
+    vec sqrt "sk_sqrt"(vec x)
+    vec floor "sk_floor"(vec x)
+    vec ceil "sk_ceil"(vec x)
+    vec sign "sk_sign"(vec x)
+    vec sinc "sk_sinc"(vec x)
+    vec loggamma "sk_loggamma"(vec x)
+    vec digamma "sk_digamma"(vec x)
+    vec gamma "sk_tgamma"(vec x)
+    vec real_power "sk_pow"(vec x, vec y)
+    vec integer_power "sk_integer_power"(vec x, int exponent)
+    vec atan2 "sk_atan2"(vec y, vec x)
+    vec hypot "sk_hypot"(vec x, vec y)
+    vec mod "sk_mod"(vec x, vec y)
+    vec heaviside "sk_heaviside"(vec x, vec at_zero)
+
+cdef extern from "twofold.h" nogil:
+    ctypedef struct twofold "sk_twofold":
+        vec high
+        vec low
+
+    twofold pair "sk_pair"(vec high, vec low)
+    twofold add_product "sk_add_product"(twofold total, twofold a, twofold b)
+    twofold normalised "sk_normalised"(twofold x)
+    twofold twofold_sum "sk_twofold_sum"(twofold a, twofold b)
+    twofold twofold_scaled "sk_twofold_scaled"(twofold x, vec factor)
+    twofold twofold_select "sk_twofold_select"(vec condition, twofold a, twofold b)

@@ -1,0 +1,78 @@
+/* Numbers of twice the precision, as unevaluated sums high + low (Dekker 1971). */
+#ifndef SYMKERN_TWOFOLD_H
+#define SYMKERN_TWOFOLD_H
+
+#include <string.h>
+
+#include "lanes.h"
+
+typedef struct {
+    sk_vec high, low;
+} sk_twofold;
+
+/* Hides a rounded product from the compiler, which would fuse it into the sums that follow
+ * and so break their exactness. */
+SK_INLINE sk_vec sk_rounded(sk_vec x) {
+#if defined(__x86_64__)
+    __asm__("" : "+v"(x));
+#elif defined(__aarch64__)
+    __asm__("" : "+w"(x));
+#else
+    __asm__("" : "+m"(x));
+#endif
+    return x;
+}
+
+#if defined(__FMA__) || defined(__aarch64__)
+SK_INLINE sk_vec sk_product_error(sk_vec a, sk_vec b, sk_vec product) {
+    SK_RETURN_PER_LANE(SK_LIBM(fma)(SK_LANE(a, lane), SK_LANE(b, lane), -SK_LANE(product, lane)));
+}
+#else
+/* The upper half of the digits. Masking, unlike Veltkamp's split, cannot overflow. */
+SK_INLINE sk_real sk_upper_half(sk_real x) {
+    sk_integer bits;
+    memcpy(&bits, &x, sizeof x);
+    bits &= -((sk_integer)1 << (SK_SINGLE ? 12 : 27));
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+SK_INLINE sk_vec sk_upper_halves(sk_vec x) { SK_RETURN_PER_LANE(sk_upper_half(SK_LANE(x, lane))); }
+SK_INLINE sk_vec sk_product_error(sk_vec a, sk_vec b, sk_vec product) {
+    sk_vec a1 = sk_upper_halves(a), a2 = a - a1, b1 = sk_upper_halves(b), b2 = b - b1;
+    return ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2;
+}
+#endif
+
+SK_INLINE sk_twofold sk_pair(sk_vec high, sk_vec low) { return (sk_twofold){high, low}; }
+
+/* a + b with no error (Knuth's two-sum). */
+SK_INLINE sk_twofold sk_exact_sum(sk_vec a, sk_vec b) {
+    sk_vec sum = a + b, from_b = sum - a;
+    return sk_pair(sum, (a - (sum - from_b)) + (b - from_b));
+}
+
+/* total + a·b. The low part may grow: normalise after the last term. */
+SK_INLINE sk_twofold sk_add_product(sk_twofold total, sk_twofold a, sk_twofold b) {
+    sk_vec product = sk_rounded(a.high * b.high);
+    sk_vec error = sk_product_error(a.high, b.high, product) + a.high * b.low + a.low * b.high;
+    sk_twofold sum = sk_exact_sum(total.high, product);
+    return sk_pair(sum.high, total.low + (sum.low + error));
+}
+
+SK_INLINE sk_twofold sk_normalised(sk_twofold x) { return sk_exact_sum(x.high, x.low); }
+
+SK_INLINE sk_twofold sk_twofold_sum(sk_twofold a, sk_twofold b) {
+    sk_twofold sum = sk_exact_sum(a.high, b.high);
+    return sk_exact_sum(sum.high, sum.low + (a.low + b.low));
+}
+
+/* Exact, for a factor that is 0 or a power of two. */
+SK_INLINE sk_twofold sk_twofold_scaled(sk_twofold x, sk_vec factor) {
+    return sk_pair(x.high * factor, x.low * factor);
+}
+
+SK_INLINE sk_twofold sk_twofold_select(sk_vec condition, sk_twofold a, sk_twofold b) {
+    return sk_pair(sk_select(condition, a.high, b.high), sk_select(condition, a.low, b.low));
+}
+
+#endif

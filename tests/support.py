@@ -1,0 +1,89 @@
+"""Helpers and example ops that several test files share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import sympy as sp
+
+import symkern as sk
+from symkern import symbolic as sy
+
+ROOT = Path(__file__).parent.parent
+TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
+
+
+def assert_close(found, expected, tolerance=1e-12):
+    """Relative to the largest expected entry, or to 1 where all are 0."""
+    expected = np.asarray(expected, dtype=float)
+    assert np.shape(found) == expected.shape
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) or 1
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale)
+
+
+def each_kernel(op, dtype="float64", **sizes):
+    """The op, pinned in turn to each kernel that can run these sizes."""
+    kernels = [
+        kernel
+        for kernel in op._kernels.available
+        if kernel.entry.dtype == dtype and kernel.entry.sizes in (None, sizes)
+    ]
+    assert kernels
+    return [op._pinned(kernel) for kernel in kernels]
+
+
+def python(*arguments, env=None, cwd=None, check=True):
+    finished = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert not (check and finished.returncode), finished.stdout + finished.stderr
+    return finished
+
+
+def run_script(code, **options):
+    """What a script prints in a fresh interpreter."""
+    return python("-c", textwrap.dedent(code), **options).stdout.strip()
+
+
+def compile64(definition):
+    """One dtype, where the test is not about dtypes."""
+    return sk.compile(definition, dtypes=["float64"])
+
+
+@cache
+def propagate():
+    @sk.define("(n,n),(n),()->(n)", sizes=[{"n": 4}])
+    def propagate(A, x, t):
+        """State of x' = A x after time t."""
+        return sy.expm(A * t) * x
+
+    return sk.compile(propagate)
+
+
+@cache
+def several():
+    """Several outputs, one auxiliary; an input that is data; a parameter; a domain."""
+
+    @sk.define(
+        "(n),(),(n)->(n),(),()",
+        outputs=("scaled", "energy", "total"),
+        nondiff=("weights",),
+        domain={"s": "positive"},
+    )
+    def several(x, s, weights, *, gain=2.0):
+        return (
+            gain * sp.log(s) * x,
+            sy.dot(x, sp.hadamard_product(weights, x)),
+            sy.auxiliary(sy.sum(x)),
+        )
+
+    return sk.compile(several)

@@ -1,0 +1,376 @@
+"""One table of expressions, run in every mode on every kind of kernel.
+
+Values are compared with NumPy and SciPy. `sk.verify` then ties the derivatives to those values.
+"""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.special as special
+import sympy as sp
+from support import TOLERANCE, assert_close, each_kernel
+from sympy.codegen import cfunctions
+
+import symkern as sk
+from symkern import symbolic as sy
+
+HALF = sp.Rational(1, 2)
+
+# Functions of x and y, both in (0.1, 0.9).
+SCALARS = {
+    "arithmetic": (lambda x, y: (x - 3 * y) / (2 + x * y) - x / 7,) * 2,
+    "integer powers": (lambda x, y: x**2 - y**5 + x**-3 + (x - 1) ** 21,) * 2,
+    "half powers": (lambda x, y: x ** (3 * HALF) + 1 / sp.sqrt(y), lambda x, y: x**1.5 + y**-0.5),
+    "real powers": (lambda x, y: x**y + 2**x + y**0.3,) * 2,
+    "sqrt": (lambda x, y: sp.sqrt(x) + sp.cbrt(y), lambda x, y: np.sqrt(x) + np.cbrt(y)),
+    "constants": (
+        lambda x, y: sp.pi * x + sp.sqrt(2) * sp.E,
+        lambda x, y: np.pi * x + 2**0.5 * np.e,
+    ),
+    **{
+        ours.__name__: (lambda x, y, f=ours: f(x - y), lambda x, y, f=theirs: f(x - y))
+        for ours, theirs in [
+            (sp.exp, np.exp),
+            (sy.expm1, np.expm1),
+            (cfunctions.exp2, np.exp2),
+            (sy.log1p, np.log1p),
+            (sp.sin, np.sin),
+            (sp.cos, np.cos),
+            (sp.tan, np.tan),
+            (sp.asin, np.arcsin),
+            (sp.acos, np.arccos),
+            (sp.atan, np.arctan),
+            (sp.acot, lambda x: np.arctan(1 / x)),
+            (sp.sinh, np.sinh),
+            (sp.cosh, np.cosh),
+            (sp.tanh, np.tanh),
+            (sp.sech, lambda x: 1 / np.cosh(x)),
+            (sp.asinh, np.arcsinh),
+            (sp.atanh, np.arctanh),
+            (sp.erf, special.erf),
+            (sp.erfc, special.erfc),
+            (sp.Abs, np.abs),
+            (sp.sign, np.sign),
+            (sp.Heaviside, lambda x: np.heaviside(x, 0.5)),
+            (sp.re, np.real),
+            (sp.conjugate, np.conj),
+        ]
+    },
+    **{
+        ours.__name__: (lambda x, y, f=ours: f(1 + x + y), lambda x, y, f=theirs: f(1 + x + y))
+        for ours, theirs in [
+            (sp.log, np.log),
+            (cfunctions.log2, np.log2),
+            (cfunctions.log10, np.log10),
+            (sp.cot, lambda x: 1 / np.tan(x)),
+            (sp.csc, lambda x: 1 / np.sin(x)),
+            (sp.asec, lambda x: np.arccos(1 / x)),
+            (sp.acsc, lambda x: np.arcsin(1 / x)),
+            (sp.coth, lambda x: 1 / np.tanh(x)),
+            (sp.csch, lambda x: 1 / np.sinh(x)),
+            (sp.acosh, np.arccosh),
+            (sp.acoth, lambda x: np.arctanh(1 / x)),
+            (sp.acsch, lambda x: np.arcsinh(1 / x)),
+            (sp.loggamma, special.gammaln),
+        ]
+    },
+    "sec": (lambda x, y: sp.sec(x), lambda x, y: 1 / np.cos(x)),
+    "asech": (lambda x, y: sp.asech(x), lambda x, y: np.arccosh(1 / x)),
+    "gamma": (
+        lambda x, y: sp.gamma(x - 2) + sp.gamma(4 * y),
+        lambda x, y: special.gamma(x - 2) + special.gamma(4 * y),
+    ),
+    "sinc": (lambda x, y: sp.sinc(4 * (x - y)), lambda x, y: np.sinc(4 * (x - y) / np.pi)),
+    "atan2": (lambda x, y: sp.atan2(x - HALF, y - HALF), lambda x, y: np.arctan2(x - 0.5, y - 0.5)),
+    "hypot": (cfunctions.hypot, np.hypot),
+    "floor": (lambda x, y: y * sp.floor(8 * x - 4), lambda x, y: y * np.floor(8 * x - 4)),
+    "ceiling": (lambda x, y: y * sp.ceiling(8 * x - 4), lambda x, y: y * np.ceil(8 * x - 4)),
+    "Mod": (
+        lambda x, y: sp.Mod(4 * x - 2, y) + sp.Mod(x, -y),
+        lambda x, y: (4 * x - 2) % y + x % -y,
+    ),
+    "Max": (lambda x, y: sp.Max(x, y, HALF), lambda x, y: np.maximum(np.maximum(x, y), 0.5)),
+    "Min": (lambda x, y: sp.Min(x**2, y), lambda x, y: np.minimum(x**2, y)),
+    "Piecewise": (
+        lambda x, y: sp.Piecewise(
+            (sp.log(x - y), (x > y) & sp.Ne(x, 2)), (y**2, (y < HALF) | ~(x <= y / 2)), (x, True)
+        ),
+        lambda x, y: np.select([x > y, (y < 0.5) | (x > y / 2)], [np.log(np.abs(x - y)), y**2], x),
+    ),
+    "Xor": (
+        lambda x, y: sp.Piecewise((x, sp.Xor(x > HALF, y > HALF)), (-y, True)),
+        lambda x, y: np.where((x > 0.5) ^ (y > 0.5), x, -y),
+    ),
+    "where": (
+        lambda x, y: sy.where(x >= y, sp.sqrt(x - y), y),
+        lambda x, y: np.where(x >= y, np.abs(x - y) ** 0.5, y),
+    ),
+    "stop_gradient": (lambda x, y: x * sy.stop_gradient(x * y), lambda x, y: x * x * y),
+    "removable": (
+        lambda x, y: sy.removable(lambda t: sp.sin(t) / t, 20 * (x - y)),
+        lambda x, y: np.sinc(20 * (x - y) / np.pi),
+    ),
+}
+
+WEIGHTS = np.array([[1.0, -2.0, 0.5], [0.25, 3.0, -1.0]])
+
+
+@sk.define("(k,k),(k)->(k)")
+def twice_applied(M, v, *, shift=1.0):
+    return M * (M * v) + shift * v
+
+
+# Functions of A (n,n), B (n,m), x (n), u (3) and a scalar t, with the signature of the result.
+MATRICES = {
+    "sums": (
+        "(n,n)",
+        lambda A, t, **_: A - 2 * A.T + -A / t,
+        lambda A, t, **_: A - 2 * A.T - A / t,
+    ),
+    "products": ("(m,m)", lambda A, B, **_: B.T * A @ A.H * B, lambda A, B, **_: B.T @ A @ A.T @ B),
+    "chain": ("(n)", lambda A, B, x, **_: A * B * B.T * x, lambda A, B, x, **_: A @ B @ B.T @ x),
+    "scaled product": (
+        "(n,m)",
+        lambda A, B, t, **_: B - t * (A * B),
+        lambda A, B, t, **_: B - t * A @ B,
+    ),
+    "outer product": ("(n,n)", lambda x, **_: x * x.T, lambda x, **_: np.outer(x, x)),
+    "powers": (
+        "(n,n)",
+        lambda A, **_: A**5 + A**0,
+        lambda A, n, **_: A @ A @ A @ A @ A + np.eye(n),
+    ),
+    "Trace": (
+        "()",
+        lambda A, B, n, **_: sp.Trace(A * A) / n + sp.trace(B.T * B),
+        lambda A, B, n, **_: np.trace(A @ A) / n + (B**2).sum(),
+    ),
+    "Identity": (
+        "(n,n)",
+        lambda A, t, n, **_: (sp.Identity(n) * t - A) * A,
+        lambda A, t, n, **_: (t * np.eye(n) - A) @ A,
+    ),
+    "ones and zeros": (
+        "(n,m)",
+        lambda B, t, n, m, **_: t * sp.OneMatrix(n, m) + sp.ZeroMatrix(n, m) + B,
+        lambda B, t, **_: t + B,
+    ),
+    "expm": (
+        "(n)",
+        lambda A, x, t, **_: sy.expm(A * t) * x,
+        lambda A, x, t, **_: scipy.linalg.expm(A * t) @ x,
+    ),
+    "quadratic form": ("()", lambda A, x, **_: x.T * A * x, lambda A, x, **_: x @ A @ x),
+    "1×1 as a scalar": (
+        "()",
+        lambda x, **_: sp.exp(-x.T * x / 9) + sp.sqrt(x.T * x)[0],
+        lambda x, **_: np.exp(-x @ x / 9) + (x @ x) ** 0.5,
+    ),
+    "dot": (
+        "()",
+        lambda A, x, **_: x.dot(A * x) + sy.dot(A, A.T),
+        lambda A, x, **_: x @ A @ x + (A * A.T).sum(),
+    ),
+    "cross": ("(3)", lambda u, x, **_: u.cross(x[:3]), lambda u, x, **_: np.cross(u, x[:3])),
+    "norm": (
+        "()",
+        lambda B, x, **_: x.norm() + sy.norm(B.T),
+        lambda B, x, **_: np.linalg.norm(x) + np.linalg.norm(B),
+    ),
+    "sum": ("()", lambda B, x, **_: sy.sum(B) * sy.sum(x), lambda B, x, **_: B.sum() * x.sum()),
+    "entries": (
+        "()",
+        lambda A, x, n, **_: A[0, 1] * x[-1] + A[n - 1, -2] * x[1:, :][-1, 0],
+        lambda A, x, **_: (A[0, 1] + A[-1, -2]) * x[-1],
+    ),
+    "slices": (
+        "(n-1,2)",
+        lambda A, B, **_: A[1:, :] * B[:, :2] + A[:-1, -2:],
+        lambda A, B, **_: A[1:] @ B[:, :2] + A[:-1, -2:],
+    ),
+    "rows and columns": (
+        "(n)",
+        lambda A, x, **_: A[1, :].T + A[:, 0] + x[::-1],
+        lambda A, x, **_: A[1] + A[:, 0] + x[::-1],
+    ),
+    "stepped slice": ("(2)", lambda u, **_: u[::2], lambda u, **_: u[::2]),
+    "applyfunc": (
+        "(n,m)",
+        lambda B, t, **_: B.applyfunc(lambda b: sp.sin(b * t)),
+        lambda B, t, **_: np.sin(B * t),
+    ),
+    "elementwise": (
+        "(n,n)",
+        lambda A, t, **_: sy.elementwise(lambda a, b, c: sp.Max(a, b) * c, A, A * A, t),
+        lambda A, t, **_: np.maximum(A, A @ A) * t,
+    ),
+    "hadamard_product": (
+        "(n,n)",
+        lambda A, **_: sp.hadamard_product(A, A.T, A),
+        lambda A, **_: A * A.T * A,
+    ),
+    "DiagMatrix": (
+        "(n,m)",
+        lambda B, x, **_: sp.DiagMatrix(x) * B,
+        lambda B, x, **_: np.diag(x) @ B,
+    ),
+    "DiagonalOf": ("(n)", lambda A, **_: sp.DiagonalOf(A * A), lambda A, **_: np.diag(A @ A)),
+    "BlockMatrix": (
+        "(n+m,n+m)",
+        lambda A, B, m, **_: sp.BlockMatrix([[A, B], [B.T, sp.Identity(m)]]) ** 2,
+        lambda A, B, m, **_: np.linalg.matrix_power(np.block([[A, B], [B.T, np.eye(m)]]), 2),
+    ),
+    "KroneckerProduct": (
+        "(n*n,n*m)",
+        lambda A, B, **_: sp.KroneckerProduct(A, B),
+        lambda A, B, **_: np.kron(A, B),
+    ),
+    "where": (
+        "(n,n)",
+        lambda A, t, **_: sy.where(t > 1, A * A * sp.log(t - 1), A.T),
+        lambda A, t, **_: A @ A * np.log(t - 1) if t > 1 else A.T,
+    ),
+    "explicit": (
+        "(2)",
+        lambda u, t, **_: sp.Matrix([[t, 0, 1], [u[0], t**2, 2]]) * u + sp.Matrix([1, t]),
+        lambda u, t, **_: np.array([[t, 0, 1], [u[0], t**2, 2]]) @ u + [1, t],
+    ),
+    "explicit algebra": (
+        "(3)",
+        lambda u, t, **_: sp.Matrix(u).cross(sp.Matrix([t, 1, 0])) / sp.Matrix(u).norm(),
+        lambda u, t, **_: np.cross(u, [t, 1, 0]) / np.linalg.norm(u),
+    ),
+    "constant": ("(2)", lambda u, **_: sy.constant(WEIGHTS) * u, lambda u, **_: WEIGHTS @ u),
+    "Sum": (
+        "()",
+        lambda A, x, n, i=sp.Dummy(), j=sp.Dummy(), **_: sp.Sum(
+            sp.sin(A[i, j] + x[j]) * x[i], (i, 0, n - 1), (j, 1, n - 1)
+        ),
+        lambda A, x, **_: x @ np.sin(A + x)[:, 1:].sum(axis=1),
+    ),
+    "nested definition": (
+        "(n)",
+        lambda A, x, t, **_: twice_applied(A.T, x, shift=t),
+        lambda A, x, t, **_: A.T @ A.T @ x + t * x,
+    ),
+    "stop_gradient": (
+        "(n,n)",
+        lambda A, **_: sy.stop_gradient(A * A) * A,
+        lambda A, **_: A @ A @ A,
+    ),
+    "an input": ("(n,m)", lambda B, **_: B, lambda B, **_: B),
+    "a number": ("()", lambda **_: 3, lambda **_: 3),
+}
+
+FIXED = {"n": 4, "m": 3}
+GROUPS = 3
+
+
+def group_of(table, name):
+    """Expressions share ops, since each op takes seconds to compile."""
+    names = list(table)[list(table).index(name) % GROUPS :: GROUPS]
+    return tuple(names), names.index(name)
+
+
+@cache
+def scalar_op(names):
+    """Each function of scalars, and then of matrices entry by entry."""
+    outputs = ",".join(["()"] * len(names) + ["(n,n)"] * len(names))
+    domain = dict.fromkeys("xyXY", (0.1, 0.9))
+
+    @sk.define(f"(),(),(n,n),(n,n)->{outputs}", sizes=[{"n": 2}], domain=domain)
+    def scalars(x, y, X, Y):
+        functions = [SCALARS[name][0] for name in names]
+        return [f(x, y) for f in functions] + [sy.elementwise(f, X, Y) for f in functions]
+
+    return sk.compile(scalars)
+
+
+@cache
+def matrix_op(names):
+    outputs = ",".join(MATRICES[name][0] for name in names)
+
+    @sk.define(f"(n,n),(n,m),(n),(3),()->{outputs}", sizes=[FIXED], domain={"t": (0.5, 1.5)})
+    def matrices(A, B, x, u, t):
+        values = {"A": A, "B": B, "x": x, "u": u, "t": t, "n": B.rows, "m": B.cols}
+        return [MATRICES[name][1](**values) for name in names]
+
+    return sk.compile(matrices)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("name", SCALARS)
+def test_scalar_values(name, dtype, rng):
+    names, at = group_of(SCALARS, name)
+    X, Y = rng.uniform(0.1, 0.9, (2, 19, 2, 2)).astype(dtype)
+    expected = SCALARS[name][1](X.astype(float), Y.astype(float))
+    kernels = each_kernel(scalar_op(names), dtype, n=2)
+    assert len(kernels) == 3
+    for op in kernels:
+        outputs = op(X[:, 0, 0], Y[:, 0, 0], X, Y)
+        assert_close(outputs[at], expected[:, 0, 0], TOLERANCE[dtype])
+        assert_close(outputs[len(names) + at], expected, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("name", MATRICES)
+def test_matrix_values(name, dtype, rng):
+    names, at = group_of(MATRICES, name)
+    shapes = {"A": (4, 4), "B": (4, 3), "x": (4,), "u": (3,)}
+    inputs = {key: rng.normal(size=(19, *shape)).astype(dtype) for key, shape in shapes.items()}
+    inputs["t"] = rng.uniform(0.5, 1.5, 19).astype(dtype)
+    items = [{key: array[i].astype(float) for key, array in inputs.items()} for i in range(19)]
+    expected = [MATRICES[name][2](**item, **FIXED) for item in items]
+    kernels = each_kernel(matrix_op(names), dtype, **FIXED)
+    assert len(kernels) == 3
+    for op in kernels:
+        assert_close(op(*inputs.values())[at], expected, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+@pytest.mark.parametrize(
+    ("table", "build"), [(SCALARS, scalar_op), (MATRICES, matrix_op)], ids=["scalars", "matrices"]
+)
+def test_derivatives(table, build, group):
+    report = sk.verify(build(tuple(table)[group::GROUPS]))
+    report.raise_on_failure()
+    assert len(report.rows) == 3 * 2 * 3  # kinds of kernel, dtypes, modes
+    assert {row.mode for row in report.symbolic} == {"jvp", "vjp"}
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_each_output_and_input_alone(group, rng):
+    """Skipping absent seeds and unwanted gradients leaves the rest as it is."""
+    op = matrix_op(tuple(MATRICES)[group::GROUPS])
+    shapes = [(4, 4), (4, 3), (4,), (3,)]
+    inputs = [rng.normal(size=(9, *shape)) for shape in shapes] + [rng.uniform(0.5, 1.5, 9)]
+    for pinned in each_kernel(op, **FIXED):
+        for wrt in range(5):
+            forward = pinned.jacobian(*inputs, wrt=wrt, mode="forward")
+            reverse = pinned.jacobian(*inputs, wrt=wrt, mode="reverse")
+            for by_columns, by_rows in zip(forward, reverse, strict=True):
+                assert_close(by_rows.array, by_columns.array)
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+@pytest.mark.parametrize("shared", [{0}, {1, 3}, {0, 1, 4}, {2, 3, 4}])
+def test_shared_inputs_give_the_same_bits(group, shared, rng):
+    """What depends on shared inputs alone is computed once, and kept across blocks."""
+    op = matrix_op(tuple(MATRICES)[group::GROUPS])
+    shapes = [(4, 4), (4, 3), (4,), (3,), ()]
+    inputs = [
+        rng.uniform(0.5, 1.5, shape if at in shared else (700, *shape))
+        for at, shape in enumerate(shapes)
+    ]
+    copies = [
+        np.broadcast_to(each, (700, *shape)).copy()
+        for each, shape in zip(inputs, shapes, strict=True)
+    ]
+    tangents = [rng.normal(size=each.shape) for each in copies]
+    for pinned in each_kernel(op, **FIXED):
+        expected = pinned.jvp(copies, tangents)
+        np.testing.assert_equal(pinned.jvp(inputs, tangents), expected)
+        retained = pinned.linearize(*inputs, checkpoint="retain")
+        np.testing.assert_equal((retained.value, retained.jvp(*tangents)), expected)
