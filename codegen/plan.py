@@ -29,10 +29,12 @@ class Plan:
     fusion: Fusion
     memory: Memory
 
+    def steps(self, stage: str) -> list[Statement]:
+        return [step for part in self.stages[stage] for unit in part for step in unit]
+
     def work(self, stage: str) -> sp.Expr:
         """About how many multiplications and additions a stage takes for one item."""
-        steps = (step for part in self.stages[stage] for step in part)
-        return sp.expand(sp.Add(*(self._work(step) for step in steps)))
+        return sp.expand(sp.Add(*map(self._work, self.steps(stage))))
 
     def _work(self, step: Statement) -> sp.Expr:
         if isinstance(step.primitive, Product):

@@ -17,7 +17,7 @@ from symkern.runtime._driver import Launcher
 
 # By the entries in a kernel's largest matrix. Lanes win on small matrices even when most of
 # them are spare, and on middling ones when at least half are filled.
-_SMALL, _MIDDLING = 8 * 8, 20 * 20
+_SMALL, _MIDDLING, _MIDDLING_WITHOUT_PRODUCTS = 8 * 8, 20 * 20, 32 * 32
 _BLAS_STARTS_THREADS = 64 * 64
 _BLAS_SPEEDUP = 8
 """About how many of one item's operations take the time of one vector operation."""
@@ -98,9 +98,10 @@ class KernelSet:
             if kernel.entry.sizes is not None:
                 return kernel
         largest = _largest_matrix(fitting[0].entry, sizes)
+        middling = _MIDDLING if any(each.entry.blas for each in fitting) else _MIDDLING_WITHOUT_PRODUCTS
         for kernel in fitting:
             filled = 2 * items >= kernel.info.lanes
-            if kernel.entry.in_lanes and largest <= (_MIDDLING if filled else _SMALL):
+            if kernel.entry.in_lanes and largest <= (middling if filled else _SMALL):
                 return kernel
         return next((kernel for kernel in fitting if not kernel.entry.in_lanes), fitting[0])
 

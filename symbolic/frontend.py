@@ -54,7 +54,7 @@ def define(
                     f"the signature has {len(parsed.inputs)} inputs, "
                     f"but the function takes {len(input_names)}"
                 )
-            inputs = map(trace.argument, input_names, map(from_dims, parsed.inputs))
+            inputs = list(map(trace.argument, input_names, map(from_dims, parsed.inputs)))
             returned = function(*inputs, **{each: trace.argument(each, ()) for each in params})
             description = inspect.cleandoc(function.__doc__ or "")
             return _finish(op_name, description, trace, parsed, params, returned, outputs, options)

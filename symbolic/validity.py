@@ -81,7 +81,8 @@ class _Faults:
         return members
 
     def _bit(self, condition: Value) -> int:
-        if condition == FALSE:
+        producer = self._builder.producer(condition)
+        if condition == FALSE or (producer and producer.primitive is scalars.AND and FALSE in producer.operands):
             return 0
         if condition not in self._bits:
             self._bits[condition] = 1 << len(self._conditions)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import sympy as sp
@@ -93,10 +93,14 @@ def literal(value: Literal) -> Code:
 
 def index(polynomial: sp.Expr | int, names: Mapping[str, str]) -> str:
     """An integer polynomial, with each size under the name that it has in the code."""
-    polynomial = sp.sympify(polynomial)
-    if polynomial.is_Integer:
-        return str(polynomial)
-    terms = []
+    if isinstance(polynomial, int) or polynomial.is_Integer:
+        return str(int(polynomial))
+    return _polynomial(polynomial, tuple(names.items()))
+
+
+@lru_cache(maxsize=4096)
+def _polynomial(polynomial: sp.Expr, renamed: tuple[tuple[str, str], ...]) -> str:
+    names, terms = dict(renamed), []
     for term in sp.expand(polynomial).as_ordered_terms():
         coefficient, monomial = term.as_coeff_Mul()
         powers = (factor.as_base_exp() for factor in monomial.as_ordered_factors() if factor != 1)

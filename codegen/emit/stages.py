@@ -27,7 +27,7 @@ class StageWriter:
         self._plan, self._routines = plan, routines
         namespace = Namespace(reserved_names())
         self._sizes = {name: namespace.claim(name) for name in size_names}
-        steps = (step for parts in plan.stages.values() for part in parts for step in part)
+        steps = (step for stage in plan.stages for step in plan.steps(stage))
         sources = (
             each for stage in plan.linearization.stages.values() for each in stage.sources.values()
         )
@@ -63,8 +63,8 @@ class StageWriter:
 
     def _part(self, part: Part) -> list[str]:
         body = []
-        for guard, steps in groupby(part, key=lambda step: self._plan.guards[step.target]):
-            body += self._section(guard, list(steps))
+        for guard, units in groupby(part, key=lambda unit: self._plan.guards[unit[0].target]):
+            body += self._section(guard, list(units))
         words = set(re.findall(r"\w+", "\n".join(body)))
         declarations = self._declarations(part, words)
         words.update(re.findall(r"\w+", "\n".join(declarations)))
@@ -89,7 +89,8 @@ class StageWriter:
     def _declarations(self, part: Part, words: set[str]) -> list[str]:
         used = dict.fromkeys(
             value
-            for step in part
+            for unit in part
+            for step in unit
             for value in (*self._plan.fusion.reads(step), step.target)
             if value in self._names
         )
@@ -104,8 +105,8 @@ class StageWriter:
             lines.append(f"cdef vec* {self._names[value]} = {start}{shift}")
         return lines
 
-    def _section(self, guard: Guard, steps: Part) -> list[str]:
-        lines = [line for step in steps for line in self._writer.write(step)]
+    def _section(self, guard: Guard, units: Part) -> list[str]:
+        lines = [line for unit in units for line in self._writer.write(unit)]
         if guard.needs != EVERYTHING:
             sources = self._listed(guard.stage, guard.needs)
             if guard.hoisted:
@@ -115,7 +116,8 @@ class StageWriter:
                 # What other sections read of a skipped one is a true zero.
                 zeros = [
                     self._writer.clear(step.target)
-                    for step in steps
+                    for unit in units
+                    for step in unit
                     if step.target in self._plan.memory.escaping
                 ]
                 lines = [f"if call.present & {_mask(guard.needs)}:  # {sources}", *indented(lines)]

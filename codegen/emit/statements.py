@@ -11,6 +11,7 @@ from symkern.codegen.emit.exponential import exponential
 from symkern.codegen.emit.products import Form, product
 from symkern.codegen.emit.routines import Routine, Routines
 from symkern.codegen.emit.spelling import Code
+from symkern.codegen.passes.schedule import Unit
 from symkern.codegen.plan import Plan
 from symkern.symbolic.primitives import matrices
 from symkern.symbolic.primitives.base import Primitive
@@ -41,15 +42,22 @@ class StatementWriter:
         self._plan, self._routines, self._names = plan, routines, names
         self._index_names = {**size_names, **{f"#{name}": name for name in COUNTERS}}
 
-    def write(self, step: Statement) -> list[str]:
-        return self._write(step.primitive, step)
+    def write(self, unit: Unit) -> list[str]:
+        first = unit[0]
+        if not isinstance(first.primitive, Elementwise):
+            return self._write(first.primitive, first)
+        shape = first.target.shape
+        if shape and all(map(self._plan.fusion.is_flat, unit)):
+            # All entries as one long row.
+            shape = (sp.S.One, entry_count(shape))
+        return self._loops(shape, lambda *at: [self._assign(step, at or _ORIGIN) for step in unit])
 
     def clear(self, value: Value) -> str:
         if value.shape:
             return f"clear({self._names[value]}, {self.index(entry_count(value.shape))})"
         return f"{self._place(value)} = splat(0)"
 
-    def index(self, polynomial: sp.Expr) -> str:
+    def index(self, polynomial: sp.Expr | int) -> str:
         return spelling.index(polynomial, self._index_names)
 
     # Reading values
@@ -58,7 +66,7 @@ class StatementWriter:
         """An entry of a value that has a home."""
         if value not in self._plan.memory.slots:
             return self._names[value]
-        offset = at[0] * value.shape[1] + at[1] if value.shape else sp.S.Zero
+        offset = at[0] * value.shape[1] + at[1] if value.shape else 0
         return f"{self._names[value]}[{self.index(offset)}]"
 
     def _entry(self, value: Value, at: Position = _ORIGIN) -> Code:
@@ -107,6 +115,9 @@ class StatementWriter:
     def _each_entry(self, shape: Shape, line: Callable[[Position], str]) -> list[str]:
         return self._loops(shape, lambda *at: [line(at or _ORIGIN)])
 
+    def _assign(self, step: Statement, at: Position) -> str:
+        return f"{self._place(step.target, at)} = {self._computed(step, at).text}"
+
     def _call(self, routine: Routine, *arguments: str) -> list[str]:
         return [routine(*arguments, names=self._index_names)]
 
@@ -114,10 +125,8 @@ class StatementWriter:
 
     @singledispatchmethod
     def _write(self, primitive: Primitive, step: Statement) -> list[str]:
-        def assign(at: Position) -> str:
-            return f"{self._place(step.target, at)} = {self._computed(step, at).text}"
-
-        return self._each_entry(step.target.shape, assign)
+        """A view that a routine cannot read in place."""
+        return self._each_entry(step.target.shape, lambda at: self._assign(step, at))
 
     @_write.register
     def _load(self, load: steps.Load, step: Statement) -> list[str]:

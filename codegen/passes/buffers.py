@@ -28,7 +28,7 @@ class Memory:
     """Sizes and offsets count vectors."""
 
     slots: dict[Value, Slot] = field(default_factory=dict)
-    """A scalar without a slot is a C local."""
+    """A value without one is a C local: a scalar, or a matrix's entry within one loop."""
     escaping: set[Value] = field(default_factory=set)
     """The values that are read under another guard than their own."""
     saved_size: sp.Expr = sp.S.Zero
@@ -38,41 +38,41 @@ class Memory:
 def assign_buffers(stages: Mapping[str, Sequence[Part]], fusion: Fusion, guards: Guards) -> Memory:
     memory = Memory()
     parts = [part for stage in stages.values() for part in stage]
-    home_part = {step.target: at for at, part in enumerate(parts) for step in part}
-    last_reader: dict[Value, Value] = {}
+    units = [(part_number, unit) for part_number, part in enumerate(parts) for unit in part]
+    unit_of = {step.target: at for at, (_, unit) in enumerate(units) for step in unit}
+    last_read: dict[Value, int] = {}
     saved: set[Value] = set()
     in_memory: set[Value] = set()
-    for at, part in enumerate(parts):
-        for step in part:
-            reader = guards[step.target]
-            for value in fusion.reads(step):
-                last_reader[value] = step.target
-                guard = guards[value]
-                if guard != reader:
-                    memory.escaping.add(value)
-                if guard.stage != reader.stage or (guard.hoisted and guard.needs != reader.needs):
-                    saved.add(value)
-                if value.shape or home_part[value] != at:
-                    in_memory.add(value)
+    for at, (part_number, unit) in enumerate(units):
+        reader = guards[unit[0].target]
+        for value in (value for step in unit for value in fusion.reads(step)):
+            last_read[value] = at
+            guard, home = guards[value], unit_of[value]
+            if guard != reader:
+                memory.escaping.add(value)
+            if guard.stage != reader.stage or (guard.hoisted and guard.needs != reader.needs):
+                saved.add(value)
+            if home != at if value.shape else units[home][0] != part_number:
+                in_memory.add(value)
 
     # Routines work at the start of scratch.
-    steps = [step for part in parts for step in part]
-    memory.scratch_size = _upper_bound([_routine_scratch(step) for step in steps])
+    memory.scratch_size = _upper_bound([_routine_scratch(unit[0]) for _, unit in units])
     free: defaultdict[sp.Expr, list[Slot]] = defaultdict(list)
-    for step in steps:
-        value, size = step.target, entry_count(step.target.shape)
-        if value in saved:
-            memory.slots[value] = Slot(True, memory.saved_size)
-            memory.saved_size += size
-        elif value in in_memory and free[size]:
-            memory.slots[value] = free[size].pop()
-        elif value in in_memory:
-            memory.slots[value] = Slot(False, memory.scratch_size)
-            memory.scratch_size += size
-        # Freed only now, so that no step writes over what it reads.
-        for operand in dict.fromkeys(fusion.reads(step)):
-            if last_reader[operand] is value and operand in in_memory and operand not in saved:
-                free[entry_count(operand.shape)].append(memory.slots[operand])
+    for at, (_, unit) in enumerate(units):
+        for value in (step.target for step in unit):
+            size = entry_count(value.shape)
+            if value in saved:
+                memory.slots[value] = Slot(True, memory.saved_size)
+                memory.saved_size += size
+            elif value in in_memory and free[size]:
+                memory.slots[value] = free[size].pop()
+            elif value in in_memory:
+                memory.slots[value] = Slot(False, memory.scratch_size)
+                memory.scratch_size += size
+        # Freed only now, so that no unit writes over what it reads.
+        for value in dict.fromkeys(value for step in unit for value in fusion.reads(step)):
+            if last_read[value] == at and value in in_memory and value not in saved:
+                free[entry_count(value.shape)].append(memory.slots[value])
     return memory
 
 

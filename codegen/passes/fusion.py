@@ -79,6 +79,24 @@ class Fusion:
             else:
                 yield operand
 
+    def is_flat(self, step: Statement) -> bool:
+        """Whether an elementwise step can run over its entries without rows and columns."""
+        return all(
+            self.is_flat(inlined)
+            if isinstance(inlined.primitive, Elementwise)
+            else isinstance(inlined.primitive, matrices.Fill) or not inlined.target.shape
+            for inlined in filter(None, map(self.inlined.get, step.operands))
+        )
+
+    def reads_elsewhere(self, step: Statement) -> Iterator[Variable]:
+        """Those of which an elementwise step reads other entries than the one it computes."""
+        for operand in step.variables:
+            inlined = self.inlined.get(operand)
+            if inlined and isinstance(inlined.primitive, Elementwise):
+                yield from self.reads_elsewhere(inlined)
+            elif inlined:
+                yield from self.reads(inlined)
+
     def strides(self, matrix: Value) -> Strides | None:
         """Where a matrix's entries are, unless they are computed on the fly."""
         if matrix in self.inlined:

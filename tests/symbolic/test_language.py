@@ -17,6 +17,7 @@ import symkern as sk
 from symkern import symbolic as sy
 
 HALF = sp.Rational(1, 2)
+i, j = sp.symbols("i j")
 
 # Functions of x and y, both in (0.1, 0.9).
 SCALARS = {
@@ -245,7 +246,7 @@ MATRICES = {
     "constant": ("(2)", lambda u, **_: sy.constant(WEIGHTS) * u, lambda u, **_: WEIGHTS @ u),
     "Sum": (
         "()",
-        lambda A, x, n, i=sp.Dummy(), j=sp.Dummy(), **_: sp.Sum(
+        lambda A, x, n, **_: sp.Sum(
             sp.sin(A[i, j] + x[j]) * x[i], (i, 0, n - 1), (j, 1, n - 1)
         ),
         lambda A, x, **_: x @ np.sin(A + x)[:, 1:].sum(axis=1),
@@ -321,7 +322,7 @@ def test_matrix_values(name, dtype, rng):
     shapes = {"A": (4, 4), "B": (4, 3), "x": (4,), "u": (3,)}
     inputs = {key: rng.normal(size=(19, *shape)).astype(dtype) for key, shape in shapes.items()}
     inputs["t"] = rng.uniform(0.5, 1.5, 19).astype(dtype)
-    items = [{key: array[i].astype(float) for key, array in inputs.items()} for i in range(19)]
+    items = [{key: array[at].astype(float) for key, array in inputs.items()} for at in range(19)]
     expected = [MATRICES[name][2](**item, **FIXED) for item in items]
     kernels = each_kernel(matrix_op(names), dtype, **FIXED)
     assert len(kernels) == 3
