@@ -60,7 +60,10 @@ def main():
     print("| op | operations | compile, s | from the cache, s |\n|---|--:|--:|--:|")
     for case in CASES:
         with tempfile.TemporaryDirectory() as cache:
-            command, env = [sys.executable, __file__, case], os.environ | {"SYMKERN_CACHE_DIR": cache}
+            command, env = (
+                [sys.executable, __file__, case],
+                os.environ | {"SYMKERN_CACHE_DIR": cache},
+            )
             runs = [subprocess.check_output(command, env=env, text=True).split() for _ in range(2)]
         cold, warm = (float(seconds) for _, seconds in runs)
         print(f"| {case} | {int(runs[0][0]):,} | {cold:.1f} | {warm:.2f} |", flush=True)

@@ -57,13 +57,14 @@ class _Unit(NamedTuple):
     """One run of the C compiler."""
 
     module: Module
+    dtype: str
     level: Level
     has_fixed: bool
     flags: list[str]
 
     @property
     def file(self) -> str:
-        return f"{self.level.name}/{self.module.name}{tools.MODULE_SUFFIX}"
+        return f"{self.dtype}-{self.level.name}/{self.module.name}{tools.MODULE_SUFFIX}"
 
 
 class _Job(NamedTuple):
@@ -123,9 +124,16 @@ def _prepare(
     variants = [(level, True) for level in levels.full]
     variants += [(level, False) for level in levels.general if level not in levels.full]
     units = [
-        _Unit(module, level, has_fixed, toolchain.flags(module.target, level, has_fixed))
+        _Unit(
+            module,
+            dtype,
+            level,
+            fixed,
+            toolchain.flags(dtype, module.target.in_lanes, level, fixed),
+        )
         for module in modules
-        for level, has_fixed in variants
+        for dtype in options.dtypes
+        for level, fixed in variants
     ]
     ingredients = [
         recipe.to_json(),
@@ -167,14 +175,15 @@ def _compile(jobs: list[_Job], toolchain: tools.Toolchain, progress: Progress | 
             future.result()
             finished += 1
             if progress:
-                progress(f"{unit.module.name} for {unit.level.name}", finished, total)
+                progress(f"{unit.module.name}, {unit.dtype}, {unit.level.name}", finished, total)
 
     pool = ThreadPoolExecutor(core_count())
     try:
         for job in jobs:
             shutil.rmtree(job.partial, ignore_errors=True)
             job.partial.mkdir()
-            for module in job.modules:
+            # The shortest first, so that the pool has work soon.
+            for module in sorted(job.modules, key=lambda module: len(module.source)):
                 source = job.partial / f"{module.name}.pyx"
                 source.write_text(module.source, encoding="utf-8")
                 translated = tools.translate(source)
@@ -201,6 +210,7 @@ def _publish(job: _Job) -> None:
         binaries.append(
             Binary(
                 unit.module.name,
+                unit.dtype,
                 unit.level.name,
                 unit.has_fixed,
                 unit.file,

@@ -22,8 +22,8 @@ def generate(definition: Definition, options: BuildOptions) -> list[Module]:
         with defining(definition.name):
             linearization = specialise(definition.program(), interface, options.modes, sizes or {})
         for in_lanes in (True, False) if sizes is None else (_fits_lanes(linearization),):
-            for target in (Target(dtype, in_lanes) for dtype in options.dtypes):
-                plans[target].append((sizes, make_plan(linearization, interface, target)))
+            target = Target(in_lanes)
+            plans[target].append((sizes, make_plan(linearization, interface, target)))
     return [emit_module(interface, target, each) for target, each in plans.items()]
 
 

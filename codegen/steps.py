@@ -20,7 +20,6 @@ def operand_bit(position: int) -> int:
 class Target(NamedTuple):
     """How a module's kernels compute."""
 
-    dtype: str
     in_lanes: bool
     """One item in each SIMD lane, or else one item at a time with products on BLAS."""
 

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from symkern import core, templates
-from symkern.codegen.steps import Target
 from symkern.core.errors import BuildError
 from symkern.core.isa import Level
 
@@ -54,12 +53,12 @@ class Toolchain:
         default = pythons if shutil.which(pythons.split()[0]) else "cc"
         return cls(_words("CC") or _words("", default), _words("CFLAGS") + _words("LDFLAGS"))
 
-    def flags(self, target: Target, level: Level, with_fixed_sizes: bool) -> list[str]:
-        lanes = level.lanes(target.dtype) if target.in_lanes else 1
+    def flags(self, dtype: str, in_lanes: bool, level: Level, with_fixed_sizes: bool) -> list[str]:
+        lanes = level.lanes(dtype) if in_lanes else 1
         return [
             *_FLAGS,
             *level.flags,
-            f"-DSK_SINGLE={int(target.dtype == 'float32')}",
+            f"-DSK_SINGLE={int(dtype == 'float32')}",
             f"-DSK_LANES={lanes}",
             f"-DSK_WITH_FIXED_SIZES={int(with_fixed_sizes)}",
             *self.user_flags,
@@ -94,8 +93,8 @@ class Toolchain:
         if finished.returncode or not module.is_file():
             raise BuildError(
                 f"the C compiler {shlex.join(self.compiler)} failed on {source.name} with status "
-                f"{finished.returncode}. symkern needs a working GCC or Clang: check CC and CFLAGS.\n"
-                + finished.stderr[-_SHOWN_OUTPUT:]
+                f"{finished.returncode}. symkern needs a working GCC or Clang: "
+                f"check CC and CFLAGS.\n{finished.stderr[-_SHOWN_OUTPUT:]}"
             )
 
 

@@ -61,9 +61,8 @@ class Recipe(NamedTuple):
 
 
 class KernelEntry(NamedTuple):
-    """The forward, jvp and vjp stages for one dtype and one choice of sizes."""
+    """The forward, jvp and vjp stages for one choice of sizes."""
 
-    dtype: str
     sizes: Sizes | None
     """None for a general kernel."""
     in_lanes: bool
@@ -80,13 +79,15 @@ class KernelEntry(NamedTuple):
     matrices: list[list[Dim]]
     """The distinct shapes that the kernel handles."""
     blas: list[str]
-    """The BLAS routines that it expects from the driver, in order."""
+    """The BLAS routines that it expects from the driver, in order and without the letter
+    for the precision."""
 
 
 class Binary(NamedTuple):
-    """One module compiled for one instruction set."""
+    """One module compiled for one dtype and instruction set."""
 
     module: str
+    dtype: str
     isa: str
     has_fixed: bool
     """Whether it includes the kernels for named fixed sizes."""

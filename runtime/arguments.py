@@ -64,7 +64,8 @@ class Checker:
     def count(self, what: str, values: Any, slots: Sequence[Slot]) -> None:
         if isinstance(values, (tuple, list)) and len(values) == len(slots):
             return
-        expected = f"{len(slots)} {what if len(slots) > 1 else what[:-1]} ({', '.join(slot.name for slot in slots)})"
+        names = ", ".join(slot.name for slot in slots)
+        expected = f"{len(slots)} {what if len(slots) > 1 else what[:-1]} ({names})"
         if isinstance(values, (tuple, list)):
             raise ShapeError(f"{self._name}: expected {expected}, got {len(values)}")
         raise ShapeError(
@@ -158,7 +159,8 @@ class Checker:
             number = value[()] if type(value) is np.ndarray else value
             if not isinstance(number, (Real, np.bool_)):
                 raise ParamError(
-                    f"{self._name}: the parameter {name} must be a real scalar, got {type(value).__name__}"
+                    f"{self._name}: the parameter {name} must be a real scalar, "
+                    f"got {type(value).__name__}"
                 )
             try:
                 params[name] = np.array(float(number))

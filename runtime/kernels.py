@@ -36,7 +36,7 @@ class KernelInfo(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """A kernel of the manifest, as compiled for one instruction set."""
+    """A kernel of the manifest, as compiled for one dtype and instruction set."""
 
     entry: KernelEntry
     binary: Binary
@@ -61,7 +61,7 @@ class KernelSet:
         self._name = manifest.recipe.interface.name
         self._launches: dict[tuple[Any, ...], Launch] = {}
         self.available = [
-            Kernel(entry, binary, _info(entry, level))
+            Kernel(entry, binary, _info(entry, binary.dtype, level))
             for level in reversed(isa.usable())
             for binary in manifest.binaries
             for entry in manifest.kernels
@@ -87,7 +87,7 @@ class KernelSet:
         fitting = [
             each
             for each in self.available
-            if each.entry.dtype == dtype and each.entry.sizes in (None, sizes)
+            if each.binary.dtype == dtype and each.entry.sizes in (None, sizes)
         ]
         if not fitting:
             raise BuildError(
@@ -98,7 +98,9 @@ class KernelSet:
             if kernel.entry.sizes is not None:
                 return kernel
         largest = _largest_matrix(fitting[0].entry, sizes)
-        middling = _MIDDLING if any(each.entry.blas for each in fitting) else _MIDDLING_WITHOUT_PRODUCTS
+        middling = (
+            _MIDDLING if any(each.entry.blas for each in fitting) else _MIDDLING_WITHOUT_PRODUCTS
+        )
         for kernel in fitting:
             filled = 2 * items >= kernel.info.lanes
             if kernel.entry.in_lanes and largest <= (middling if filled else _SMALL):
@@ -119,7 +121,7 @@ class KernelSet:
         return launch
 
     def _prepare(self, kernel: Kernel, sizes: Sizes) -> Launch:
-        entry, lanes = kernel.entry, kernel.info.lanes
+        entry, dtype, lanes = kernel.entry, kernel.binary.dtype, kernel.info.lanes
         saved, scratch, work = (
             evaluate(size, sizes) for size in (entry.saved, entry.scratch, entry.work)
         )
@@ -131,9 +133,9 @@ class KernelSet:
             _load_table(self._name, os.path.join(self._folder, kernel.binary.file), kernel.binary),
             entry.position,
             tuple(sizes.values()),
-            list(map(_blas_routine, entry.blas)),
+            [_blas_routine(name, dtype) for name in entry.blas],
             lanes,
-            np.dtype(entry.dtype).itemsize,
+            np.dtype(dtype).itemsize,
             saved,
             scratch,
             work,
@@ -144,8 +146,8 @@ class KernelSet:
         )
 
 
-def _info(entry: KernelEntry, level: isa.Level) -> KernelInfo:
-    lanes = level.lanes(entry.dtype) if entry.in_lanes else 1
+def _info(entry: KernelEntry, dtype: str, level: isa.Level) -> KernelInfo:
+    lanes = level.lanes(dtype) if entry.in_lanes else 1
     return KernelInfo("general" if entry.sizes is None else "fixed", level.name, lanes)
 
 
@@ -154,10 +156,10 @@ def _largest_matrix(entry: KernelEntry, sizes: Sizes) -> int:
     return max(entries, default=1)
 
 
-def _blas_routine(name: str) -> object:
+def _blas_routine(name: str, dtype: str) -> object:
     from scipy.linalg import cython_blas  # Slow to import, and small matrices do not need it.
 
-    return cython_blas.__pyx_capi__[name]
+    return cython_blas.__pyx_capi__[("s" if dtype == "float32" else "d") + name]
 
 
 def _fault(path: str, binary: Binary) -> str:

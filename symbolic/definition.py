@@ -39,12 +39,12 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 # What Python or SymPy says when a definition treats a symbol as a number, and what to do.
 _HINTS = {
-    "truth value": "A Python `if` cannot test a symbol. Use sp.Piecewise or sy.where, and sp.Eq for ==.",
+    "truth value": "Python's `if` cannot test a symbol. Use sp.Piecewise or sy.where.",
     "to float": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
     "ufunc": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
     "as an integer": "A Python loop over a size needs an integer in the signature.",
     "to int": "A Python loop over a size needs an integer in the signature.",
-    "is not an integer": "An explicit matrix needs integer sizes; sp.Identity(n) and sp.ZeroMatrix(m, n) do not.",
+    "is not an integer": "For a named size, write sp.Identity(n) or sp.ZeroMatrix(m, n).",
 }
 
 
@@ -196,7 +196,7 @@ class Definition:
         return namedtuple("Outputs", names, rename=True)(*outputs)
 
     def _bind(self, operands: list[sp.Basic]) -> SizeMap:
-        """The sizes that the operands imply. A 1×1 operand for a scalar is replaced by its entry."""
+        """The sizes that the operands imply. A 1×1 operand for a scalar becomes its entry."""
         slots = self._interface.inputs
         if len(operands) != len(slots):
             raise DefinitionError(f"expected {len(slots)} inputs, got {len(operands)}")

@@ -82,7 +82,9 @@ class _Faults:
 
     def _bit(self, condition: Value) -> int:
         producer = self._builder.producer(condition)
-        if condition == FALSE or (producer and producer.primitive is scalars.AND and FALSE in producer.operands):
+        if condition == FALSE or (
+            producer and producer.primitive is scalars.AND and FALSE in producer.operands
+        ):
             return 0
         if condition not in self._bits:
             self._bits[condition] = 1 << len(self._conditions)

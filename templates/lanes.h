@@ -15,6 +15,9 @@
 
 #define SK_INLINE static inline __attribute__((always_inline))
 #define SK_OUTLINE static __attribute__((noinline, unused))
+/* Routines are specialised by inlining, so `cdef inline` must be more than a hint. */
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
 #define SK_PASTE_(a, b) a##b
 #define SK_PASTE(a, b) SK_PASTE_(a, b)
 

@@ -5,11 +5,13 @@ from kernel cimport Call, Set, Stage
 cdef extern from "lanes.h" nogil:
     ctypedef double vec "sk_vec"
     ctypedef double real "sk_real"
+    const bint SINGLE "SK_SINGLE"
     const int REGISTERS "SK_REGISTERS"
     const double INFINITY, NAN
     const vec NOWHERE "SK_NOWHERE"
     const vec EVERYWHERE "SK_EVERYWHERE"
 
+    bint is_constant "__builtin_constant_p"(ptrdiff_t size)
     vec splat "sk_splat"(double number)
     vec select "sk_select"(vec condition, vec a, vec b)
     vec both "sk_both"(vec p, vec q)
@@ -78,6 +80,7 @@ cdef extern from "twofold.h" nogil:
         vec low
 
     twofold pair "sk_pair"(vec high, vec low)
+    twofold twofold_constant "sk_twofold_constant"(const double* parts)
     twofold add_product "sk_add_product"(twofold total, twofold a, twofold b)
     twofold normalised "sk_normalised"(twofold x)
     twofold twofold_sum "sk_twofold_sum"(twofold a, twofold b)

@@ -45,6 +45,12 @@ SK_INLINE sk_vec sk_product_error(sk_vec a, sk_vec b, sk_vec product) {
 
 SK_INLINE sk_twofold sk_pair(sk_vec high, sk_vec low) { return (sk_twofold){high, low}; }
 
+/* From two doubles, high and low. */
+SK_INLINE sk_twofold sk_twofold_constant(const double parts[2]) {
+    const sk_real high = parts[0];
+    return sk_pair(sk_splat(high), sk_splat(parts[0] - high + parts[1]));
+}
+
 /* a + b with no error (Knuth's two-sum). */
 SK_INLINE sk_twofold sk_exact_sum(sk_vec a, sk_vec b) {
     sk_vec sum = a + b, from_b = sum - a;

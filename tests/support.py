@@ -30,7 +30,7 @@ def each_kernel(op, dtype="float64", **sizes):
     kernels = [
         kernel
         for kernel in op._kernels.available
-        if kernel.entry.dtype == dtype and kernel.entry.sizes in (None, sizes)
+        if kernel.binary.dtype == dtype and kernel.entry.sizes in (None, sizes)
     ]
     assert kernels
     return [op._pinned(kernel) for kernel in kernels]

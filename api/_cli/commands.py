@@ -115,7 +115,7 @@ def show(arguments: Namespace) -> Outcome:
         definition = target.definition if isinstance(target, sk.Op) else target
         program = definition.program(arguments.mode or "forward")
         if arguments.format == "pyx":
-            options = target._options._replace(dtypes=target._options.dtypes[-1:])
+            options = target._options
             if arguments.mode:
                 options = options._replace(modes=tuple(dict.fromkeys(("forward", arguments.mode))))
             text = "\n\n".join(module.source for module in generate(definition, options))
@@ -140,7 +140,8 @@ def cache(arguments: Namespace) -> Outcome:
     clearing = arguments.clear or arguments.action == "clear"
     entries = store.clear() if clearing else store.entries()
     total = sum(entry.bytes for entry in entries)
-    summary = f"{'Removed ' * clearing}{len(entries)} op(s), {total / 1e6:.1f} MB, in {store.cache_folder()}"
+    summary = f"{len(entries)} op(s), {total / 1e6:.1f} MB, in {store.cache_folder()}"
+    summary = "Removed " * clearing + summary
     cells = [(entry.name, entry.path.name, f"{entry.bytes / 1e3:,.0f} kB") for entry in entries]
     return Outcome(
         f"{table(('op', 'folder', 'size'), cells)}\n{summary}"

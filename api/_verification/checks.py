@@ -53,14 +53,14 @@ def verify(
                     continue
                 raise
             symbolic += _check_rules(reference, points)
-            for kernel in (kernel for kernel in kernels if kernel.entry.dtype in names):
+            for kernel in (kernel for kernel in kernels if kernel.binary.dtype in names):
                 rows += _check_kernel(op, kernel, reference, points, together=True)
         for values in at:
             symbolic += _check_rules(reference, given_points(op, reference, values, "float64", rng))
             for name in names:
                 points = given_points(op, reference, values, name, rng)
                 for kernel in _fitting(op, points[0].sizes) if points else ():
-                    if kernel.entry.dtype == name:
+                    if kernel.binary.dtype == name:
                         rows += _check_kernel(op, kernel, reference, points, together=False)
     if not rows:
         raise VerificationError(
@@ -100,7 +100,7 @@ def _check_kernel(
     op: Op, kernel: Kernel, reference: Reference, points: list[Point], together: bool
 ) -> Iterator[Row]:
     """With `together`, errors are relative to a result's largest entry at any of the points."""
-    info, dtype = kernel.info, kernel.entry.dtype
+    info, dtype = kernel.info, kernel.binary.dtype
     label = f"{info.kind} {info.isa} {f'{info.lanes} lanes' if kernel.entry.in_lanes else 'BLAS'}"
     for mode in op.modes:
         exact = {point: reference.exact(point, mode) for point in points}
@@ -137,7 +137,7 @@ def _run(
         ]
 
         def stacked(items: Any) -> Array:
-            return np.array(list(items), kernel.entry.dtype)
+            return np.array(list(items), kernel.binary.dtype)
 
         inputs = [stacked(point.inputs[at] for point in batch) for at in range(op.num_inputs)]
         tangents, cotangents = (

@@ -70,7 +70,7 @@ class Reference:
             middle, held = self._moved(point, mpmath.mpf(0), None)
             ahead, behind = (self._moved(point, each, held)[0] for each in (step, -step))
             # Where the derivative is 0, only rounding noise is left to compare.
-            noise = 1e-20 * _largest([value for value in values.values()])
+            noise = 1e-20 * _largest(list(values.values()))
             errors = [0.0]
             for at, tangent in zip(point.cotangents, results[len(middle) :], strict=True):
                 right, left = (ahead[at] - middle[at]) / step, (middle[at] - behind[at]) / step

@@ -60,7 +60,8 @@ def _valid_point(
             if all(np.isfinite(each).all() for each in reference.exact(point, "forward")):
                 return point
     raise VerificationError(
-        f"{definition.name}: no sampled input gave a finite value ({format_sizes(sizes) or 'fixed size'}). "
+        f"{definition.name}: no sampled input gave a finite value "
+        f"({format_sizes(sizes) or 'fixed size'}). "
         "Declare a `domain` in the definition, or pass inputs through `at`."
     )
 

@@ -4,7 +4,6 @@ from fractions import Fraction
 from math import factorial
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from symkern.codegen import expm_scheme
@@ -15,7 +14,6 @@ from symkern.symbolic.shapes import size_symbol
 
 def exponential(routines: Routines, size: sp.Expr) -> Routine:
     """Fills an exponential's state. Its variant "frechet" differentiates from that."""
-    scheme = expm_scheme.SCHEMES[routines.target.dtype]
 
     def values(n: sp.Expr) -> dict[str, Any]:
         common = _products(routines, n) | {
@@ -23,16 +21,16 @@ def exponential(routines: Routines, size: sp.Expr) -> Routine:
             "halvings": _halvings(routines),
             "careful": _careful(routines)._replace(sizes=(n,)),
             "hard_norm": expm_scheme.HARD_NORM,
-            "theta": scheme.theta,
-            "polynomial": scheme.polynomial,
+            "theta": expm_scheme.THETA,
+            "polynomial": expm_scheme.POLYNOMIAL,
         }
         if routines.target.in_lanes:
             return common
         return common | {
             "add_scaled_product": product(routines, n, n, n, Form(scaled=True, added=True)),
             "careful_size": expm_scheme.CAREFUL_SIZE,
-            "power_limit": scheme.power_limit,
-            "kept": scheme.kept,
+            "power_limit": expm_scheme.POWER_LIMIT,
+            "kept": expm_scheme.KEPT,
         }
 
     template = "expm_lanes" if routines.target.in_lanes else "expm_blas"
@@ -47,25 +45,17 @@ def _products(routines: Routines, n: sp.Expr) -> dict[str, Any]:
 
 
 def _taylor(routines: Routines, size: sp.Expr) -> Routine:
-    blocks = expm_scheme.SCHEMES[routines.target.dtype].blocks
-    degrees = range(4 * blocks - 4, -1, -4)
+    def inverse_factorial(degree: int) -> str:
+        return f"splat(1.0 / {factorial(degree)}.0)"
 
-    def terms(lowest: int) -> str:
-        powers = range(4 if lowest == degrees[0] else 3, 0, -1)
-        return " + ".join(f"{_over_factorial(lowest + power)} * B{power}" for power in powers)
+    def terms(lowest: int, count: int) -> str:
+        powers = range(count, 0, -1)
+        return " + ".join(f"{inverse_factorial(lowest + power)} * B{power}" for power in powers)
 
     def values(n: sp.Expr) -> dict[str, Any]:
-        return _products(routines, n) | {
-            "blocks": blocks,
-            "block_terms": list(map(terms, degrees)),
-            "identity_terms": [*map(_over_factorial, degrees[:-1]), "constant"],
-        }
+        return _products(routines, n) | {"terms": terms, "inverse_factorial": inverse_factorial}
 
     return routines.instantiate("taylor", "taylor", {"n": size}, values)
-
-
-def _over_factorial(degree: int) -> str:
-    return f"splat(1.0 / {factorial(degree)}.0)"
 
 
 def _halvings(routines: Routines) -> Routine:
@@ -74,18 +64,16 @@ def _halvings(routines: Routines) -> Routine:
 
 def _careful(routines: Routines) -> Routine:
     """One routine serves every size: it is rare, and large."""
-    blocks = expm_scheme.SCHEMES[routines.target.dtype].careful_blocks
-    rounded = np.dtype(routines.target.dtype).type
+    blocks = expm_scheme.CAREFUL_BLOCKS
 
     def twofold(degree: int) -> tuple[float, float]:
         exact = Fraction(1, factorial(degree))
-        high = float(rounded(float(exact)))
-        return high, float(exact - Fraction(high))
+        return float(exact), float(exact - Fraction(float(exact)))
 
     def values(n: sp.Expr) -> dict[str, Any]:
         return {
             "blocks": blocks,
-            "coefficients": list(map(twofold, range(4 * blocks + 1))),
+            "coefficients": list(map(twofold, range(4 * int(blocks.double) + 1))),
             "halvings": _halvings(routines),
             "theta": expm_scheme.CAREFUL_THETA,
         }

@@ -1,4 +1,4 @@
-"""Spells a whole module: the kernels of one dtype and one layout, and their routines."""
+"""Spells a whole module: the kernels of one layout, and their routines."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -33,20 +33,18 @@ def emit_module(
 ) -> Module:
     """`plans` pairs each plan with its fixed sizes, or with None if it is general."""
     op = to_identifier(interface.name)
-    name = f"{op}_{target.dtype}_{'lanes' if target.in_lanes else 'blas'}"
+    name = f"{op}_{'lanes' if target.in_lanes else 'blas'}"
     routines = Routines(target)
     kernels = [_kernel(interface, routines, sizes, plan) for sizes, plan in plans]
     source = render(
         "module.pyx",
         op=op,
-        dtype=target.dtype,
         layout="with one item in each SIMD lane" if target.in_lanes else "one item at a time",
         kernels=kernels,
         routines=routines.sources.values(),
     )
     entries = (
         KernelEntry(
-            dtype=target.dtype,
             sizes=sizes,
             in_lanes=target.in_lanes,
             module=name,

@@ -1,5 +1,6 @@
 """The routines for matrix products."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -7,7 +8,6 @@ import sympy as sp
 from symkern.codegen.emit.routines import Routine, Routines
 from symkern.codegen.emit.templating import render
 
-_Tile = tuple[int, int]
 _FEW_REGISTERS = 12
 """The accumulators that fit beside the operands when there are 16 vector registers."""
 
@@ -34,40 +34,48 @@ class Form(NamedTuple):
         return {
             "formula": f"C = {'scale ' * self.scaled}{factors}{' + D' * self.added}",
             "arguments": f"vec* C, const vec* A, const vec* B{extras}",
-            "passed": "C, A, B" + ", scale" * self.scaled + ", D" * self.added,
         }
 
+    @property
+    def flags(self) -> str:
+        chosen = (f"_{name.upper()}" for name, holds in self._asdict().items() if holds)
+        return " | ".join(chosen) or "_PLAIN"
 
-class _Cell(NamedTuple):
-    """One accumulator of a tile."""
 
-    name: str
-    at: str
-    start: str
-    term: str
-    finish: str
+class _Tiling(NamedTuple):
+    area: str
+    """The entries that its tiles cover, with their overhang."""
+    call: str
 
 
 def product(
     routines: Routines, rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, form: Form
 ) -> Routine:
     sizes = {"rows": rows, "inner": inner, "columns": columns}
-    if not routines.target.in_lanes:
-        return _on_blas(routines, sizes, form)
+    return (_in_lanes if routines.target.in_lanes else _on_blas)(routines, sizes, form)
 
-    wide = (_side(rows, 4), _side(columns, 4))
-    if wide[0] * wide[1] <= _FEW_REGISTERS:
-        return _tiled(routines, sizes, form, wide, form.stem)
-    narrow = (4, 2) if rows.is_Integer and columns.is_Integer else (3, 3)
 
-    def values(**own: sp.Expr) -> dict[str, Any]:
-        choices: dict[str, Any] = form.template_values()
-        for key, tile in (("wide", wide), ("narrow", narrow)):
-            choices[key] = _tiled(routines, own, form, tile, f"{key}_{form.stem}")
-            choices[f"{key}_area"] = " * ".join(map(_padded, (own["rows"], own["columns"]), tile))
-        return choices
+def _in_lanes(routines: Routines, sizes: dict[str, sp.Expr], form: Form) -> Routine:
+    """The wide tile needs many registers, and pays unless it overhangs more than the narrow."""
+    cells = list(itertools.product(range(4), repeat=2))
+    tiled = routines.instantiate("product_tiles", "tiled", {}, lambda: {"cells": cells})
 
-    return routines.instantiate("product_choice", form.stem, sizes, values)
+    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr) -> dict[str, Any]:
+        def tiling(height: int, width: int) -> _Tiling:
+            extras = "scale" if form.scaled else "splat(1)", "D" if form.added else "NULL"
+            return _Tiling(
+                f"{_padded(rows, height)} * {_padded(columns, width)}",
+                tiled(form.flags, height, width, rows, inner, columns, "C, A, B", *extras),
+            )
+
+        height, width = _side(rows, 4), _side(columns, 4)
+        narrow = (4, 2) if rows.is_Integer and columns.is_Integer else (3, 3)
+        return form.template_values() | {
+            "wide": tiling(height, width),
+            "narrow": tiling(*narrow) if height * width > _FEW_REGISTERS else None,
+        }
+
+    return routines.instantiate("product_lanes", form.stem, sizes, values)
 
 
 def _side(size: sp.Expr, largest: int) -> int:
@@ -83,42 +91,10 @@ def _padded(size: sp.Expr, side: int) -> str:
     return f"(({size} + {side - 1}) // {side} * {side})"
 
 
-def _tiled(
-    routines: Routines, sizes: dict[str, sp.Expr], form: Form, tile: _Tile, stem: str
-) -> Routine:
-    def indices(letter: str, start: str, size: sp.Expr, side: int) -> list[tuple[str, str]]:
-        fits = size.is_Integer and size % side == 0
-        later = (
-            f"{start} + {at}" if fits else f"min({start} + {at}, {size - 1})"
-            for at in range(1, side)
-        )
-        return [(f"{letter}{at}", value) for at, value in enumerate((start, *later))]
-
-    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr) -> dict[str, Any]:
-        def cell(i: str, j: str) -> _Cell:
-            name, at = f"c{i[1:]}{j[1:]}", f"{i} * {columns} + {j}"
-            left = f"k * {rows} + {i}" if form.left_transposed else f"{i} * {inner} + k"
-            right = f"{j} * {inner} + k" if form.right_transposed else f"k * {columns} + {j}"
-            start = f"D[{at}]" if form.added and not form.scaled else "splat(0)"
-            finish = f"scale * {name}" + f" + D[{at}]" * form.added if form.scaled else ""
-            return _Cell(name, at, start, f"A[{left}] * B[{right}]", finish)
-
-        tile_rows = indices("i", "top", rows, tile[0])
-        tile_columns = indices("j", "left", columns, tile[1])
-        return form.template_values() | {
-            "tile_rows": tile_rows,
-            "tile_columns": tile_columns,
-            "indices": [name for name, _ in tile_rows + tile_columns],
-            "cells": [cell(i, j) for i, _ in tile_rows for j, _ in tile_columns],
-        }
-
-    return routines.instantiate("product_lanes", stem, sizes, values)
-
-
 def _on_blas(routines: Routines, sizes: dict[str, sp.Expr], form: Form) -> Routine:
     if not routines.blas:
-        routines.blas.append("sgemm" if routines.target.dtype == "float32" else "dgemm")
-        routines.sources["_gemm"] = render("gemm.pyx", routine=routines.blas[0])
+        routines.blas.append("gemm")
+        routines.sources["_gemm"] = render("gemm.pyx")
 
     def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr) -> dict[str, Any]:
         return form.template_values() | {

@@ -7,6 +7,7 @@ import sympy as sp
 
 from symkern.codegen.emit import spelling
 from symkern.codegen.emit.templating import render
+from symkern.codegen.precision import ByPrecision
 from symkern.codegen.steps import Target
 from symkern.symbolic.primitives.matrices import Constant
 from symkern.symbolic.shapes import size_symbol
@@ -14,10 +15,7 @@ from symkern.symbolic.shapes import size_symbol
 RoutineSizes = Mapping[str, sp.Expr]
 
 # Entries beyond `limit`, or below its reciprocal, are scaled by `factor` before squaring.
-_NORM_SCALING = {
-    "float32": {"limit": 2.0**40, "factor": 2.0**96},
-    "float64": {"limit": 2.0**400, "factor": 2.0**700},
-}
+_NORM_SCALING = {"limit": ByPrecision(2.0**40, 2.0**400), "factor": ByPrecision(2.0**96, 2.0**700)}
 
 
 class Routine(NamedTuple):
@@ -65,9 +63,7 @@ class Routines:
         return Routine(name, tuple(sizes[each] for each in passed))
 
     def norm(self, size: sp.Expr) -> Routine:
-        return self.instantiate(
-            "norm", "norm", {"size": size}, lambda size: _NORM_SCALING[self.target.dtype]
-        )
+        return self.instantiate("norm", "norm", {"size": size}, lambda size: _NORM_SCALING)
 
     def constant(self, matrix: Constant) -> str:
         """The name of a C array with these entries."""

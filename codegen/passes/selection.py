@@ -30,7 +30,9 @@ def select_steps(linearization: Linearization, target: Target) -> list[Statement
     def state_of(matrix: Value) -> Variable:
         if matrix not in states:
             size = matrix.shape[0]
-            states[matrix] = Variable("expm_state", (state_size(size, target), _1), matrix.sources)
+            states[matrix] = Variable(
+                "expm_state", (state_size(size, target.in_lanes), _1), matrix.sources
+            )
             steps.append(Statement(states[matrix], ExpmState(size), (matrix,)))
         return states[matrix]
 

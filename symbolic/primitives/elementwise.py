@@ -144,7 +144,8 @@ def _numbered_placeholders(count: int) -> tuple[sp.Symbol, ...]:
 
 @cache
 def _in_mpmath(formula: sp.Basic, placeholders: tuple[sp.Symbol, ...]) -> Callable[..., Number]:
-    function: Callable[..., Number] = sp.lambdify(placeholders, _as_piecewise(formula), "mpmath")
+    modules = [{"exp2": lambda exponent: 2**exponent}, "mpmath"]
+    function: Callable[..., Number] = sp.lambdify(placeholders, _as_piecewise(formula), modules)
     return function
 
 

@@ -246,9 +246,7 @@ MATRICES = {
     "constant": ("(2)", lambda u, **_: sy.constant(WEIGHTS) * u, lambda u, **_: WEIGHTS @ u),
     "Sum": (
         "()",
-        lambda A, x, n, **_: sp.Sum(
-            sp.sin(A[i, j] + x[j]) * x[i], (i, 0, n - 1), (j, 1, n - 1)
-        ),
+        lambda A, x, n, **_: sp.Sum(sp.sin(A[i, j] + x[j]) * x[i], (i, 0, n - 1), (j, 1, n - 1)),
         lambda A, x, **_: x @ np.sin(A + x)[:, 1:].sum(axis=1),
     ),
     "nested definition": (
