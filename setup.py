@@ -7,8 +7,6 @@ from pathlib import Path
 
 import numpy as np
 from setuptools import Extension, setup
-from setuptools.command.build_ext import build_ext
-from setuptools.errors import BaseError
 
 ROOT = Path(__file__).parent.resolve()
 
@@ -30,25 +28,12 @@ def import_from_checkout() -> None:
     sys.meta_path.insert(0, Finder)
 
 
-class BuildDriverAndOps(build_ext):
-    def run(self) -> None:
-        import_from_checkout()
-        from symkern import BuildError
-        from symkern.codegen import packaging, sources, toolchain
+import_from_checkout()
+from symkern.codegen.sources import BUILT_IN_SOURCE  # noqa: E402
+from symkern.extension import BuildKernels, Kernels  # noqa: E402
 
-        in_place = self.inplace or self.editable_mode
-        folder = ROOT / "generated" if in_place else Path(self.build_lib, "symkern", "generated")
-        try:
-            toolchain.Toolchain.from_environment().check()
-            packaging.write_package(
-                sources.definitions_in(sources.import_source(sources.BUILT_IN_SOURCE)),
-                folder,
-                lambda module, done, total: print(f"[{done}/{total}] {module}", flush=True),
-            )
-        except BuildError as error:
-            raise BaseError(str(error)) from error
-        super().run()
 
+class BuildDriverAndOps(BuildKernels):
     def build_extension(self, extension: Extension) -> None:
         from Cython.Build import cythonize
 
@@ -60,6 +45,7 @@ class BuildDriverAndOps(build_ext):
 setup(
     cmdclass={"build_ext": BuildDriverAndOps},
     ext_modules=[
+        Kernels("symkern.generated", BUILT_IN_SOURCE),
         Extension(
             "symkern.runtime._driver",
             ["runtime/_driver.pyx"],
@@ -68,6 +54,6 @@ setup(
             define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
             extra_compile_args=["-O3", "-g0", "-pthread"],
             extra_link_args=["-pthread"],
-        )
+        ),
     ],
 )

@@ -7,7 +7,7 @@ import symkern as sk
 
 
 def cart_pendulum(links):
-    """The arguments and the accelerations of a pendulum on a cart, by Kane's method."""
+    """The arguments, mass matrix and forcing of a pendulum on a cart, by Kane's method."""
     q, u = (mechanics.dynamicsymbols(f"{name}:{links + 1}") for name in "qu")
     force, time = mechanics.dynamicsymbols("f"), mechanics.dynamicsymbols._t
     mass, length, gravity = 1, sp.Rational(1, links), sp.Rational(981, 100)

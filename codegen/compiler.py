@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -139,7 +140,7 @@ def _prepare(
         recipe.to_json(),
         [(module.source, module.kernels) for module in modules],
         [(unit.file, unit.flags) for unit in units],
-        (VERSION, tools.cython_version(), toolchain.compiler, _headers_digest()),
+        (VERSION, version("cython"), toolchain.compiler, _headers_digest()),
     ]
     key = _digest(json.dumps(ingredients).encode())[:KEY_DIGITS]
     return _Job(recipe, modules, units, parent / f"{to_identifier(definition.name)}-{key}")

@@ -98,12 +98,6 @@ class Toolchain:
             )
 
 
-def cython_version() -> str:
-    import Cython
-
-    return str(Cython.__version__)
-
-
 def translate(source: Path) -> Path:
     """Cython to C. In this process, where every module after the first takes a tenth as long."""
     from Cython.Compiler import Main  # Slow to import, and a cached op does not need it.

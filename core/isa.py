@@ -1,11 +1,11 @@
 """Instruction-set levels: which exist, which this CPU runs, and which to build."""
 
+import importlib
 import os
 import platform
 from typing import NamedTuple
 
 import numpy as np
-from numpy._core import _multiarray_umath
 
 from symkern.core.errors import BuildError, choices
 
@@ -48,7 +48,7 @@ def _named(name: str, variable: str) -> Level:
 def usable() -> tuple[Level, ...]:
     """The levels that this CPU runs and ``SYMKERN_ISA`` allows, narrowest first."""
     # NumPy has already asked the CPU, and the operating system about the wide registers.
-    present = _multiarray_umath.__cpu_features__
+    present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     cap = os.environ.get("SYMKERN_ISA")
     allowed = LEVELS[: LEVELS.index(_named(cap, "SYMKERN_ISA")) + 1] if cap else LEVELS
     return tuple(level for level in allowed if all(map(present.get, level.features)))

@@ -53,7 +53,7 @@ class Checker:
         slots = self.interface.inputs
         self.count("inputs", values, slots)
         arrays = [self.array(slot.name, value) for slot, value in zip(slots, values, strict=True)]
-        kinds = [
+        kinds: list[Any] = [
             type(value) if type(value) in _WEAK_TYPES else array.dtype
             for value, array in zip(values, arrays, strict=True)
         ]

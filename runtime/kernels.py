@@ -1,6 +1,7 @@
 """Chooses the kernel for a call, and loads its module on first need."""
 
 import copy
+import importlib
 import os
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
@@ -157,9 +158,9 @@ def _largest_matrix(entry: KernelEntry, sizes: Sizes) -> int:
 
 
 def _blas_routine(name: str, dtype: str) -> object:
-    from scipy.linalg import cython_blas  # Slow to import, and small matrices do not need it.
-
-    return cython_blas.__pyx_capi__[("s" if dtype == "float32" else "d") + name]
+    # Slow to import, and small matrices do not need it.
+    routines = importlib.import_module("scipy.linalg.cython_blas").__pyx_capi__
+    return routines[("s" if dtype == "float32" else "d") + name]
 
 
 def _fault(path: str, binary: Binary) -> str:

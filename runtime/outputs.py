@@ -3,7 +3,7 @@
 from collections import namedtuple
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from symkern.core.interface import Slot
 
@@ -23,7 +23,7 @@ def named_outputs(names: tuple[str, ...], values: Sequence[Any]) -> tuple[Any, .
 
 @cache
 def _tuple_type(names: tuple[str, ...]) -> Any:
-    created: Any = namedtuple("Outputs", names, rename=True)  # type: ignore[misc]
+    created = cast(Any, namedtuple("Outputs", names, rename=True))
     # It has no name to be imported by, and results travel between processes.
     created.__reduce__ = lambda outputs: (named_outputs, (names, tuple(outputs)))
     return created

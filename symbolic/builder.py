@@ -1,7 +1,8 @@
 """Records assignments, sharing repeated ones and skipping those that do nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 
 import sympy as sp
 
@@ -65,11 +66,12 @@ class Builder:
     def broadcast(self, value: Value, shape: Shape) -> Value:
         return value if value.shape == shape else self.apply(matrices.Fill(shape), value)
 
+    def fold(self, primitive: Primitive, values: Iterable[Value]) -> Value:
+        """Combine one or more values from left to right."""
+        return reduce(partial(self.apply, primitive), values)
+
     def total(self, terms: Sequence[Value]) -> Value:
-        value = terms[0]
-        for term in terms[1:]:
-            value = self.apply(scalars.ADD, value, term)
-        return value
+        return self.fold(scalars.ADD, terms)
 
     def require(self, margin: sp.Expr, problem: str) -> None:
         """Note that an extent must not be negative, for calls to check if it is not yet known."""

@@ -40,6 +40,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 # What Python or SymPy says when a definition treats a symbol as a number, and what to do.
 _HINTS = {
     "truth value": "Python's `if` cannot test a symbol. Use sp.Piecewise or sy.where.",
+    "not comparable": "Use sy.elementwise for a matrix, or A[0, 0] for a 1×1 one.",
     "to float": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
     "ufunc": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
     "as an integer": "A Python loop over a size needs an integer in the signature.",

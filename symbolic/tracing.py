@@ -153,6 +153,10 @@ class TracedMatrix(_Traced, sp.MatrixSymbol):
     def func(self) -> Callable[..., "TracedMatrix"]:
         return lambda *args: self
 
+    # SymPy's scalar functions probe an argument by dividing it by I, π or -1.
+    def extract_multiplicatively(self, factor: sp.Expr) -> None:
+        return None
+
     def _apply(self, primitive: Primitive, *operands: Any) -> sp.Basic:
         trace = self.owner
         return trace.symbol(trace.builder.apply(primitive, *map(trace.lower, operands)))

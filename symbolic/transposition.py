@@ -6,7 +6,6 @@ condition under which it counts, and is masked only where it leaves the branch.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial, reduce
 from typing import NamedTuple
 
 from symkern.symbolic.builder import Builder
@@ -82,9 +81,7 @@ class _Transposer:
         if pieces := [(share.placement, share.value) for share in shares if share.placement]:
             placements, values = zip(*pieces, strict=True)
             terms.append(builder.apply(Assemble(placements, tangent.shape), *values))
-        anywhere = (
-            TRUE if TRUE in conditions else reduce(partial(builder.apply, scalars.OR), conditions)
-        )
+        anywhere = TRUE if TRUE in conditions else builder.fold(scalars.OR, conditions)
         return _Share(builder.total(terms), anywhere)
 
     def masked(self, share: _Share) -> Value:

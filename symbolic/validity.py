@@ -4,7 +4,7 @@ A fault counts only if it reaches an output, so one in a branch that is not take
 """
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 
 from symkern.symbolic.builder import Builder
 from symkern.symbolic.lowering import Scope
@@ -64,7 +64,7 @@ class _Faults:
         return reduced
 
     def condition(self, faults: int) -> Value:
-        return reduce(partial(self._builder.apply, scalars.OR), self._members(faults), FALSE)
+        return self._builder.fold(scalars.OR, [FALSE, *self._members(faults)])
 
     def _choose(self, test: Value, first: Value, second: Value) -> Value:
         apply = self._builder.apply

@@ -125,7 +125,14 @@ class StatementWriter:
 
     @singledispatchmethod
     def _write(self, primitive: Primitive, step: Statement) -> list[str]:
-        """A view that a routine cannot read in place."""
+        raise NotImplementedError(f"no code for the primitive {primitive.name}")
+
+    @_write.register(matrices.Transpose)
+    @_write.register(matrices.Fill)
+    @_write.register(matrices.Identity)
+    @_write.register(Window)
+    def _view(self, primitive: Primitive, step: Statement) -> list[str]:
+        """One that a routine cannot read in place."""
         return self._each_entry(step.target.shape, lambda at: self._assign(step, at))
 
     @_write.register

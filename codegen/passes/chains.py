@@ -38,7 +38,8 @@ def order_chains(program: Program) -> Program:
             values[target] = builder.apply(primitive, *lookup(values, operands))
         if primitive is not MATMUL:
             continue
-        factors, cost = [], _cost(operands[0], operands[1], operands[1])
+        factors: list[Value] = []
+        cost = _cost(operands[0], operands[1], operands[1])
         for operand in operands:
             inner, inner_cost = chains.get(operand, ([], 0))
             if inner and uses[operand] == 1 and len(inner) < _LONGEST_CHAIN:

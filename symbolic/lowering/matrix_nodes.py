@@ -163,7 +163,7 @@ def _diagonal(node: sp.MatrixExpr, scope: Scope) -> Walk[Value]:
 @lower_node.register(sp.HadamardProduct)
 def _entrywise_product(node: sp.HadamardProduct, scope: Scope) -> Walk[Value]:
     factors = yield from lower_all(node.args)
-    return reduce(partial(scope.builder.apply, scalars.MULTIPLY), factors)
+    return scope.builder.fold(scalars.MULTIPLY, factors)
 
 
 @lower_node.register(sp.HadamardPower)

@@ -91,7 +91,7 @@ def _is_negated(builder: Builder, value: Value) -> bool:
 @lower_node.register(sp.Mul)
 def _multiply(node: sp.Mul, scope: Scope) -> Walk[Value]:
     """SymPy writes x/y as x·y⁻¹. Dividing is exact more often: floor(x/49) needs that."""
-    apply = scope.builder.apply
+    builder = scope.builder
     above, below, negative = [], [], False
     for factor in node.args:
         if factor.is_Number and factor.is_negative:
@@ -103,10 +103,10 @@ def _multiply(node: sp.Mul, scope: Scope) -> Walk[Value]:
             below.append(sp.Pow(factor.base, -factor.exp, evaluate=False))
         else:
             above.append(factor)
-    value = reduce(partial(apply, scalars.MULTIPLY), (yield from _scalars(node, above, scope)), ONE)
+    value = builder.fold(scalars.MULTIPLY, [ONE, *(yield from _scalars(node, above, scope))])
     # One division at a time: the product of the divisors could overflow.
-    value = reduce(partial(apply, scalars.DIVIDE), (yield from _scalars(node, below, scope)), value)
-    return apply(scalars.NEGATE, value) if negative else value
+    value = builder.fold(scalars.DIVIDE, [value, *(yield from _scalars(node, below, scope))])
+    return builder.apply(scalars.NEGATE, value) if negative else value
 
 
 def _is_worth_dividing(ratio: sp.Rational) -> bool:

@@ -4,7 +4,6 @@ A term with at most two free indices is a matrix, so summing over an index is a 
 """
 
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import NamedTuple
 
 import sympy as sp
@@ -79,7 +78,7 @@ class _Summation:
     def product(self, factors: list[_Factor], indices: Indices) -> Value:
         """The entrywise product of factors, laid out over the given indices."""
         aligned = (self._align(factor, indices) for factor in factors)
-        value = reduce(partial(self.scope.builder.apply, scalars.MULTIPLY), aligned, ONE)
+        value = self.scope.builder.fold(scalars.MULTIPLY, [ONE, *aligned])
         return self.scope.builder.broadcast(value, self._shape(indices))
 
     def _summed(self, node: sp.Sum) -> list[_Factor]:

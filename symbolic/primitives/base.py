@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import sympy as sp
 
@@ -16,6 +16,8 @@ Number = Any
 Measure = Callable[[sp.Expr], int]
 """Gives an extent's value at the sizes being evaluated."""
 
+_SINGLETONS: dict[type, object] = {}
+
 
 @dataclasses.dataclass(frozen=True)
 class Primitive:
@@ -27,6 +29,12 @@ class Primitive:
     """Whether the result is a condition."""
     expensive: ClassVar[bool] = False
     """Whether replaying it costs much more than keeping its intermediate values."""
+
+    def __new__(cls, *arguments: Any, **named: Any) -> Self:
+        """One with no static arguments is a singleton, which passes can test for with `is`."""
+        if dataclasses.fields(cls):
+            return super().__new__(cls)
+        return cast(Self, _SINGLETONS.setdefault(cls, super().__new__(cls)))
 
     def result_shape(self, *shapes: Shape) -> Shape:
         """The shape rule. Raises DefinitionError for operands that do not fit."""

@@ -15,6 +15,7 @@ from sympy.codegen import cfunctions
 
 import symkern as sk
 from symkern import symbolic as sy
+from symkern.codegen.generator import generate
 
 HALF = sp.Rational(1, 2)
 i, j = sp.symbols("i j")
@@ -337,6 +338,19 @@ def test_derivatives(table, build, group):
     report.raise_on_failure()
     assert len(report.rows) == 3 * 2 * 3  # kinds of kernel, dtypes, modes
     assert {row.mode for row in report.symbolic} == {"jvp", "vjp"}
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+@pytest.mark.parametrize(
+    ("table", "build"), [(SCALARS, scalar_op), (MATRICES, matrix_op)], ids=["scalars", "matrices"]
+)
+def test_a_stored_definition_generates_the_same_code(table, build, group):
+    op = build(tuple(table)[group::GROUPS])
+    stored = sk.Op(op._folder).definition
+    assert generate(stored, op._options) == generate(op.definition, op._options)
+    for mode in op.modes:
+        assert str(stored.program(mode)) == str(op.definition.program(mode))
+        assert stored.program(mode).latex()
 
 
 @pytest.mark.parametrize("group", range(GROUPS))

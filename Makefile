@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+GENERATOR := $(shell find core symbolic codegen templates -type f -not -name '*.pyc')
+DRIVER := $(wildcard runtime/*.pyx runtime/*.pxi) core/kernel.h setup.py pyproject.toml
+
+.PHONY: demo test lint bench install clean
+
+demo: install
+	$(BIN)/symkern show expm --mode vjp
+	$(BIN)/symkern verify expm
+	$(BIN)/symkern bench expm
+
+test: install
+	$(BIN)/python -m pytest -n auto --dist loadfile $(ARGS)
+
+# mypy finds the folders under their installed names only through a tree of links.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/linked && mkdir -p build/linked/symkern
+	ln -s $(addprefix ../../../,$(wildcard api/*) codegen core generated runtime symbolic templates) \
+		build/linked/symkern
+	cd build/linked && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml -p symkern
+
+bench: install
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/generation.py
+
+install: $(VENV)/.generated
+
+$(VENV)/.installed: $(DRIVER)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@echo "Installing, and compiling the built-in ops. This takes a few minutes."
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	touch $@
+
+$(VENV)/.generated: $(VENV)/.installed $(GENERATOR)
+	$(BIN)/symkern build
+	touch $@
+
+clean:
+	rm -rf $(VENV) build *.egg-info runtime/*.so generated/_kernels generated/_ops.json

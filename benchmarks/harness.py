@@ -1,0 +1,68 @@
+"""Times rivals in turns on one core. Import it before NumPy, whose BLAS reads the environment."""
+
+import os
+import platform
+import re
+import time
+from pathlib import Path
+
+# Settings that make OpenBLAS use older kernels would slow the peers.
+for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    os.environ.pop(_name, None)
+for _name in ("OMP", "OPENBLAS", "MKL", "SYMKERN"):
+    os.environ[f"{_name}_NUM_THREADS"] = "1"
+os.environ["JAX_ENABLE_X64"] = "1"
+os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+ROUNDS = 15
+TURN_SECONDS = 0.02
+HOPELESS = 3
+"""A rival this many times slower than the best other, after three rounds, gets no more turns."""
+
+
+def race(calls):
+    """The best time in seconds of each call. The first is ours; the others are the peers."""
+    best = dict.fromkeys(calls, float("inf"))
+    ours, *peers = calls
+    for round_number in range(ROUNDS):
+        for name in (ours, *peers):
+            deadline = time.perf_counter() + TURN_SECONDS
+            while (start := time.perf_counter()) < deadline:
+                calls[name]()
+                best[name] = min(best[name], time.perf_counter() - start)
+        if round_number >= 2:
+            peers = [name for name in peers if best[name] < HOPELESS * min(map(best.get, peers))]
+    return best
+
+
+def require_agreement(calls, tolerance=1e-9):
+    """A peer that computes something else is no peer."""
+    import numpy as np
+
+    def arrays(result):
+        return list(map(np.asarray, result if isinstance(result, (tuple, list)) else [result]))
+
+    ours, *peers = calls
+    expected = arrays(calls[ours]())
+    for name in peers:
+        for found, right in zip(arrays(calls[name]()), expected, strict=True):
+            error = np.abs(found - right).max() / np.abs(right).max()
+            if not error <= tolerance:
+                raise AssertionError(f"{name} differs from {ours} by {error:.1e}")
+
+
+def machine():
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{model[1] if model else platform.machine()}, Python {platform.python_version()}"
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells):
+    print_row(*cells)
+    print("|" + "---|" * len(cells))

@@ -1,0 +1,109 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.linalg
+from support import assert_close, compile64, run_script
+
+import symkern as sk
+from symkern import symbolic as sy
+from symkern.codegen import cache, compiler, toolchain
+
+COMPILE = """
+import symkern as sk
+print(sk.compile(sk.define("()->()", name="f", dtypes=["float64"])(lambda x: 2 * x))(21))
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYMKERN_CACHE_DIR", str(tmp_path / "a caché"))
+    return tmp_path / "a caché"
+
+
+def times(factor, **options):
+    return sk.define("()->()", name="f", dtypes=["float64"], **options)(lambda x: factor * x)
+
+
+def test_a_cached_op_needs_no_translation_or_compiler(monkeypatch):
+    sk.compile(times(2))
+    monkeypatch.delattr(toolchain, "translate")
+    monkeypatch.delattr(toolchain.Toolchain, "check")
+    assert sk.compile(times(2))(21) == 42
+
+
+def test_the_key_covers_all_that_shapes_the_binary(monkeypatch):
+    ops = [sk.compile(times(2)), sk.compile(times(3)), sk.compile(times(2), dtypes=["float32"])]
+    monkeypatch.setenv("CFLAGS", "-O1")
+    ops.append(sk.compile(times(2)))
+    monkeypatch.setattr(compiler, "VERSION", "99")
+    ops.append(sk.compile(times(2)))
+    assert [op(np.float32(1)) for op in ops] == [2, 3, 2, 2, 2]
+    assert len(cache.entries()) == len(ops)
+
+
+def test_sizes_are_added_to_a_built_in_op(rng):
+    op = sk.compile(sk.ops.expm, sizes=[{"n": 26}], dtypes=["float64"], modes=["forward"])
+    A = rng.normal(size=(9, 26, 26)) / 5
+    assert op.kernel_for(A).kind == op.kernel_for(np.eye(4)).kind == "fixed"
+    assert_close(op(A), scipy.linalg.expm(A))
+    assert sk.compile(sk.ops.expm, sizes=[{"n": 4}]) is sk.ops.expm
+
+
+def test_eight_processes_at_once():
+    command = [sys.executable, "-c", COMPILE]
+    builders = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(8)]
+    assert [builder.communicate(timeout=300)[0] for builder in builders] == ["42.0\n"] * 8
+    assert len(cache.entries()) == 1
+
+
+def test_a_killed_builder(tmp_path, monkeypatch):
+    """Its compiler kills it once, and is the real one from then on."""
+    wrapper = tmp_path / "cc"
+    wrapper.write_text('#!/bin/sh\nmkdir "$0.once" && kill -9 $PPID && exit\nexec cc "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("CC", str(wrapper))
+    assert subprocess.run([sys.executable, "-c", COMPILE]).returncode == -9
+    assert run_script(COMPILE) == "42.0"
+    assert len(cache.entries()) == 1
+
+
+@pytest.mark.parametrize("pattern", ["*.so", "manifest.json"])
+def test_a_truncated_file_is_rebuilt(pattern, folder):
+    sk.compile(times(2))
+    (path,) = folder.rglob(pattern)
+    os.truncate(path, 100)
+    assert sk.compile(times(2))(21) == 42
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("CC", "no-such-compiler", "no C compiler: 'no-such-compiler'.*Install GCC or Clang"),
+        ("CC", "false", "C compiler false failed.*check CC"),
+        ("CFLAGS", "'", "variable CFLAGS"),
+        ("SYMKERN_CACHE_DIR", Path(__file__, "below a file"), "cannot write.*SYMKERN_CACHE_DIR"),
+    ],
+)
+def test_a_failure_names_its_cause_and_cure(variable, value, message, monkeypatch):
+    monkeypatch.setenv(variable, str(value))
+    with pytest.raises(sk.BuildError, match=message):
+        sk.compile(times(2))
+    assert not cache.entries()
+
+
+def test_clearing_spares_other_files_and_loaded_ops(folder):
+    op = compile64(sk.define("(2,2)->(2,2)")(lambda A: sy.expm(A)))
+    assert_close(op(np.zeros((2, 2))), np.eye(2))
+    (folder / "notes").mkdir()
+    assert len(cache.clear()) == 1
+    assert [path.name for path in folder.iterdir() if path.is_dir()] == ["notes"]
+    assert_close(op(np.zeros((9, 2, 2)))[8], np.eye(2))
+
+
+def test_compile_takes_only_definitions_and_ops():
+    with pytest.raises(sk.DefinitionError, match=r"got function.*sk\.define"):
+        sk.compile(lambda x: x)
