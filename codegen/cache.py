@@ -7,13 +7,25 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock, Timeout
+import sympy
 from platformdirs import user_cache_path
 
-from symkern.codegen.compiler import ENTRY_PATTERN, LOCK_SUFFIX, Levels, build, writing_to
+from symkern import symbolic
+from symkern.codegen.folders import (
+    ENTRY_PATTERN,
+    LOCK_SUFFIX,
+    entry_name,
+    files_digest,
+    is_whole,
+    writing_to,
+)
+from symkern.codegen.toolchain import INCLUDE_FOLDERS, Toolchain
 from symkern.core import isa
 from symkern.core.interface import BuildOptions
 from symkern.symbolic.definition import Definition
+
+_SHORTCUT_SUFFIX = ".shortcut"
+_GENERATOR = (*INCLUDE_FOLDERS, Path(__file__).parent, Path(symbolic.__file__).parent)
 
 
 class Entry(NamedTuple):
@@ -28,9 +40,30 @@ def cache_folder() -> Path:
 
 
 def build_cached(definition: Definition, options: BuildOptions) -> Path:
-    """The folder of an op built for this CPU."""
-    levels = Levels(full=isa.usable()[-1:])
-    return build([(definition, options)], cache_folder(), levels)[0].folder
+    """The folder of an op built for this CPU.
+
+    That is named after the generated code. A shortcut to it, named after the request and the
+    generator, saves generating the code again, and importing what does so.
+    """
+    parent, level = cache_folder(), isa.usable()[-1]
+    shortcut = parent / entry_name(
+        definition.name,
+        definition._recipe(options).to_json(),
+        level,
+        Toolchain.from_environment().identity(),
+        (files_digest(_GENERATOR, (".py", ".j2")), sympy.__version__),
+    )
+    shortcut = shortcut.with_suffix(_SHORTCUT_SUFFIX)
+    with suppress(OSError, ValueError):
+        if is_whole(folder := parent / shortcut.read_text(encoding="utf-8")):
+            return folder
+
+    from symkern.codegen.compiler import Levels, build
+
+    folder = build([(definition, options)], parent, Levels(full=(level,)))[0].folder
+    with suppress(OSError):  # A read-only cache still serves.
+        shortcut.write_text(folder.name, encoding="utf-8")
+    return folder
 
 
 def entries() -> list[Entry]:
@@ -45,12 +78,17 @@ def entries() -> list[Entry]:
 
 def clear() -> list[Entry]:
     """Remove the entries that are not being built right now, and return them."""
+    from filelock import FileLock, Timeout
+
     removed = []
     for entry in entries():
         lock = FileLock(entry.path.with_suffix(LOCK_SUFFIX), timeout=0)
         with writing_to(entry.path.parent), suppress(Timeout), lock:
             shutil.rmtree(entry.path)
             removed.append(entry)
+    for shortcut in cache_folder().glob(f"*{_SHORTCUT_SUFFIX}"):
+        if re.fullmatch(ENTRY_PATTERN, shortcut.stem):
+            shortcut.unlink(missing_ok=True)
     return removed
 
 

@@ -6,14 +6,11 @@ A folder appears whole or not at all, and is never changed, so a cache and a pac
 be made of them.
 """
 
-import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from functools import cache
-from importlib.metadata import version
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,23 +18,23 @@ from filelock import FileLock
 
 from symkern.codegen import toolchain as tools
 from symkern.codegen.emit.modules import Module
+from symkern.codegen.folders import (
+    LOCK_SUFFIX,
+    PARTIAL_SUFFIX,
+    digest,
+    entry_name,
+    is_whole,
+    writing_to,
+)
 from symkern.codegen.generator import generate
-from symkern.core import VERSION
 from symkern.core.cpu import core_count
-from symkern.core.errors import BuildError
 from symkern.core.interface import BuildOptions
 from symkern.core.isa import Level
 from symkern.core.manifest import MANIFEST_FILE, Binary, Manifest, Recipe
 from symkern.symbolic.definition import Definition
-from symkern.symbolic.names import to_identifier
 
 Progress = Callable[[str, int, int], None]
 """Told the name of each finished module, how many are finished, and how many there are."""
-
-KEY_DIGITS = 16
-LOCK_SUFFIX, PARTIAL_SUFFIX = ".lock", ".partial"
-ENTRY_PATTERN = rf"\w+-[0-9a-f]{{{KEY_DIGITS}}}(\{LOCK_SUFFIX}|\{PARTIAL_SUFFIX})?"
-"""The names of all that ``build`` creates."""
 
 
 class Levels(NamedTuple):
@@ -88,30 +85,17 @@ def build(
     """Make sure that `parent` has a whole folder for each op, compiling only what it lacks."""
     toolchain = tools.Toolchain.from_environment()
     jobs = [_prepare(*request, parent, levels, toolchain) for request in requests]
-    missing = [job for job in jobs if not _is_whole(job.folder)]
+    missing = [job for job in jobs if not is_whole(job.folder)]
     if missing:
         toolchain.check()
         with writing_to(parent), ExitStack() as locks:
             # The system releases these locks if their holder dies. One order prevents deadlock.
             for folder in sorted({job.folder for job in missing}):
                 locks.enter_context(FileLock(folder.with_suffix(LOCK_SUFFIX)))
-            missing = [job for job in missing if not _is_whole(job.folder)]
+            missing = [job for job in missing if not is_whole(job.folder)]
             _compile(missing, toolchain, progress)
     fresh = {job.folder for job in missing}
     return [Built(job.recipe.interface.name, job.folder, job.folder not in fresh) for job in jobs]
-
-
-@contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
-    """Create a folder, and explain a failure to write in it."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        yield
-    except OSError as error:
-        raise BuildError(
-            f"cannot write to {folder}: {error}. Choose a writable folder with space: "
-            "-o for a package, SYMKERN_CACHE_DIR for the cache."
-        ) from error
 
 
 def _prepare(
@@ -136,32 +120,14 @@ def _prepare(
         for dtype in options.dtypes
         for level, fixed in variants
     ]
-    ingredients = [
+    name = entry_name(
+        definition.name,
         recipe.to_json(),
         [(module.source, module.kernels) for module in modules],
         [(unit.file, unit.flags) for unit in units],
-        (VERSION, version("cython"), toolchain.compiler, _headers_digest()),
-    ]
-    key = _digest(json.dumps(ingredients).encode())[:KEY_DIGITS]
-    return _Job(recipe, modules, units, parent / f"{to_identifier(definition.name)}-{key}")
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-@cache
-def _headers_digest() -> str:
-    files = (path for folder in tools.INCLUDE_FOLDERS for path in sorted(folder.iterdir()))
-    return _digest(b"".join(path.read_bytes() for path in files if path.suffix in (".h", ".pxd")))
-
-
-def _is_whole(folder: Path) -> bool:
-    try:
-        binaries = Manifest.read(folder).binaries
-        return all(_digest((folder / each.file).read_bytes()) == each.sha256 for each in binaries)
-    except (BuildError, OSError):
-        return False
+        toolchain.identity(),
+    )
+    return _Job(recipe, modules, units, parent / name)
 
 
 def _compile(jobs: list[_Job], toolchain: tools.Toolchain, progress: Progress | None) -> None:
@@ -216,7 +182,7 @@ def _publish(job: _Job) -> None:
                 unit.has_fixed,
                 unit.file,
                 len(data),
-                _digest(data),
+                digest(data),
             )
         )
     for translated in job.partial.glob("*.c"):

@@ -15,8 +15,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from symkern.codegen.compiler import ENTRY_PATTERN, Built, Levels, Progress, build, writing_to
+from symkern.codegen.compiler import Built, Levels, Progress, build
 from symkern.codegen.emit.templating import render
+from symkern.codegen.folders import ENTRY_PATTERN, writing_to
 from symkern.core import isa
 from symkern.core.errors import BuildError
 from symkern.core.manifest import FORMAT, INDEX_FILE

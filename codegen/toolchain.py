@@ -12,11 +12,14 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+import Cython
+
 from symkern import core, templates
+from symkern.codegen.folders import files_digest
 from symkern.core.errors import BuildError
 from symkern.core.isa import Level
 
-INCLUDE_FOLDERS = [Path(package.__file__ or "").parent for package in (core, templates)]
+INCLUDE_FOLDERS = tuple(Path(package.__file__ or "").parent for package in (core, templates))
 MODULE_SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
 
 # Python's own -O3 -g takes four times as long, for no gain. Nothing here changes IEEE results
@@ -52,6 +55,12 @@ class Toolchain:
         pythons = sysconfig.get_config_var("CC") or "cc"
         default = pythons if shutil.which(pythons.split()[0]) else "cc"
         return cls(_words("CC") or _words("", default), _words("CFLAGS") + _words("LDFLAGS"))
+
+    def identity(self) -> list[object]:
+        """All that shapes a binary, beside its source and the flags for its target."""
+        headers = files_digest(INCLUDE_FOLDERS, (".h", ".pxd"))
+        versions = core.VERSION, Cython.__version__, MODULE_SUFFIX
+        return [*versions, self.compiler, self.user_flags, headers]
 
     def flags(self, dtype: str, in_lanes: bool, level: Level, with_fixed_sizes: bool) -> list[str]:
         lanes = level.lanes(dtype) if in_lanes else 1

@@ -22,31 +22,33 @@ def test_every_built_in_kernel(name):
     assert {row.mode for row in report.symbolic} == {"jvp", "vjp"}
 
 
-def fresh_exponential():
+def fresh_exponential(monkeypatch, tmp_path):
+    """In a cache of its own, since a patch does not show in the generator's files."""
+    monkeypatch.setenv("SYMKERN_CACHE_DIR", str(tmp_path))
     return compile64(sk.define("(2,2),(2)->(2)", name="applied")(lambda A, x: sy.expm(A) * x))
 
 
-def test_a_wrong_jvp_rule_is_caught(monkeypatch):
+def test_a_wrong_jvp_rule_is_caught(monkeypatch, tmp_path):
     """exp(A) dA is right only if the two commute. The kernels agree with it, differences do not."""
     monkeypatch.setattr(exponential.Expm, "jvp", lambda _, at, tangent, result, A: result * tangent)
-    report = sk.verify(fresh_exponential())
+    report = sk.verify(fresh_exponential(monkeypatch, tmp_path))
     assert [(row.mode, row.kernel) for row in report.failures] == [("jvp", "against differences")]
     with pytest.raises(sk.VerificationError, match=r"applied: 1 of \d+ checks fail"):
         report.raise_on_failure()
 
 
-def test_a_wrong_transpose_is_caught(monkeypatch):
+def test_a_wrong_transpose_is_caught(monkeypatch, tmp_path):
     def forgets_to_transpose(_, position, cotangent, left, right):
         return cotangent * right.T if position == 0 else left * cotangent
 
     monkeypatch.setattr(matrices.MatMul, "transpose", forgets_to_transpose)
-    report = sk.verify(fresh_exponential())
+    report = sk.verify(fresh_exponential(monkeypatch, tmp_path))
     assert [(row.mode, row.kernel) for row in report.failures] == [("vjp", "against the jvp")]
 
 
-def test_a_wrong_kernel_is_caught(monkeypatch):
+def test_a_wrong_kernel_is_caught(monkeypatch, tmp_path):
     monkeypatch.setattr(expm_scheme, "THETA", 50)
-    report = sk.verify(fresh_exponential(), at=[(4 * np.eye(2), np.ones(2))])
+    report = sk.verify(fresh_exponential(monkeypatch, tmp_path), at=[(4 * np.eye(2), np.ones(2))])
     assert {row.mode for row in report.failures} == {"forward", "jvp", "vjp"}
     assert all(row.ok for row in report.symbolic)
 

@@ -9,6 +9,7 @@ import scipy.linalg
 from support import assert_close, compile64, run_script
 
 import symkern as sk
+from symkern import core
 from symkern import symbolic as sy
 from symkern.codegen import cache, compiler, toolchain
 
@@ -30,6 +31,7 @@ def times(factor, **options):
 
 def test_a_cached_op_needs_no_translation_or_compiler(monkeypatch):
     sk.compile(times(2))
+    monkeypatch.delattr(compiler, "generate")
     monkeypatch.delattr(toolchain, "translate")
     monkeypatch.delattr(toolchain.Toolchain, "check")
     assert sk.compile(times(2))(21) == 42
@@ -39,7 +41,7 @@ def test_the_key_covers_all_that_shapes_the_binary(monkeypatch):
     ops = [sk.compile(times(2)), sk.compile(times(3)), sk.compile(times(2), dtypes=["float32"])]
     monkeypatch.setenv("CFLAGS", "-O1")
     ops.append(sk.compile(times(2)))
-    monkeypatch.setattr(compiler, "VERSION", "99")
+    monkeypatch.setattr(core, "VERSION", "99")
     ops.append(sk.compile(times(2)))
     assert [op(np.float32(1)) for op in ops] == [2, 3, 2, 2, 2]
     assert len(cache.entries()) == len(ops)

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 from support import TOLERANCE, assert_close, each_kernel
 

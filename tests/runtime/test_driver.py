@@ -89,6 +89,7 @@ def test_ctrl_c_stops_a_long_call():
         import os, signal, threading, numpy as np, symkern as sk
         A = np.eye(8)
         cotangents = np.broadcast_to(A, (10**10, 8, 8))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             sk.ops.expm.vjp((A,), cotangents)

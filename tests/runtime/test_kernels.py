@@ -30,7 +30,8 @@ def test_a_call_imports_nothing_heavy_and_loads_one_module():
         from symkern.runtime.kernels import _load_table
         A = np.eye(4)
         sk.ops.expm.jacobian(A), sk.ops.expm.linearize(A).vjp(A), sk.ops.bimap.description
-        print(_load_table.cache_info().currsize, *{"sympy", "Cython", "scipy", "jinja2"} & {*sys.modules})
+        heavy = {"sympy", "Cython", "scipy", "jinja2"}
+        print(_load_table.cache_info().currsize, *heavy & {*sys.modules})
     """
     assert run_script(script, env={"CC": "false"}) == "1"
 
