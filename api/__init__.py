@@ -20,6 +20,7 @@ from symkern.core.errors import (
 if _typing.TYPE_CHECKING:
     from symkern import ops, symbolic
     from symkern._building import compile
+    from symkern._statistics import spd_mean
     from symkern._verification.checks import verify
     from symkern.core.interface import CheckpointHint
     from symkern.runtime.jacobian import Jacobian
@@ -49,6 +50,7 @@ __all__ = [
     "get_num_threads",
     "ops",
     "set_num_threads",
+    "spd_mean",
     "symbolic",
     "verify",
 ]
@@ -65,6 +67,7 @@ _HOMES = {
     "from_sympy": "symbolic.frontend",
     "get_num_threads": "runtime.threads",
     "set_num_threads": "runtime.threads",
+    "spd_mean": "_statistics",
     "verify": "_verification.checks",
 }
 

@@ -2,13 +2,16 @@
 
 import copy
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 from symkern.codegen.cache import build_cached
+from symkern.codegen.sources import BUILT_IN_SOURCE
 from symkern.core.errors import DefinitionError
 from symkern.core.interface import Sizes
 from symkern.core.manifest import Recipe
 from symkern.runtime.op import Op
+from symkern.runtime.pickling import BUILT_IN_PACKAGE
 from symkern.symbolic.definition import Definition, defining
 from symkern.symbolic.options import as_list, build_options
 
@@ -26,18 +29,20 @@ def compile(
     """
     if isinstance(definition_or_op, Op):
         definition, current = definition_or_op.definition, definition_or_op._options
-        sizes = [*current.sizes, *as_list(() if sizes is None else sizes)]
+        added = as_list(() if sizes is None else sizes)
+        fixed: list[Any] = [[*own, *added] for own in (current.sizes, current.complex_sizes)]
     elif isinstance(definition_or_op, Definition):
         definition, current = definition_or_op, definition_or_op._options
+        fixed = [sizes, sizes]
     else:
         raise DefinitionError(
             f"compile takes a Definition or an Op, got {type(definition_or_op).__name__}. "
             "Decorate a function with sk.define, or pass expressions to sk.from_sympy."
         )
     with defining(definition.name):
-        given = (sizes, dtypes, modes)
+        given = (fixed[0], dtypes, modes, fixed[1])
         chosen = (own if new is None else new for new, own in zip(given, current, strict=True))
-        options = build_options(definition._interface, *chosen)
+        options = definition._buildable(build_options(definition._interface, *chosen))
     if isinstance(definition_or_op, Op) and options == current:
         return definition_or_op
     op = Op(build_cached(definition, options))
@@ -46,7 +51,10 @@ def compile(
     return op
 
 
-def definition_of(recipe: Recipe) -> Definition:
+def definition_of(recipe: Recipe, package: str | None = None) -> Definition:
+    if package == BUILT_IN_PACKAGE:  # Its source is at hand, and can be traced for other dtypes.
+        source: Definition = getattr(import_module(BUILT_IN_SOURCE), recipe.interface.name)
+        return copy.copy(source)
     return Definition._from_recipe(recipe)
 
 

@@ -28,7 +28,7 @@ from symkern.codegen.folders import (
 )
 from symkern.codegen.generator import generate
 from symkern.core.cpu import core_count
-from symkern.core.interface import BuildOptions
+from symkern.core.interface import BuildOptions, field_of
 from symkern.core.isa import Level
 from symkern.core.manifest import MANIFEST_FILE, Binary, Manifest, Recipe
 from symkern.symbolic.definition import Definition
@@ -118,6 +118,7 @@ def _prepare(
         )
         for module in modules
         for dtype in options.dtypes
+        if field_of(dtype) == module.target.field
         for level, fixed in variants
     ]
     name = entry_name(

@@ -26,11 +26,12 @@ KEPT = math.ceil(math.log2(HARD_NORM / THETA.double))
 
 
 def state_size(n: sp.Expr, in_lanes: bool) -> sp.Expr:
+    """In entries of the dtype."""
     square = n * n if in_lanes else n * n + n
     return sp.expand(n * n + 3 + POLYNOMIAL * n * n + KEPT * square)
 
 
-def scratch_size(n: sp.Expr) -> sp.Expr:
-    """The careful path needs the most: six matrices with tangents, twofold, and an offset.
-    The ordinary one needs at most ten matrices and two offsets."""
-    return sp.expand(24 * n * n + 2 * n)
+def scratch_size(n: sp.Expr, parts: int) -> sp.Expr:
+    """The careful path needs the most: six matrices with tangents, twofold, and an offset; and
+    three more to embed a complex matrix. The ordinary one needs ten matrices and two offsets."""
+    return sp.expand((24 if parts == 1 else 27) * (parts * n) ** 2 + 2 * parts * n)

@@ -15,14 +15,22 @@ _LARGEST_FIXED_IN_LANES = 32 * 32
 
 
 def generate(definition: Definition, options: BuildOptions) -> list[Module]:
-    interface = definition._interface
-    choices: list[Sizes | None] = [*options.sizes, None] if interface.signature.size_names else [{}]
+    with defining(definition.name):
+        return [
+            module for field in options.fields for module in _modules(definition, options, field)
+        ]
+
+
+def _modules(definition: Definition, options: BuildOptions, field: str) -> list[Module]:
+    interface, forward = definition._variant(field)
+    choices: list[Sizes | None] = (
+        [*options.sizes_in(field), None] if interface.signature.size_names else [{}]
+    )
     plans: defaultdict[Target, list[tuple[Sizes | None, Plan]]] = defaultdict(list)
     for sizes in choices:
-        with defining(definition.name):
-            linearization = specialise(definition.program(), interface, options.modes, sizes or {})
+        linearization = specialise(forward, interface, options.modes, sizes or {})
         for in_lanes in (True, False) if sizes is None else (_fits_lanes(linearization),):
-            target = Target(in_lanes)
+            target = Target(in_lanes, field)
             plans[target].append((sizes, make_plan(linearization, interface, target)))
     return [emit_module(interface, target, each) for target, each in plans.items()]
 

@@ -12,13 +12,11 @@ from symkern.codegen.passes.products import fold_into_products, transpose_factor
 from symkern.codegen.passes.schedule import Part, schedule
 from symkern.codegen.passes.selection import select_steps
 from symkern.codegen.passes.sizes import bind_sizes
-from symkern.codegen.steps import ExpmState, ExpmTangent, Product, Target
+from symkern.codegen.steps import Product, RoutineCall, Target
 from symkern.core.interface import Interface, Sizes
-from symkern.symbolic.linearization import Linearization, linearize
+from symkern.symbolic.linearization import Linearization, linearize_for_kernels
 from symkern.symbolic.program import Program, Statement
 from symkern.symbolic.shapes import Shape, entry_count
-
-_PRODUCTS_IN_EXPM = 8
 
 
 @dataclass(frozen=True)
@@ -37,11 +35,11 @@ class Plan:
         return sp.expand(sp.Add(*map(self._work, self.steps(stage))))
 
     def _work(self, step: Statement) -> sp.Expr:
+        factor = 4 if step.target.is_complex else 1
         if isinstance(step.primitive, Product):
-            return entry_count(step.target.shape) * step.operands[0].shape[1]
-        if isinstance(step.primitive, (ExpmState, ExpmTangent)):
-            products = _PRODUCTS_IN_EXPM * (2 if isinstance(step.primitive, ExpmTangent) else 1)
-            return products * step.operands[-1].shape[0] ** 3
+            return factor * entry_count(step.target.shape) * step.operands[0].shape[1]
+        if isinstance(step.primitive, RoutineCall):
+            return factor * step.primitive.work
         shape = step.target.shape or (step.operands[0].shape if step.operands else ())
         return entry_count(shape) * self.fusion.size(step)
 
@@ -49,8 +47,8 @@ class Plan:
 def specialise(
     forward: Program, interface: Interface, modes: tuple[str, ...], sizes: Sizes
 ) -> Linearization:
-    """The part of planning that is the same for every dtype."""
-    return linearize(order_chains(bind_sizes(forward, sizes)), interface, modes)
+    """The part of planning that is the same for both layouts."""
+    return linearize_for_kernels(order_chains(bind_sizes(forward, sizes)), interface, modes)
 
 
 def matrix_shapes(linearization: Linearization) -> list[Shape]:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import sympy as sp
 
 from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.shapes import entry_count
+from symkern.symbolic.values import Value
 
 # The bits of an operand set, as in core/kernel.h.
 LAST_OPERAND = 60
@@ -21,7 +23,13 @@ class Target(NamedTuple):
     """How a module's kernels compute."""
 
     in_lanes: bool
-    """One item in each SIMD lane, or else one item at a time with products on BLAS."""
+    """One item in each SIMD lane, or else one item at a time on BLAS and LAPACK."""
+    field: str
+
+    @property
+    def parts(self) -> int:
+        """The vectors in one entry of the dtype."""
+        return 2 if self.field == "complex" else 1
 
 
 class Guard(NamedTuple):
@@ -70,14 +78,18 @@ class Product(Primitive):
 
 
 @dataclass(frozen=True)
-class ExpmState(Primitive):
-    """exp(A) in the first entries, then all that its derivative can reuse."""
+class RoutineCall(Primitive):
+    """Runs a template's routine on contiguous matrices, all with the entries of the dtype."""
 
-    name = "expm_state"
-    size: sp.Expr
+    name = "routine"
+    routine: str
+    sizes: tuple[sp.Expr, ...]
+    work: sp.Expr
+    """About how many operations it takes on real entries."""
+    scratch: sp.Expr = sp.S.Zero
+    """In vectors."""
+    flags: tuple[bool, ...] = ()
 
 
-class ExpmTangent(Primitive):
-    """The Fréchet derivative, from the operands (state, A, E)."""
-
-    name = "expm_tangent"
+def vector_count(value: Value) -> sp.Expr:
+    return entry_count(value.shape) * (1 + value.is_complex)

@@ -17,6 +17,7 @@ import Cython
 from symkern import core, templates
 from symkern.codegen.folders import files_digest
 from symkern.core.errors import BuildError
+from symkern.core.interface import field_of, is_single
 from symkern.core.isa import Level
 
 INCLUDE_FOLDERS = tuple(Path(package.__file__ or "").parent for package in (core, templates))
@@ -67,7 +68,8 @@ class Toolchain:
         return [
             *_FLAGS,
             *level.flags,
-            f"-DSK_SINGLE={int(dtype == 'float32')}",
+            f"-DSK_SINGLE={int(is_single(dtype))}",
+            f"-DSK_COMPLEX={int(field_of(dtype) == 'complex')}",
             f"-DSK_LANES={lanes}",
             f"-DSK_WITH_FIXED_SIZES={int(with_fixed_sizes)}",
             *self.user_flags,

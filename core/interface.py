@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from symkern.core.signature import Dim, Signature
 
-DTYPES = ("float32", "float64")
+REAL_DTYPES = ("float32", "float64")
+DTYPES = (*REAL_DTYPES, "complex64", "complex128")
 """The dtypes that kernels can be built for, narrowest first."""
 
-MODES = ("forward", "jvp", "vjp")
+DEFAULT_MODES = ("forward", "jvp", "vjp")
+MODES = DEFAULT_MODES
 
 Sizes = Mapping[str, int]
 
@@ -30,6 +32,7 @@ class Slot(NamedTuple):
     differentiable: bool = True
     auxiliary: bool = False
     is_real: bool = True
+    """Whether it stays real under a complex dtype."""
 
 
 class Interface(NamedTuple):
@@ -43,6 +46,8 @@ class Interface(NamedTuple):
     requirements: tuple[str, ...]
     """Polynomials in the sizes that must not be negative: ``A[2, 0]`` needs ``n - 3``."""
     checkpoint_hint: CheckpointHint
+    not_holomorphic_in: tuple[str, ...] = ()
+    """The complex inputs in which the op has no complex derivative."""
 
     @property
     def signature(self) -> Signature:
@@ -57,6 +62,23 @@ class BuildOptions(NamedTuple):
     sizes: tuple[Sizes, ...]
     dtypes: tuple[str, ...]
     modes: tuple[str, ...]
+    complex_sizes: tuple[Sizes, ...]
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(field_of, self.dtypes)))
+
+    def sizes_in(self, field: str) -> tuple[Sizes, ...]:
+        return self.sizes if field == "real" else self.complex_sizes
+
+
+def field_of(dtype: str) -> str:
+    """An op has one interface and one program for "real" dtypes, and one for "complex" ones."""
+    return "real" if dtype in REAL_DTYPES else "complex"
+
+
+def is_single(dtype: str) -> bool:
+    return dtype in ("float32", "complex64")
 
 
 def format_sizes(sizes: Sizes) -> str:

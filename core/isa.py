@@ -20,7 +20,7 @@ class Level(NamedTuple):
     flags: tuple[str, ...]
 
     def lanes(self, dtype: str) -> int:
-        return self.vector_bytes // np.dtype(dtype).itemsize
+        return self.vector_bytes // np.finfo(dtype).dtype.itemsize
 
 
 _AVX2 = ("-mavx2", "-mfma")

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from symkern.core import VERSION
@@ -22,42 +23,60 @@ Json = dict[str, Any]
 class Recipe(NamedTuple):
     """Enough to build an op again anywhere."""
 
-    interface: Interface
+    interfaces: Mapping[str, Interface]
+    """By field, the real one first."""
     options: BuildOptions
     definition: Json
-    """The serialised Program. The runtime carries it without reading it."""
+    """The serialised Programs. The runtime carries them without reading them."""
+
+    @property
+    def interface(self) -> Interface:
+        """The first, with each slot saying whether it is real in all."""
+        first, *_, last = (*self.interfaces.values(),) * 2
+        inputs, outputs = (
+            tuple(own._replace(is_real=other.is_real) for own, other in zip(*sides, strict=True))
+            for sides in ((first.inputs, last.inputs), (first.outputs, last.outputs))
+        )
+        return first._replace(inputs=inputs, outputs=outputs)
 
     def to_json(self) -> Json:
-        interface = self.interface._asdict() | {
-            "inputs": [slot._asdict() for slot in self.interface.inputs],
-            "outputs": [slot._asdict() for slot in self.interface.outputs],
-            "checkpoint_hint": self.interface.checkpoint_hint.value,
-        }
         return {
             "format": FORMAT,
-            "interface": interface,
+            "interfaces": {field: _dump_interface(each) for field, each in self.interfaces.items()},
             "options": self.options._asdict(),
             "definition": self.definition,
         }
 
     @classmethod
     def from_json(cls, data: Json) -> "Recipe":
-        stored = data["interface"]
-        inputs, outputs = (
-            tuple(Slot(**slot | {"dims": tuple(slot["dims"])}) for slot in stored[side])
-            for side in ("inputs", "outputs")
-        )
-        interface = Interface(
-            stored["name"],
-            stored["description"],
-            inputs,
-            outputs,
-            stored["params"],
-            tuple(stored["requirements"]),
-            CheckpointHint(stored["checkpoint_hint"]),
-        )
+        interfaces = {field: _load_interface(each) for field, each in data["interfaces"].items()}
         options = BuildOptions(**{key: tuple(value) for key, value in data["options"].items()})
-        return cls(interface, options, data["definition"])
+        return cls(interfaces, options, data["definition"])
+
+
+def _dump_interface(interface: Interface) -> Json:
+    return interface._asdict() | {
+        "inputs": [slot._asdict() for slot in interface.inputs],
+        "outputs": [slot._asdict() for slot in interface.outputs],
+        "checkpoint_hint": interface.checkpoint_hint.value,
+    }
+
+
+def _load_interface(stored: Json) -> Interface:
+    inputs, outputs = (
+        tuple(Slot(**slot | {"dims": tuple(slot["dims"])}) for slot in stored[side])
+        for side in ("inputs", "outputs")
+    )
+    return Interface(
+        stored["name"],
+        stored["description"],
+        inputs,
+        outputs,
+        stored["params"],
+        tuple(stored["requirements"]),
+        CheckpointHint(stored["checkpoint_hint"]),
+        tuple(stored["not_holomorphic_in"]),
+    )
 
 
 class KernelEntry(NamedTuple):
@@ -79,8 +98,8 @@ class KernelEntry(NamedTuple):
     matrices: list[list[Dim]]
     """The distinct shapes that the kernel handles."""
     blas: list[str]
-    """The BLAS routines that it expects from the driver, in order and without the letter
-    for the precision."""
+    """The BLAS and LAPACK routines that it expects from the driver, in order and under their
+    names for double precision."""
 
 
 class Binary(NamedTuple):

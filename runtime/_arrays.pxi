@@ -6,16 +6,16 @@ cdef enum:
 cpdef enum Role:
     SOURCE
     RESULT
-    TOTAL  # float64, added to; its first axis has a partial sum for each segment
+    TOTAL  # in double precision, added to; its first axis has a partial sum for each segment
 
 cdef enum Move:
-    READ_4, READ_8, READ_CONVERTED, WRITE_4, WRITE_8, WRITE_SWAPPED, ADD
+    READ, READ_CONVERTED, WRITE, WRITE_SWAPPED, ADD
 
 cdef struct Batch:
     int ndim
     Py_ssize_t[MAX_AXES] shape  # without the axes of length 1
     Py_ssize_t items
-    int real_bytes  # of the kernel's dtype
+    int real_bytes  # of the kernel's real numbers
 
 cdef struct Array:
     char* data  # NULL if it is absent or empty
@@ -23,7 +23,9 @@ cdef struct Array:
     char kind
     int entry_bytes
     bint swapped
-    Py_ssize_t rows, columns, size
+    int parts  # real numbers in an entry, as the kernel sees it
+    Py_ssize_t rows, columns
+    Py_ssize_t size  # real numbers in an item
     # Strides, in bytes.
     Py_ssize_t[MAX_AXES] strides
     Py_ssize_t row_stride, column_stride, item_stride, direction_stride, segment_stride
@@ -35,21 +37,21 @@ cdef struct Array:
 
 
 cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, bint directed) except -1:
-    # `operand` is (ndarray, axes of one item, role). If `directed`, an axis of directions
+    # `operand` is (ndarray, axes of one item, role, parts). If `directed`, an axis of directions
     # comes just before an item's.
     cdef cnp.ndarray values = operand[0]
     cdef int rank = operand[1], core = values.ndim - rank, axis, own, kept = 0
     cdef int end = core - directed, start = operand[2] == TOTAL
     cdef Py_ssize_t stride
 
-    array.role = operand[2]
+    array.role, array.parts = operand[2], operand[3]
     array.kind, array.entry_bytes = values.descr.kind, cnp.PyArray_ITEMSIZE(values)
     array.swapped = not cnp.PyArray_ISNOTSWAPPED(values)
     array.rows = values.shape[core] if rank else 1
     array.row_stride = values.strides[core] if rank else 0
     array.columns = values.shape[core + 1] if rank == 2 else 1
     array.column_stride = values.strides[core + 1] if rank == 2 else 0
-    array.size = array.rows * array.columns
+    array.size = array.rows * array.columns * array.parts
     array.data = cnp.PyArray_BYTES(values) if array.size else NULL
     array.direction_stride = values.strides[end] if directed else 0
     array.segment_stride = values.strides[0] if start else 0
@@ -68,16 +70,23 @@ cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, 
 
     array.packed = (
         array.role != TOTAL
-        and array.kind == c"f" and array.entry_bytes == batch.real_bytes and not array.swapped
+        and is_exact(array, batch.real_bytes)
         and (array.columns == 1 or array.column_stride == array.entry_bytes)
         and (array.rows == 1 or array.row_stride == array.columns * array.entry_bytes)
     )
     array.in_place = (
         array.packed and array.evenly_spaced and cnp.PyArray_ISALIGNED(values)
-        and array.item_stride % array.entry_bytes == 0
+        and array.item_stride % batch.real_bytes == 0
         and (array.shared or array.item_stride != 0)
     )
     return 0
+
+
+cdef inline bint is_exact(const Array* array, int real_bytes) noexcept nogil:
+    return (
+        array.kind == (c"c" if array.parts == 2 else c"f")
+        and array.entry_bytes == array.parts * real_bytes and not array.swapped
+    )
 
 
 cdef void transfer(
@@ -100,56 +109,68 @@ cdef void transfer(
 
 cdef void transfer_run(const Array* array, int real_bytes, char* items, Py_ssize_t count, char* buffer) noexcept nogil:
     # Each call has a constant move, so that it compiles to a loop of its own.
-    cdef bint exact = array.kind == c"f" and array.entry_bytes == real_bytes and not array.swapped
+    cdef bint exact = is_exact(array, real_bytes), source = array.role == SOURCE
+    cdef int staged_bytes = array.parts * real_bytes
     if array.role == TOTAL:
-        move_items(ADD, array, real_bytes, items, count, buffer)
-    elif not exact and array.role == SOURCE:
-        move_items(READ_CONVERTED, array, real_bytes, items, count, buffer)
+        move_items(ADD, array, staged_bytes, items, count, buffer)
+    elif not exact and source:
+        move_items(READ_CONVERTED, array, staged_bytes, items, count, buffer)
     elif not exact:
-        move_items(WRITE_SWAPPED, array, real_bytes, items, count, buffer)
-    elif array.role == SOURCE and real_bytes == 4:
-        move_items(READ_4, array, 4, items, count, buffer)
-    elif array.role == SOURCE:
-        move_items(READ_8, array, 8, items, count, buffer)
-    elif real_bytes == 4:
-        move_items(WRITE_4, array, 4, items, count, buffer)
+        move_items(WRITE_SWAPPED, array, staged_bytes, items, count, buffer)
+    elif staged_bytes == 4:
+        copy_items(source, array, 4, items, count, buffer)
+    elif staged_bytes == 8:
+        copy_items(source, array, 8, items, count, buffer)
     else:
-        move_items(WRITE_8, array, 8, items, count, buffer)
+        copy_items(source, array, 16, items, count, buffer)
+
+
+cdef inline void copy_items(
+    bint source, const Array* array, int staged_bytes, char* items, Py_ssize_t count, char* buffer
+) noexcept nogil:
+    if source:
+        move_items(READ, array, staged_bytes, items, count, buffer)
+    else:
+        move_items(WRITE, array, staged_bytes, items, count, buffer)
 
 
 cdef inline void move_items(
-    Move move, const Array* array, int real_bytes, char* items, Py_ssize_t count, char* buffer
+    Move move, const Array* array, int staged_bytes, char* items, Py_ssize_t count, char* buffer
 ) noexcept nogil:
     cdef Py_ssize_t item, row, column, rows = array.rows, columns = array.columns
     cdef Py_ssize_t item_stride = array.item_stride
     cdef Py_ssize_t row_stride = array.row_stride, column_stride = array.column_stride
-    if array.size == 1:
+    if rows * columns == 1:
         for item in range(count):
-            move_entry(move, array, real_bytes, items + item * item_stride, buffer + item * real_bytes)
+            move_entry(move, array, staged_bytes, items + item * item_stride, buffer + item * staged_bytes)
         return
     for item in range(count):
         for row in range(rows):
             for column in range(columns):
                 move_entry(
-                    move, array, real_bytes,
+                    move, array, staged_bytes,
                     items + item * item_stride + row * row_stride + column * column_stride, buffer,
                 )
-                buffer += real_bytes
+                buffer += staged_bytes
 
 
-cdef inline void move_entry(Move move, const Array* array, int real_bytes, char* entry, char* staged) noexcept nogil:
-    if move == READ_4 or move == READ_8:
-        memcpy(staged, entry, real_bytes)
-    elif move == WRITE_4 or move == WRITE_8:
-        memcpy(entry, staged, real_bytes)
-    elif move == WRITE_SWAPPED:
-        copy_reversed(entry, staged, real_bytes)
-    elif move == ADD:
-        (<double*> entry)[0] += read_real(staged, real_bytes)
-    elif real_bytes == 4:
-        (<float*> staged)[0] = <float> read_number(array, entry)
-    else:
-        (<double*> staged)[0] = read_number(array, entry)
+cdef inline void move_entry(Move move, const Array* array, int staged_bytes, char* entry, char* staged) noexcept nogil:
+    cdef int part, real_bytes = staged_bytes >> (array.parts - 1)
+    if move == READ:
+        memcpy(staged, entry, staged_bytes)
+        return
+    if move == WRITE:
+        memcpy(entry, staged, staged_bytes)
+        return
+    for part in range(array.parts):
+        if move == WRITE_SWAPPED:
+            copy_reversed(entry + part * real_bytes, staged + part * real_bytes, real_bytes)
+        elif move == ADD:
+            (<double*> entry)[part] += read_real(staged + part * real_bytes, real_bytes)
+        elif real_bytes == 4:
+            (<float*> staged)[part] = <float> read_number(array, entry, part)
+        else:
+            (<double*> staged)[part] = read_number(array, entry, part)
 
 
 cdef inline void copy_reversed(char* to, const char* source, int size) noexcept nogil:
@@ -175,9 +196,14 @@ cdef union Number:
     uint64_t u8
 
 
-cdef inline double read_number(const Array* array, const char* entry) noexcept nogil:
+cdef inline double read_number(const Array* array, const char* entry, int part) noexcept nogil:
     cdef Number number
     cdef int size = array.entry_bytes
+    if array.kind == c"c":
+        size //= 2
+        entry += part * size
+    elif part:
+        return 0
     if array.swapped:
         copy_reversed(<char*> &number, entry, size)
     elif size == 8:
@@ -186,7 +212,7 @@ cdef inline double read_number(const Array* array, const char* entry) noexcept n
         memcpy(&number, entry, 4)
     else:
         memcpy(&number, entry, 2 if size == 2 else 1)
-    if array.kind == c"f":
+    if array.kind == c"f" or array.kind == c"c":
         return number.f8 if size == 8 else number.f4
     if array.kind == c"i":
         return number.i8 if size == 8 else number.i4 if size == 4 else number.i2 if size == 2 else number.i1

@@ -152,7 +152,7 @@ cdef void run_pass(
             continue
         data, buffer = array.data + direction * array.direction_stride, worker.workspace + array.buffer
         if array.in_place and (array.shared or count >= job.lanes):
-            operands[at] = Operand(data + first * array.item_stride, array.item_stride // array.entry_bytes)
+            operands[at] = Operand(data + first * array.item_stride, array.item_stride // job.batch.real_bytes)
             continue
         operands[at] = Operand(buffer, 0 if array.shared else array.size)
         if array.role == SOURCE and not array.shared:

@@ -10,13 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symkern.core.errors import DTypeError, ParamError, ShapeError, choices
-from symkern.core.interface import Interface, Sizes, Slot, format_sizes
+from symkern.core.interface import Interface, Sizes, Slot, field_of, format_sizes
+from symkern.core.manifest import Recipe
 from symkern.core.signature import evaluate, format_dims
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-_WEAK_TYPES = (bool, int, float)
+_WEAK_TYPES = (bool, int, float, complex)
+_REAL_PARTS = {np.dtype("F"): np.dtype("f"), np.dtype("D"): np.dtype("d")}
+_READABLE = {"e": np.float32, "g": np.float64, "G": np.complex128}
 
 
 class Shapes(NamedTuple):
@@ -36,15 +39,21 @@ class Inputs(NamedTuple):
     params: list[Array]
     dtype: np.dtype[Any]
     shapes: Shapes
+    interface: Interface
+    """The one for this dtype."""
+
+    def dtype_of(self, slot: Slot) -> np.dtype[Any]:
+        return _REAL_PARTS.get(self.dtype, self.dtype) if slot.is_real else self.dtype
 
 
 class Checker:
     """The checks for one op. Every message names the op and the argument."""
 
-    def __init__(self, interface: Interface, dtypes: Sequence[str]) -> None:
-        self.interface = interface
+    def __init__(self, recipe: Recipe) -> None:
+        self.interface = interface = recipe.interface
+        self._interfaces = recipe.interfaces
         self._name = interface.name
-        self._built = list(map(np.dtype, dtypes))
+        self._built = list(map(np.dtype, recipe.options.dtypes))
         self._defaults = {name: np.array(value) for name, value in interface.params.items()}
         self.bind = lru_cache(maxsize=256)(self._bind)
         self._dtype_for = lru_cache(maxsize=64)(self._choose_dtype)
@@ -57,9 +66,9 @@ class Checker:
             type(value) if type(value) in _WEAK_TYPES else array.dtype
             for value, array in zip(values, arrays, strict=True)
         ]
-        dtype = self._dtype_for(*kinds)
+        dtype, interface = self._dtype_for(*kinds)
         shapes = self.bind(*[array.shape for array in arrays])
-        return Inputs(list(map(_readable, arrays)), self._params(params), dtype, shapes)
+        return Inputs(list(map(_readable, arrays)), self._params(params), dtype, shapes, interface)
 
     def count(self, what: str, values: Any, slots: Sequence[Slot]) -> None:
         if isinstance(values, (tuple, list)) and len(values) == len(slots):
@@ -74,9 +83,9 @@ class Checker:
 
     def array(self, name: str, value: Any) -> Array:
         array = value if type(value) is np.ndarray else self._convert(name, value)
-        if array.dtype.kind not in "fiub":
+        if array.dtype.kind not in "fiubc":
             found = array.dtype if array.dtype != object or array.ndim else type(value).__name__
-            raise DTypeError(f"{self._name}: {name} must hold real numbers, got {found}")
+            raise DTypeError(f"{self._name}: {name} must hold numbers, got {found}")
         return array
 
     def _convert(self, name: str, value: Any) -> Array:
@@ -88,7 +97,7 @@ class Checker:
             )
         if hasattr(value, "free_symbols"):
             raise DTypeError(
-                f"{self._name}: {name} must hold real numbers, got a SymPy value. "
+                f"{self._name}: {name} must hold numbers, got a SymPy value. "
                 "Inside a definition, call the op's definition: op.definition(...)."
             )
         try:
@@ -98,19 +107,29 @@ class Checker:
         except (TypeError, OverflowError, RuntimeError) as error:
             raise DTypeError(f"{self._name}: cannot convert {name} to an array: {error}") from error
 
-    def _choose_dtype(self, *kinds: Any) -> np.dtype[Any]:
+    def _choose_dtype(self, *kinds: Any) -> tuple[np.dtype[Any], Interface]:
+        for slot, kind in zip(self.interface.inputs, kinds, strict=True):
+            if slot.is_real and np.dtype(kind).kind == "c":
+                cure = (
+                    "It is listed in `real`"
+                    if "complex" in self._interfaces
+                    else "The op has no complex dtype"
+                )
+                raise DTypeError(
+                    f"{self._name}: {slot.name} must hold real numbers, got {np.dtype(kind)}. {cure}."
+                )
         asked = np.result_type(*(kind(0) if isinstance(kind, type) else kind for kind in kinds))
-        itemsize = asked.itemsize if asked.kind == "f" else 8
+        asked = asked if asked.kind in "fc" else np.dtype(np.float64)
         for dtype in self._built:
-            if dtype.itemsize >= itemsize:
-                return dtype
+            if np.can_cast(asked, dtype):
+                return dtype, self._interfaces[field_of(dtype.name)]
         found = ", ".join(
             f"{slot.name} is {getattr(kind, '__name__', kind)}"
             for slot, kind in zip(self.interface.inputs, kinds, strict=True)
         )
         raise DTypeError(
             f"{self._name}: built for {', '.join(map(str, self._built))}, but the inputs need "
-            f"{np.dtype(f'f{itemsize}')} ({found}). Cast them, or build the op for more dtypes."
+            f"{asked} ({found}). Cast them, or build the op for more dtypes."
         )
 
     def _bind(self, *shapes: Shape) -> Shapes:
@@ -181,6 +200,10 @@ class Checker:
                 continue
             name = f"the {what} of {slot.name}"
             seed = _readable(self.array(name, value))
+            if slot.is_real and seed.dtype.kind == "c":
+                raise DTypeError(
+                    f"{self._name}: {name} must hold real numbers as {slot.name} does, got {seed.dtype}"
+                )
             batches[name] = seed.shape[: max(seed.ndim - len(item), 0)]
             if seed.shape != batches[name] + item:
                 try:
@@ -193,7 +216,7 @@ class Checker:
         return seeds, self._broadcast(batches)
 
     def out(self, out: Any, inputs: Inputs) -> list[Array | None]:
-        slots, shapes = self.interface.outputs, inputs.shapes
+        slots, shapes = inputs.interface.outputs, inputs.shapes
         arrays = out if isinstance(out, (tuple, list)) or len(slots) > 1 else (out,)
         self.count("out arrays", arrays, slots)
         for slot, array, item in zip(slots, arrays, shapes.outputs, strict=True):
@@ -202,8 +225,8 @@ class Checker:
                 continue
             if not isinstance(array, np.ndarray) or hasattr(array, "mask"):
                 raise DTypeError(f"{where} must be a plain NumPy array, got {type(array).__name__}")
-            if array.dtype.type is not inputs.dtype.type:
-                raise DTypeError(f"{where} must be {inputs.dtype}, got {array.dtype}")
+            if array.dtype.type is not inputs.dtype_of(slot).type:
+                raise DTypeError(f"{where} must be {inputs.dtype_of(slot)}, got {array.dtype}")
             if array.shape != shapes.batch + item:
                 raise ShapeError(
                     f"{where} must have shape {shapes.batch + item}, got {array.shape}"
@@ -244,8 +267,8 @@ class Checker:
 
 
 def _readable(array: Array) -> Array:
-    """The driver converts every real dtype on the fly but half and extended precision."""
-    if array.dtype.char not in "eg":
+    """The driver converts every dtype on the fly but half and extended precision."""
+    if array.dtype.char not in _READABLE:
         return array
     with np.errstate(over="ignore"):
-        return array.astype(np.float32 if array.dtype.char == "e" else np.float64)
+        return array.astype(_READABLE[array.dtype.char])

@@ -14,26 +14,27 @@ from symkern.runtime.arguments import Array, Checker, Inputs, Shape
 from symkern.runtime.kernels import KernelSet, Launch
 from symkern.runtime.reporting import report_invalid
 
-Operand = tuple[Array, int, int] | None
-"""An array, the number of axes of one item, and its Role."""
+Operand = tuple[Array, int, int, int] | None
+"""An array, the number of axes of one item, its Role, and the real numbers in an entry."""
 Pass = tuple[str, Sequence[Operand], Sequence[Operand], int | None]
 """A mode, its sources, its results, and the length of their axis of directions if they have one."""
 
 SOURCE, RESULT, TOTAL = map(int, (Role.SOURCE, Role.RESULT, Role.TOTAL))
 
 
+def operand(array: Array | None, slot: Slot, role: int) -> Operand:
+    return None if array is None else (array, len(slot.dims), role, 2 - slot.is_real)
+
+
 def operands(arrays: Sequence[Array | None], slots: Sequence[Slot], role: int) -> list[Operand]:
-    return [
-        None if array is None else (array, len(slot.dims), role)
-        for array, slot in zip(arrays, slots, strict=True)
-    ]
+    return [operand(array, slot, role) for array, slot in zip(arrays, slots, strict=True)]
 
 
 class Evaluation:
     def __init__(
         self, checker: Checker, kernels: KernelSet, modes: Sequence[str], inputs: Inputs
     ) -> None:
-        self.checker, self.interface, self.inputs = checker, checker.interface, inputs
+        self.checker, self.interface, self.inputs = checker, inputs.interface, inputs
         self.modes = modes
         self._kernels = kernels
         self._retained: Memory | None = None
@@ -48,17 +49,22 @@ class Evaluation:
 
     def new_outputs(self) -> list[Array]:
         shapes = self.inputs.shapes
-        return [np.empty(shapes.batch + item, self.inputs.dtype) for item in shapes.outputs]
+        return [
+            np.empty(shapes.batch + item, self.inputs.dtype_of(slot))
+            for slot, item in zip(self.interface.outputs, shapes.outputs, strict=True)
+        ]
 
     def value(self, out: Any = None) -> list[Array]:
         if out is None:
             outputs = self.new_outputs()
         else:
-            shapes = self.inputs.shapes
+            shapes, given = self.inputs.shapes, self.checker.out(out, self.inputs)
             outputs = [
-                np.empty(shapes.batch + item, self.inputs.dtype) if array is None else array
-                for array, item in zip(
-                    self.checker.out(out, self.inputs), shapes.outputs, strict=True
+                np.empty(shapes.batch + item, self.inputs.dtype_of(slot))
+                if array is None
+                else array
+                for array, slot, item in zip(
+                    given, self.interface.outputs, shapes.outputs, strict=True
                 )
             ]
             self._protect_inputs(outputs)
@@ -81,7 +87,7 @@ class Evaluation:
         )
         moving = any(seed is not None for seed in seeds)
         results = [
-            (np.empty if moving else np.zeros)(batch + item, self.inputs.dtype)
+            (np.empty if moving else np.zeros)(batch + item, self.inputs.dtype_of(slot))
             if slot.differentiable
             else None
             for slot, item in zip(interface.outputs, shapes.outputs, strict=True)
@@ -100,7 +106,8 @@ class Evaluation:
 
     def vjp(self, cotangents: Any, wrt: Any) -> tuple[Array | None, ...]:
         self.require("vjp")
-        interface, (arrays, _, dtype, shapes) = self.interface, self.inputs
+        arrays, _, _, shapes, interface = self.inputs
+        dtypes = list(map(self.inputs.dtype_of, interface.inputs))
         wanted = set(self.checker.wrt(wrt))
         seeds, batch = self.checker.seeds(
             "cotangent", cotangents, interface.outputs, shapes.outputs, shapes.batch
@@ -108,7 +115,7 @@ class Evaluation:
         items = math.prod(batch)
         if not (items and wanted and any(seed is not None for seed in seeds)):
             return tuple(
-                np.zeros(array.shape, dtype) if at in wanted else None
+                np.zeros(array.shape, dtypes[at]) if at in wanted else None
                 for at, array in enumerate(arrays)
             )
 
@@ -117,11 +124,12 @@ class Evaluation:
         segment_items = self._segment_items(batch, 8 * sum(arrays[at].size for at in summed))
         results: list[Operand] = [None] * len(arrays)
         for at in wanted:
-            shape, rank = arrays[at].shape, len(shapes.inputs[at])
+            shape, slot = arrays[at].shape, interface.inputs[at]
             if at in summed:
-                results[at] = (np.zeros((-(-items // segment_items), *shape)), rank, TOTAL)
+                sums = np.zeros((-(-items // segment_items), *shape), "d" if slot.is_real else "D")
+                results[at] = operand(sums, slot, TOTAL)
             else:
-                results[at] = (np.empty(shape, dtype), rank, RESULT)
+                results[at] = operand(np.empty(shape, dtypes[at]), slot, RESULT)
         self.run(
             batch,
             None,
@@ -130,7 +138,7 @@ class Evaluation:
         )
         return tuple(
             result and (_total(result[0], dtype) if result[2] == TOTAL else result[0])
-            for result in results
+            for result, dtype in zip(results, dtypes, strict=True)
         )
 
     def run(
@@ -143,7 +151,7 @@ class Evaluation:
         """The forward pass and then the linear ones, tile by tile."""
         interface, inputs, launch = self.interface, self.inputs, self._launch(batch)
         sources = operands(inputs.arrays, interface.inputs, SOURCE)
-        sources += [(param, 0, SOURCE) for param in inputs.params]
+        sources += [(param, 0, SOURCE, 1) for param in inputs.params]
         results = operands(outputs or [None] * len(interface.outputs), interface.outputs, RESULT)
 
         items = math.prod(batch)

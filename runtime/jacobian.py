@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from symkern.core.errors import DTypeError, ParamError
+from symkern.core.interface import Slot
 from symkern.runtime.arguments import Array, Shape
-from symkern.runtime.evaluation import RESULT, SOURCE, Evaluation, Operand, Pass
+from symkern.runtime.evaluation import RESULT, SOURCE, Evaluation, Operand, Pass, operand
 from symkern.runtime.outputs import pack
 
 
@@ -64,18 +65,22 @@ class Jacobian:
 
 
 def jacobians(evaluation: Evaluation, wrt: Any, mode: str) -> Any:
-    interface, shapes, dtype = (
-        evaluation.interface,
-        evaluation.inputs.shapes,
-        evaluation.inputs.dtype,
-    )
+    inputs, interface, shapes = evaluation.inputs, evaluation.interface, evaluation.inputs.shapes
     evaluation.checker.option("mode", mode, ("auto", "forward", "reverse"))
     positions = evaluation.checker.wrt(wrt)
     if len(set(positions)) < len(positions):
         raise ParamError(f"{interface.name}: wrt names an input twice: {wrt!r}")
+    for name in (interface.inputs[at].name for at in positions):
+        if name in interface.not_holomorphic_in:
+            raise DTypeError(
+                f"{interface.name} is not holomorphic in the complex {name}, so it has no Jacobian. "
+                "Use jvp and vjp, or define it on the real and imaginary parts."
+            )
     edges = list(accumulate((math.prod(shapes.inputs[at]) for at in positions), initial=0))
     arrays = {
-        at: np.empty((*shapes.batch, math.prod(item), edges[-1]), dtype)
+        at: np.empty(
+            (*shapes.batch, math.prod(item), edges[-1]), inputs.dtype_of(interface.outputs[at])
+        )
         for at, item in enumerate(shapes.outputs)
         if interface.outputs[at].differentiable
     }
@@ -83,6 +88,8 @@ def jacobians(evaluation: Evaluation, wrt: Any, mode: str) -> Any:
         fewer_rows = sum(array.shape[-2] for array in arrays.values()) <= edges[-1]
         usable = "vjp" in evaluation.modes and (fewer_rows or "jvp" not in evaluation.modes)
         mode = "reverse" if usable else "forward"
+    if inputs.dtype.kind == "c" and any(interface.inputs[at].is_real for at in positions):
+        mode = "forward"  # A real input's gradient has lost the imaginary part.
     evaluation.require("jvp" if mode == "forward" else "vjp")
 
     blocks = {
@@ -90,15 +97,22 @@ def jacobians(evaluation: Evaluation, wrt: Any, mode: str) -> Any:
         for output, array in arrays.items()
         for source, start, stop in zip(positions, edges, edges[1:], strict=False)
     }
+    sides = [
+        list(zip(interface.inputs, shapes.inputs, strict=True)),
+        list(zip(interface.outputs, shapes.outputs, strict=True)),
+    ]
     if mode == "forward":
         columns = {
             (source, output): block.swapaxes(-1, -2) for (output, source), block in blocks.items()
         }
-        passes = _passes("jvp", columns, shapes.inputs, shapes.outputs, dtype)
+        passes = _passes("jvp", columns, sides, inputs.dtype)
     else:
-        passes = _passes("vjp", blocks, shapes.outputs, shapes.inputs, dtype)
+        passes = _passes("vjp", blocks, sides[::-1], inputs.dtype)
     values = evaluation.new_outputs()
     evaluation.run(shapes.batch, values, passes)
+    if mode == "reverse" and inputs.dtype.kind == "c":
+        for array in arrays.values():
+            np.conjugate(array, out=array)
     return pack(
         interface.outputs,
         [Jacobian(arrays[at], each) if at in arrays else None for at, each in enumerate(values)],
@@ -108,23 +122,23 @@ def jacobians(evaluation: Evaluation, wrt: Any, mode: str) -> Any:
 def _passes(
     mode: str,
     blocks: dict[tuple[int, int], Array],
-    seed_items: tuple[Shape, ...],
-    result_items: tuple[Shape, ...],
+    sides: list[list[tuple[Slot, Shape]]],
     dtype: np.dtype[Any],
 ) -> list[Pass]:
     """A pass for each seed. ``blocks[seed, result]`` has a row for each of the seed's entries."""
     passes: list[Pass] = []
     for seed in dict.fromkeys(seed for seed, _ in blocks):
-        sources: list[Operand] = [None] * len(seed_items)
-        sources[seed] = (_unit_items(seed_items[seed], dtype), len(seed_items[seed]), SOURCE)
+        sources: list[Operand] = [None] * len(sides[0])
+        seed_slot, seed_item = sides[0][seed]
+        sources[seed] = operand(_unit_items(seed_item, np.finfo(dtype).dtype), seed_slot, SOURCE)
         # Splitting an axis never copies, so the results land in the Jacobian.
         results: list[Operand] = [
-            (block.reshape(block.shape[:-1] + item), len(item), RESULT)
+            operand(block.reshape(block.shape[:-1] + item), slot, RESULT)
             if (block := blocks.get((seed, at))) is not None
             else None
-            for at, item in enumerate(result_items)
+            for at, (slot, item) in enumerate(sides[1])
         ]
-        passes.append((mode, sources, results, math.prod(seed_items[seed])))
+        passes.append((mode, sources, results, math.prod(seed_item)))
     return passes
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from symkern.core import isa
 from symkern.core.errors import BuildError, ShapeError
-from symkern.core.interface import Sizes, format_sizes
+from symkern.core.interface import Sizes, format_sizes, is_single
 from symkern.core.manifest import Binary, KernelEntry, Manifest
 from symkern.core.signature import evaluate
 from symkern.runtime._driver import Launcher
@@ -136,7 +136,7 @@ class KernelSet:
             tuple(sizes.values()),
             [_blas_routine(name, dtype) for name in entry.blas],
             lanes,
-            np.dtype(dtype).itemsize,
+            np.finfo(dtype).dtype.itemsize,
             saved,
             scratch,
             work,
@@ -159,8 +159,12 @@ def _largest_matrix(entry: KernelEntry, sizes: Sizes) -> int:
 
 def _blas_routine(name: str, dtype: str) -> object:
     # Slow to import, and small matrices do not need it.
-    routines = importlib.import_module("scipy.linalg.cython_blas").__pyx_capi__
-    return routines[("s" if dtype == "float32" else "d") + name]
+    blas, lapack = (
+        importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__
+        for library in ("blas", "lapack")
+    )
+    name = {"d": "s", "z": "c"}[name[0]] + name[1:] if is_single(dtype) else name
+    return blas.get(name) or lapack[name]
 
 
 def _fault(path: str, binary: Binary) -> str:

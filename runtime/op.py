@@ -41,7 +41,7 @@ class Op:
         manifest = Manifest.read(self._folder)
         self._recipe = manifest.recipe
         self._interface, self._options = self._recipe.interface, self._recipe.options
-        self._checker = Checker(self._interface, self._options.dtypes)
+        self._checker = Checker(self._recipe)
         self._kernels = KernelSet(self._folder, manifest)
         self.__doc__ = self.description
 
@@ -53,7 +53,9 @@ class Op:
     def _pinned(self, kernel: Kernel) -> "Op":
         """This op with one kernel, so that each can be verified and timed."""
         pinned = object.__new__(Op)
-        vars(pinned).update(vars(self), _kernels=self._kernels.only(kernel))
+        dtype, recipe = kernel.binary.dtype, self._recipe
+        checker = Checker(recipe._replace(options=recipe.options._replace(dtypes=(dtype,))))
+        vars(pinned).update(vars(self), _kernels=self._kernels.only(kernel), _checker=checker)
         return pinned
 
     def forward(self, /, *inputs: ArrayLike, out: Any = None, **params: float) -> Any:
@@ -125,7 +127,7 @@ class Op:
 
     def kernel_for(self, *inputs: ArrayLike) -> KernelInfo:
         """Which kernel a call with these inputs runs."""
-        _, _, dtype, shapes = self._checker.inputs(inputs, {})
+        _, _, dtype, shapes, _ = self._checker.inputs(inputs, {})
         return self._kernels.choose(dtype.name, shapes.sizes, prod(shapes.batch)).info
 
     @property
@@ -194,7 +196,7 @@ class Op:
     @cached_property
     def definition(self) -> Any:
         """The Definition that the op was built from. This imports SymPy."""
-        return generator().definition_of(self._recipe)
+        return generator().definition_of(self._recipe, self._package)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from symkern.runtime.pickling import restore  # It imports this module.

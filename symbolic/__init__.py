@@ -2,20 +2,40 @@
 
 from sympy.codegen.cfunctions import expm1, log1p
 
-from symkern.symbolic.language import auxiliary, constant, expm, norm, stop_gradient, sum, where
+from symkern.symbolic.language import (
+    auxiliary,
+    cholesky,
+    constant,
+    eigh,
+    expm,
+    norm,
+    slogdet,
+    solve,
+    solve_triangular,
+    spectral,
+    stop_gradient,
+    sum,
+    where,
+)
 from symkern.symbolic.singularities import removable
 from symkern.symbolic.tracing import dot, elementwise
 
 __all__ = [
     "auxiliary",
+    "cholesky",
     "constant",
     "dot",
+    "eigh",
     "elementwise",
     "expm",
     "expm1",
     "log1p",
     "norm",
     "removable",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "spectral",
     "stop_gradient",
     "sum",
     "where",

@@ -11,8 +11,18 @@ from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.program import Program, Statement, needed_for
-from symkern.symbolic.shapes import Shape, SizeMap
-from symkern.symbolic.values import FALSE, MINUS_ONE, ONE, TRUE, ZERO, Literal, Value, Variable
+from symkern.symbolic.shapes import Shape, SizeMap, resize
+from symkern.symbolic.values import (
+    FALSE,
+    MINUS_ONE,
+    ONE,
+    TRUE,
+    ZERO,
+    Literal,
+    Value,
+    Variable,
+    complex_literal,
+)
 
 _LONGEST_NAME = 20
 CONSTANT_DIGITS = 60
@@ -32,15 +42,23 @@ class Builder:
         self._known: dict[tuple[Primitive, tuple[Value, ...]], Variable] = {}
         self._naming = ("", 0)
 
-    def add_input(self, name: str, shape: Shape) -> Variable:
-        self.inputs.append(Variable(name, shape, sources=1 << len(self.inputs)))
+    def add_input(
+        self, name: str, shape: Shape, is_complex: bool = False, boolean: bool = False
+    ) -> Variable:
+        self.inputs.append(Variable(name, shape, 1 << len(self.inputs), boolean, is_complex))
         return self.inputs[-1]
+
+    def copy_input(self, value: Variable, sizes: SizeMap | None = None) -> Variable:
+        """An input like a variable of another program."""
+        shape = tuple(resize(size, sizes or {}) for size in value.shape)
+        return self.add_input(value.name, shape, value.is_complex, value.boolean)
 
     def apply(self, primitive: Primitive, *operands: Value) -> Value:
         """The value of a primitive, recorded unless it is already at hand."""
         if known := self._known.get((primitive, operands)):
             return known
         shape = primitive.result_shape(*(operand.shape for operand in operands))
+        is_complex = primitive.result_is_complex(*(operand.is_complex for operand in operands))
         simpler = self._simplify(primitive, operands)
         if simpler is not None and simpler.shape == shape:
             return simpler
@@ -52,9 +70,8 @@ class Builder:
         sources = 0
         for operand in operands:
             sources |= operand.sources
-        target = Variable(
-            self._name(primitive, operands, sources), shape, sources, primitive.boolean
-        )
+        name = self._name(primitive, operands, sources)
+        target = Variable(name, shape, sources, primitive.boolean, is_complex)
         self._known[primitive, operands] = target
         self._producers[target] = Statement(target, primitive, operands)
         self.statements.append(self._producers[target])
@@ -65,6 +82,10 @@ class Builder:
 
     def broadcast(self, value: Value, shape: Shape) -> Value:
         return value if value.shape == shape else self.apply(matrices.Fill(shape), value)
+
+    def as_field(self, value: Value, is_complex: bool) -> Value:
+        """The value as a complex one, or its real part."""
+        return self.apply(scalars.TO_COMPLEX if is_complex else scalars.REAL_PART, value)
 
     def fold(self, primitive: Primitive, values: Iterable[Value]) -> Value:
         """Combine one or more values from left to right."""
@@ -113,7 +134,13 @@ class Builder:
     def _simplify(self, primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
         """An equal value that is cheaper. Each rewrite holds for NaN and infinity too."""
         first = self.producer(operands[0]) if operands else None
-        if primitive in (matrices.TRANSPOSE, scalars.NEGATE, scalars.NOT):
+        if primitive is scalars.TO_COMPLEX:
+            return operands[0] if operands[0].is_complex else None
+        if primitive in (scalars.REAL_PART, scalars.CONJUGATE) and not operands[0].is_complex:
+            return operands[0]
+        if primitive is scalars.IMAGINARY_PART and not operands[0].is_complex:
+            return self.broadcast(ZERO, operands[0].shape)
+        if primitive in (matrices.TRANSPOSE, scalars.CONJUGATE, scalars.NEGATE, scalars.NOT):
             if first and first.primitive == primitive:
                 return first.operands[0]
         elif primitive is scalars.SELECT:
@@ -150,7 +177,7 @@ def lookup(values: Mapping[Value, Value], wanted: Sequence[Value]) -> list[Value
 
 
 def _fold(primitive: Elementwise, operands: Sequence[Value]) -> Literal | None:
-    """The result for literal operands, if it is a finite real number or a truth value."""
+    """The result for literal operands, if it is a finite number or a truth value."""
     numbers = [operand.value for operand in operands if isinstance(operand, Literal)]
     if len(numbers) < len(operands) or sp.nan in numbers:
         return None
@@ -159,6 +186,8 @@ def _fold(primitive: Elementwise, operands: Sequence[Value]) -> Literal | None:
     value = primitive.formula_for(*exact)
     if primitive.boolean:
         return Literal(value) if value in (sp.true, sp.false) else None
+    if any(operand.is_complex for operand in operands):
+        return complex_literal(value, CONSTANT_DIGITS)
     if not value.is_Rational:
         value = value.evalf(CONSTANT_DIGITS)
     return Literal(value) if value.is_Rational or value.is_Float else None

@@ -1,15 +1,16 @@
 """A Definition: an op's interface and forward Program, before any kernel is built."""
 
+import copy
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import sympy as sp
 
 from symkern.core.errors import DefinitionError, ParamError, SymkernError, choices
-from symkern.core.interface import MODES, BuildOptions, Interface, Slot
+from symkern.core.interface import MODES, REAL_DTYPES, BuildOptions, Interface, Slot, field_of
 from symkern.core.manifest import Recipe
 from symkern.core.signature import format_dims
 from symkern.symbolic import domains, nodes
@@ -17,6 +18,7 @@ from symkern.symbolic.builder import Builder, lookup
 from symkern.symbolic.differentiation import require_linear
 from symkern.symbolic.language import Auxiliary
 from symkern.symbolic.linearization import linearize
+from symkern.symbolic.options import dtype_names
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Placement, Window
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
@@ -90,22 +92,70 @@ def as_outputs(returned: Any) -> Sequence[Any]:
     return returned if isinstance(returned, (tuple, list, sp.Tuple)) else (returned,)
 
 
+class Variant(NamedTuple):
+    """A definition as traced for real inputs, or for complex ones."""
+
+    interface: Interface
+    forward: Program
+
+
 class Definition:
     """An op written in SymPy. Compile it with ``sk.compile``, or call it in another one."""
 
     def __init__(
         self,
-        interface: Interface,
-        forward: Program,
+        variants: Mapping[str, Variant],
         options: BuildOptions,
         domain: Mapping[str, domains.Domain],
+        retrace: Callable[[str], Variant] | None = None,
     ) -> None:
-        self._interface = interface
-        self._forward = forward
-        self._options = options
+        """`variants` are by field. `retrace` gives another one, if the source is at hand."""
+        self._plain = self._variants = variants
+        self._retrace = retrace
+        self._rule: Callable[..., Any] | None = None
         self._domain = domain
-        self._plain_forward = forward
-        self.__doc__ = interface.description
+        self._options = self._buildable(options)
+        self.__doc__ = self.description
+
+    @property
+    def _interface(self) -> Interface:
+        return next(iter(self._variants.values())).interface
+
+    def _variant(self, field: str) -> Variant:
+        if field not in self._variants:
+            if not self._retrace:
+                raise DefinitionError(
+                    f"{self.name} was stored without a program for {field} inputs. "
+                    f"Build it from its source, with a {field} dtype."
+                )
+            known, first = next(iter(self._plain.items()))
+            if dump_program(self._retrace(known).forward) != dump_program(first.forward):
+                raise DefinitionError(
+                    f"the function of {self.name} has changed since it was defined. "
+                    f"Define it again, with a {field} dtype."
+                )
+            self._plain = {**self._plain, field: self._retrace(field)}
+            variant = self._plain[field]
+            self._variants = {
+                **self._variants,
+                field: _with_rule(variant, self._rule) if self._rule else variant,
+            }
+        return self._variants[field]
+
+    def _buildable(self, options: BuildOptions) -> BuildOptions:
+        """Without the real dtypes, if real inputs lead to complex values."""
+        if "real" not in options.fields:
+            return options
+        forward = self._variant("real").forward
+        values = (*forward.outputs, *(x for each in forward.statements for x in each.operands))
+        if not any(value.is_complex for value in values):
+            return options
+        if "complex" not in options.fields:
+            raise DefinitionError(
+                "the imaginary unit I makes a value complex, and this op's dtypes are real. "
+                'Pass dtypes=["complex128"], and list the inputs that stay real in `real`.'
+            )
+        return options._replace(dtypes=tuple(x for x in options.dtypes if x not in REAL_DTYPES))
 
     @property
     def name(self) -> str:
@@ -119,19 +169,22 @@ class Definition:
     def signature(self) -> str:
         return str(self._interface.signature)
 
-    def program(self, mode: str = "forward") -> Program:
+    def program(self, mode: str = "forward", dtype: Any = None) -> Program:
         """The SymPy assignments that the kernels of a mode are generated from.
 
         Every program takes the inputs, then the parameters. The jvp also takes the tangents,
         and returns the outputs and then theirs. The vjp also takes the cotangents, and returns
-        the gradients. What has no derivative is left out of these.
+        the gradients. What has no derivative is left out of these. Real and complex dtypes have
+        different programs; the default is that of the op's first dtype.
         """
         if mode not in MODES:
             raise ParamError(f"{self.name}: unknown mode {mode!r}. {choices(mode, MODES)}")
-        if mode == "forward":
-            return self._forward
         with defining(self.name):
-            return linearize(self._forward, self._interface, [mode]).program(mode)
+            dtypes = self._options.dtypes if dtype is None else dtype_names(dtype)
+            interface, forward = self._variant(field_of(dtypes[0]))
+            if mode == "forward":
+                return forward
+            return linearize(forward, interface, [mode]).program(mode)
 
     def defjvp(self, rule: Rule) -> Rule:
         """Replace the derived jvp by ``rule(*inputs, *tangents, **params)``.
@@ -139,43 +192,18 @@ class Definition:
         The rule returns the tangent of each output (None for an auxiliary one), and is linear
         in the tangents. The vjp follows by transposition.
         """
-        interface, trace = self._interface, Trace()
-        with defining(f"{self.name}.defjvp"), trace.active():
-            inputs = [trace.argument(slot.name, from_dims(slot.dims)) for slot in interface.inputs]
-            params = {name: trace.argument(name, ()) for name in interface.params}
-            tangents = [
-                trace.argument(f"d_{slot.name}", from_dims(slot.dims)) for slot in interface.inputs
-            ]
-            returned = [
-                0 if each is None else each
-                for each in as_outputs(rule(*inputs, *tangents, **params))
-            ]
-            program = trace.builder.finish(
-                self.name, lower_outputs(trace, returned, interface.outputs)
-            )
-            require_linear(program, program.inputs[-len(tangents) :])
-
-        margins = (*interface.requirements, *map(str, trace.builder.requirements))
-        self._interface = interface._replace(requirements=tuple(dict.fromkeys(margins)))
-        self._forward = self._with_rule(program)
+        with defining(f"{self.name}.defjvp"):
+            self._variants = {field: _with_rule(each, rule) for field, each in self._plain.items()}
+        self._rule = rule
         return rule
-
-    def _with_rule(self, rule: Program) -> Program:
-        builder, plain = Builder(), self._plain_forward
-        inputs = [builder.add_input(each.name, each.shape) for each in plain.inputs]
-        outputs = lookup(builder.inline(plain, inputs, {}), plain.outputs)
-        sizes = tuple((name, size_symbol(name)) for name in self._interface.signature.size_names)
-        ruled = [
-            builder.apply(WithRule(rule, at, sizes), each, *inputs)
-            for at, each in enumerate(outputs)
-        ]
-        return builder.finish(self.name, ruled)
 
     def __call__(self, *inputs: Any, **params: Any) -> Any:
         """Use this op, with its rules, on SymPy values inside another definition."""
         interface = self._interface
         with defining(self.name):
-            if not all(isinstance(each, (sp.Basic, sp.MatrixBase, int, float)) for each in inputs):
+            if not all(
+                isinstance(each, (sp.Basic, sp.MatrixBase, int, float, complex)) for each in inputs
+            ):
                 raise DefinitionError("a Definition takes SymPy values. For arrays, sk.compile it.")
             for name in params.keys() - interface.params.keys():
                 raise DefinitionError(
@@ -189,7 +217,7 @@ class Definition:
             outputs = []
             for at, slot in enumerate(interface.outputs):
                 shape = tuple(resize(size, sizes) for size in from_dims(slot.dims))
-                build = partial(_inline, interface, self._forward, sizes, at)
+                build = partial(copy.copy(self)._inline, sizes, at)
                 outputs.append(record(nodes.call(self.name, build, shape, *operands, *settings)))
         if len(outputs) == 1:
             return outputs[0]
@@ -216,50 +244,91 @@ class Definition:
                 )
         return sizes
 
+    def _inline(self, sizes: SizeMap, output: int, builder: Builder, *operands: Value) -> Value:
+        """Record one output inside another definition. The complex program serves real operands."""
+        real = "real" in self._variants and not any(each.is_complex for each in operands)
+        interface, forward = self._variant("real" if real else "complex")
+        for margin in interface.requirements:
+            problem = f"{interface.name} needs {margin} >= 0, which these sizes break"
+            builder.require(resize(from_dim(margin), sizes), problem)
+        for operand, variable in zip(operands, forward.inputs, strict=True):
+            if operand.is_complex and not variable.is_complex:
+                raise DefinitionError(
+                    f"{variable.name} of {self.name} is real, got a complex value"
+                )
+        arguments = list(operands)
+        for at, slot in enumerate(interface.inputs):
+            if not slot.differentiable:
+                arguments[at] = builder.apply(STOP_GRADIENT, arguments[at])
+        (value,) = lookup(builder.inline(forward, arguments, sizes), [forward.outputs[output]])
+        return builder.apply(STOP_GRADIENT, value) if interface.outputs[output].auxiliary else value
+
     def _recipe(self, options: BuildOptions) -> Recipe:
-        interface, stored = self._interface, {}
-        for slot in interface.inputs:
+        variants = {field: self._variant(field) for field in options.fields}
+        widest, stored = variants[options.fields[-1]].interface, {}
+        for slot in widest.inputs:
             if slot.name in self._domain:
-                sizes = [*options.sizes, domains.general_sizes(interface)]
+                sizes = [*options.sizes, *options.complex_sizes, domains.general_sizes(widest)]
                 stored[slot.name] = domains.dump_domain(slot, self._domain[slot.name], sizes)
         return Recipe(
-            interface, options, {"program": dump_program(self._forward), "domain": stored}
+            {field: each.interface for field, each in variants.items()},
+            options,
+            {
+                "programs": {field: dump_program(each.forward) for field, each in variants.items()},
+                "domain": stored,
+            },
         )
 
     @classmethod
     def _from_recipe(cls, recipe: Recipe) -> "Definition":
-        stored = recipe.definition["domain"]
+        programs, stored = recipe.definition["programs"], recipe.definition["domain"]
+        variants = {
+            field: Variant(interface, load_program(programs[field]))
+            for field, interface in recipe.interfaces.items()
+        }
         domain = {
             slot.name: domains.load_domain(slot, stored[slot.name])
             for slot in recipe.interface.inputs
             if slot.name in stored
         }
-        return cls(
-            recipe.interface, load_program(recipe.definition["program"]), recipe.options, domain
-        )
+        return cls(variants, recipe.options, domain)
 
     def __repr__(self) -> str:
         return f"<Definition {self.name} {self.signature}>"
 
     def _repr_latex_(self) -> str:
-        return self._forward._repr_latex_()
+        return self.program()._repr_latex_()
 
 
-def _inline(
-    interface: Interface,
-    forward: Program,
-    sizes: SizeMap,
-    output: int,
-    builder: Builder,
-    *operands: Value,
-) -> Value:
-    """Record one output of a definition that is called inside another."""
-    for margin in interface.requirements:
-        problem = f"{interface.name} needs {margin} >= 0, which these sizes break"
-        builder.require(resize(from_dim(margin), sizes), problem)
-    arguments = list(operands)
-    for at, slot in enumerate(interface.inputs):
-        if not slot.differentiable:
-            arguments[at] = builder.apply(STOP_GRADIENT, arguments[at])
-    (value,) = lookup(builder.inline(forward, arguments, sizes), [forward.outputs[output]])
-    return builder.apply(STOP_GRADIENT, value) if interface.outputs[output].auxiliary else value
+def _with_rule(variant: Variant, rule: Callable[..., Any]) -> Variant:
+    (interface, plain), trace = variant, Trace()
+
+    def arguments(prefix: str) -> list[sp.Basic]:
+        return [
+            trace.argument(prefix + slot.name, from_dims(slot.dims), not slot.is_real)
+            for slot in interface.inputs
+        ]
+
+    with trace.active():
+        inputs = arguments("")
+        params = {name: trace.argument(name, ()) for name in interface.params}
+        returned = as_outputs(rule(*inputs, *arguments("d_"), **params))
+        tangents = lower_outputs(
+            trace, [0 if x is None else x for x in returned], interface.outputs
+        )
+    program = trace.builder.finish(interface.name, tangents)
+    require_linear(program, program.inputs[-len(inputs) :])
+    margins = (*interface.requirements, *map(str, trace.builder.requirements))
+
+    builder = Builder()
+    operands = list(map(builder.copy_input, plain.inputs))
+    outputs = lookup(builder.inline(plain, operands, {}), plain.outputs)
+    sizes = tuple((name, size_symbol(name)) for name in interface.signature.size_names)
+    ruled = [
+        builder.apply(WithRule(program, at, sizes), each, *operands)
+        for at, each in enumerate(outputs)
+    ]
+    return Variant(
+        interface._replace(requirements=tuple(dict.fromkeys(margins))),
+        builder.finish(interface.name, ruled),
+    )

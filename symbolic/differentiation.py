@@ -1,6 +1,8 @@
 """Forward-mode differentiation: each primitive's jvp rule, applied in program order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
 
 import sympy as sp
 
@@ -12,7 +14,7 @@ from symkern.symbolic.primitives.base import Linear
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Assemble
 from symkern.symbolic.program import Program, Statement, needed_for
-from symkern.symbolic.values import ZERO, Value, Variable, symbol_for
+from symkern.symbolic.values import ONE, ZERO, Value, Variable, symbol_for
 
 Tangents = dict[Value, Value]
 """The tangent of each value that has one. A missing tangent is zero and costs nothing."""
@@ -29,19 +31,28 @@ def push_forward(builder: Builder, statements: Sequence[Statement], tangents: Ta
         }
         if moving and not statement.target.boolean:
             with builder.naming(f"d_{statement.target.name}", seeds):
-                if terms := _terms(builder, statement, moving):
+                if terms := [each for each in _terms(builder, statement, moving) if each != ZERO]:
                     total = builder.total(terms)
+                    if not statement.target.is_complex:
+                        total = builder.apply(scalars.REAL_PART, total)
                     tangents[statement.target] = builder.broadcast(total, statement.target.shape)
 
 
 def bind_symbols(builder: Builder, *values: Value) -> tuple[Scope, list[sp.Basic]]:
     """Plain SymPy symbols for a rule to work on, and the scope that reads its result back."""
-    symbols = [symbol_for(f"v{at}", value.shape) for at, value in enumerate(values)]
+    symbols = [symbol_for(f"v{at}", value) for at, value in enumerate(values)]
     return Scope(builder, dict(zip(symbols, values, strict=True))), symbols
 
 
 def _terms(builder: Builder, statement: Statement, moving: dict[int, Value]) -> list[Value]:
     target, primitive, operands = statement
+    if primitive is scalars.CONJUGATE:
+        return [builder.apply(primitive, moving[0])]
+    if primitive is scalars.SIGN and target.is_complex:
+        # The sign is exp(i arg z), which no partial derivative describes.
+        turn = _terms(builder, Statement(target, scalars.ARGUMENT, operands), moving)[0]
+        scope, (sign, angle) = bind_symbols(builder, target, builder.apply(scalars.REAL_PART, turn))
+        return [scope.lower(scalars.MULTIPLY(scalars.MULTIPLY(sp.I, sign), angle))]
     if isinstance(primitive, elementwise.Elementwise):
         return _elementwise_terms(builder, statement, primitive, moving)
     if isinstance(primitive, WithRule):
@@ -66,14 +77,14 @@ def _elementwise_terms(
     count = len(statement.operands)
     symbols = dict(zip(primitive.placeholders(count), statement.operands, strict=True))
     scope = Scope(builder, symbols | {elementwise.result: statement.target})
-    partials = primitive.partials(count)
+    partials = primitive.partials(count, any(each.is_complex for each in statement.operands))
     terms = []
     for position, tangent in moving.items():
         coefficient, unless = map(scope.lower, partials[position])
         if coefficient != ZERO:
             term = builder.apply(scalars.MULTIPLY, coefficient, tangent)
             terms.append(builder.apply(scalars.SELECT, unless, ZERO, term))
-    return [term for term in terms if term != ZERO]
+    return terms
 
 
 def _custom_terms(
@@ -89,12 +100,38 @@ def _custom_terms(
             "derivative for parameters. Make it an input, or pass it through sy.stop_gradient."
         )
     # Fresh variables, so that nothing else is mistaken for them. No live statement reads them.
-    origins = [Variable("zero", argument.shape, sources=0) for argument in seeded]
+    origins = [Variable("zero", each.shape, 0, is_complex=each.is_complex) for each in seeded]
     values = builder.inline(rule, [*arguments, *origins], dict(primitive.sizes))
     (output,) = lookup(values, [rule.outputs[primitive.output]])
     tangents: Tangents = {origins[at - 1]: tangent for at, tangent in moving.items() if at}
     push_forward(builder, needed_for([output], builder.statements), tangents)
     return [tangents[output]] if output in tangents else []
+
+
+def derivative(function: Program, position: int) -> Program:
+    """Of a scalar program, with respect to one of its real inputs."""
+    builder = Builder()
+    inputs = list(map(builder.copy_input, function.inputs))
+    (output,) = lookup(builder.inline(function, inputs, {}), function.outputs)
+    tangents: Tangents = {inputs[position]: ONE}
+    push_forward(builder, list(builder.statements), tangents)
+    return builder.finish(function.name, [tangents.get(output, ZERO)])
+
+
+def not_holomorphic_in(program: Program, outputs: Sequence[Value]) -> list[Variable]:
+    """The complex inputs whose tangents may reach the outputs conjugated."""
+    moving = {each: each.sources for each in program.inputs if each.is_complex}
+    conjugated: dict[Value, int] = {}
+    for target, primitive, operands in program.statements:
+        if target.boolean or primitive is scalars.STOP_GRADIENT:
+            continue
+        moving[target] = _union(moving, operands)
+        conjugated[target] = _union(conjugated if primitive.holomorphic else moving, operands)
+    return [each for each in program.inputs if each.sources & _union(conjugated, outputs)]
+
+
+def _union(sets: Mapping[Any, int], values: Sequence[Value]) -> int:
+    return reduce(int.__or__, (sets.get(value, 0) for value in values), 0)
 
 
 def require_linear(rule: Program, tangents: Sequence[Variable]) -> None:

@@ -12,7 +12,7 @@ from symkern.core.errors import DefinitionError, VerificationError, choices
 from symkern.core.interface import Interface, Sizes, Slot
 from symkern.core.signature import evaluate, format_dims
 
-Array = NDArray[np.float64]
+Array = NDArray[Any]
 Sampler = Callable[[np.random.Generator, tuple[int, ...]], Any]
 Domain = str | tuple[float, float] | Sampler
 
@@ -20,33 +20,39 @@ _STORED_SAMPLES = 8
 _LARGEST_TRIED_SIZE = 256
 
 
-def _normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+def _normal(rng: np.random.Generator, shape: tuple[int, ...], is_real: bool = True) -> Array:
     """Scaled so that a matrix's norm does not grow with its size."""
+    if not is_real:
+        return (_normal(rng, shape) + 1j * _normal(rng, shape)) / math.sqrt(2)
     return rng.standard_normal(shape) / math.sqrt(max((*shape[1:], 1)))
 
 
-def _symmetric(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    matrix = _normal(rng, shape)
-    return (matrix + matrix.T) / 2
+def _symmetric(rng: np.random.Generator, shape: tuple[int, ...], is_real: bool) -> Array:
+    matrix = _normal(rng, shape, is_real)
+    return (matrix + matrix.conj().T) / 2
 
 
-def _spd(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    factor = _normal(rng, shape)
-    return factor @ factor.T + np.eye(shape[0]) / 2
+def _spd(rng: np.random.Generator, shape: tuple[int, ...], is_real: bool) -> Array:
+    factor = _normal(rng, shape, is_real)
+    return factor @ factor.conj().T + np.eye(shape[0]) / 2
 
 
-def _invertible(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    rotation: Array = np.linalg.qr(_normal(rng, shape)).Q
-    return rotation @ _spd(rng, shape)
+def _invertible(rng: np.random.Generator, shape: tuple[int, ...], is_real: bool) -> Array:
+    rotation: Array = np.linalg.qr(_normal(rng, shape, is_real)).Q
+    return rotation @ _spd(rng, shape, is_real)
 
 
-_SQUARE: dict[str, Sampler] = {"symmetric": _symmetric, "spd": _spd, "invertible": _invertible}
+_SQUARE = {"symmetric": _symmetric, "spd": _spd, "invertible": _invertible}
 _RANGES = {"positive": (0.25, 2.0)}
+
+
+def is_square(slot: Slot) -> bool:
+    return len(slot.dims) == 2 and slot.dims[0] == slot.dims[1]
 
 
 def check_domain(slot: Slot, domain: Any) -> Domain:
     if isinstance(domain, str):
-        if domain in _SQUARE and (len(slot.dims) != 2 or slot.dims[0] != slot.dims[1]):
+        if domain in _SQUARE and not is_square(slot):
             found = format_dims(slot.dims)
             raise DefinitionError(
                 f"domain {domain!r} needs a square matrix; {slot.name} is {found}"
@@ -69,11 +75,18 @@ def check_domain(slot: Slot, domain: Any) -> Domain:
 def sample(slot: Slot, domain: Domain | None, sizes: Sizes, rng: np.random.Generator) -> Array:
     """One item for an input."""
     shape = tuple(evaluate(dim, sizes) for dim in slot.dims)
-    if isinstance(domain, str):
-        domain = _SQUARE.get(domain) or _RANGES[domain]
-    if isinstance(domain, tuple):
-        return rng.uniform(*domain, size=shape)
-    item = np.asarray((domain or _normal)(rng, shape), dtype=np.float64)
+    if domain is None:
+        item = _normal(rng, shape, slot.is_real)
+    elif callable(domain):
+        item = domain(rng, shape)
+    elif isinstance(domain, str) and domain in _SQUARE:
+        item = _SQUARE[domain](rng, shape, slot.is_real)
+    else:
+        bounds = _RANGES[domain] if isinstance(domain, str) else domain
+        real, imaginary = rng.uniform(*bounds, size=(2, *shape))
+        item = real + 1j * imaginary
+    item = np.asarray(item, dtype=complex)
+    item = item.real.copy() if slot.is_real else item
     if item.shape != shape:
         raise DefinitionError(f"the domain of {slot.name} gave shape {item.shape} for {shape}")
     return item
@@ -95,17 +108,21 @@ def general_sizes(interface: Interface) -> Sizes:
 def dump_domain(slot: Slot, domain: Domain, sizes: Sequence[Sizes]) -> Any:
     """A callable cannot be stored, so a few of its samples at the given sizes are."""
     if isinstance(domain, _StoredSamples):
-        return {"samples": [item.tolist() for item in domain.items]}
-    if not callable(domain):
+        items = domain.items
+    elif callable(domain):
+        rng = np.random.default_rng(0)
+        items = [sample(slot, domain, each, rng) for each in sizes for _ in range(_STORED_SAMPLES)]
+    else:
         return domain
-    rng = np.random.default_rng(0)
-    items = (sample(slot, domain, each, rng) for each in sizes for _ in range(_STORED_SAMPLES))
-    return {"samples": [item.tolist() for item in items]}
+    return {"samples": [[item.real.tolist(), item.imag.tolist()] for item in items]}
 
 
 def load_domain(slot: Slot, stored: Any) -> Domain:
     if isinstance(stored, dict):
-        return _StoredSamples(slot.name, [np.array(item) for item in stored["samples"]])
+        return _StoredSamples(
+            slot.name,
+            [np.array(real) + 1j * np.array(imaginary) for real, imaginary in stored["samples"]],
+        )
     return check_domain(slot, stored)
 
 

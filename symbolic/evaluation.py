@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import mpmath
+import numpy as np
 import sympy as sp
 
 from symkern.core.interface import Sizes
@@ -13,6 +14,8 @@ from symkern.symbolic.shapes import resize
 from symkern.symbolic.values import Literal, Value
 
 Values = dict[Value, Number]
+
+_to_complex = np.frompyfunc(mpmath.mpc, 1, 1)
 
 
 def evaluate(
@@ -30,11 +33,9 @@ def evaluate(
     def value_of(operand: Value) -> Number:
         if not isinstance(operand, Literal):
             return values[operand]
-        return (
-            bool(operand.value)
-            if operand.boolean
-            else operand.value._to_mpmath(mpmath.mp.prec, False)
-        )
+        if operand.boolean:
+            return bool(operand.value)
+        return operand.value._to_mpmath(mpmath.mp.prec, False)
 
     def measure(extent: sp.Expr) -> int:
         return int(resize(extent, sizes))
@@ -43,5 +44,7 @@ def evaluate(
         if held is not None and primitive is STOP_GRADIENT:
             values[target] = held[target]
         else:
-            values[target] = primitive.evaluate(measure, *map(value_of, operands))
+            value = primitive.evaluate(measure, *map(value_of, operands))
+            # A scalar function tells by an operand's type whether it is complex.
+            values[target] = _to_complex(value) if target.is_complex else value
     return list(map(value_of, program.outputs)), values

@@ -2,16 +2,25 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Real
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.core.interface import DTYPES, MODES, CheckpointHint, Interface, Slot
+from symkern.core.interface import (
+    DEFAULT_MODES,
+    REAL_DTYPES,
+    CheckpointHint,
+    Interface,
+    Slot,
+    field_of,
+)
 from symkern.core.signature import Dim, Signature
 from symkern.symbolic import options as checks
-from symkern.symbolic.definition import Definition, as_outputs, defining, lower_outputs
+from symkern.symbolic.definition import Definition, Variant, as_outputs, defining, lower_outputs
+from symkern.symbolic.differentiation import not_holomorphic_in
 from symkern.symbolic.domains import check_domain
 from symkern.symbolic.language import Auxiliary
 from symkern.symbolic.lowering.scope import SYMBOL_TYPES
@@ -27,6 +36,16 @@ from symkern.symbolic.tracing import Trace, to_sympy
 from symkern.symbolic.values import Variable
 
 _RESERVED_PARAMETERS = ("out", "wrt", "mode", "checkpoint", "dtype", "axes")
+
+
+class _Traced(NamedTuple):
+    signature: Signature
+    params: Mapping[str, float]
+    returned: Sequence[Any]
+
+
+_Run = Callable[[Trace, Callable[[str], bool]], _Traced]
+"""Records a definition in a trace, given which of its inputs are complex."""
 
 
 def define(
@@ -46,18 +65,23 @@ def define(
 
     def decorate(function: Callable[..., Any]) -> Definition:
         op_name = getattr(function, "__name__", "op") if name is None else name
-        trace = Trace()
-        with defining(op_name), trace.active():
+
+        def run(trace: Trace, is_complex: Callable[[str], bool]) -> _Traced:
             input_names, params = _arguments_of(function)
             if len(input_names) != len(parsed.inputs):
                 raise DefinitionError(
                     f"the signature has {len(parsed.inputs)} inputs, "
                     f"but the function takes {len(input_names)}"
                 )
-            inputs = list(map(trace.argument, input_names, map(from_dims, parsed.inputs)))
+            inputs = [
+                trace.argument(each, from_dims(dims), is_complex(each))
+                for each, dims in zip(input_names, parsed.inputs, strict=True)
+            ]
             returned = function(*inputs, **{each: trace.argument(each, ()) for each in params})
-            description = inspect.cleandoc(function.__doc__ or "")
-            return _finish(op_name, description, trace, parsed, params, returned, outputs, options)
+            return _Traced(parsed, params, as_outputs(returned))
+
+        description = inspect.cleandoc(function.__doc__ or "")
+        return _definition(op_name, description, run, outputs, options)
 
     return decorate
 
@@ -76,11 +100,14 @@ def from_sympy(
     Each of `args` is a Symbol, a MatrixSymbol, or a list or Matrix of symbols; a dict names
     them. `outputs` is an expression or a matrix, or a tuple of those. A column is a vector.
     """
-    trace = Trace()
-    with defining(name), trace.active():
+
+    def run(trace: Trace, is_complex: Callable[[str], bool]) -> _Traced:
         inputs = []
         for input_name, argument in _named_arguments(args).items():
-            variable = trace.builder.add_input(input_name, shape_of(argument))
+            symbols = list(argument) if isinstance(argument, sp.MatrixBase) else [argument]
+            # SymPy has already simplified by a symbol's assumptions.
+            real = not is_complex(input_name) or all(each.is_extended_real for each in symbols)
+            variable = trace.builder.add_input(input_name, shape_of(argument), not real)
             _bind(trace, argument, variable)
             inputs.append(_dims_of(variable.shape))
         returned = tuple(map(_as_matrix, outputs if isinstance(outputs, tuple) else (outputs,)))
@@ -88,59 +115,89 @@ def from_sympy(
         shapes = (trace.lower(each).shape for each in plain)
         # Parsing checks that each size is a name, and that the inputs have those of the outputs.
         signature = Signature.parse(str(Signature(tuple(inputs), tuple(map(_dims_of, shapes)))))
-        return _finish(name, description, trace, signature, {}, returned, output_names, options)
+        return _Traced(signature, {}, returned)
+
+    return _definition(name, description, run, output_names, options)
 
 
-def _finish(
+def _definition(
+    name: str, description: str, run: _Run, output_names: Sequence[str] | None, options: Options
+) -> Definition:
+    with defining(name):
+        if not isinstance(name, str) or not name or not isinstance(description, str):
+            raise DefinitionError(
+                "an op's name and description are strings, and the name is not empty"
+            )
+        checks.known_names("the options", list(options), list(Options.__annotations__))
+        dtypes = checks.dtype_names(options.get("dtypes", REAL_DTYPES))
+        retrace = partial(_variant, name, description, run, output_names, options)
+        variants = {field: retrace(field) for field in dict.fromkeys(map(field_of, dtypes))}
+        interface = variants[field_of(dtypes[0])].interface
+        sizes, domain = options.get("sizes") or (), options.get("domain") or {}
+        checks.known_names("domain", list(domain), [slot.name for slot in interface.inputs])
+        return Definition(
+            variants,
+            checks.build_options(
+                interface,
+                sizes,
+                dtypes,
+                options.get("modes", DEFAULT_MODES),
+                options.get("complex_sizes", sizes),
+            ),
+            {
+                slot.name: check_domain(slot, domain[slot.name])
+                for slot in interface.inputs
+                if slot.name in domain
+            },
+            retrace,
+        )
+
+
+def _variant(
     name: str,
     description: str,
-    trace: Trace,
-    signature: Signature,
-    params: Mapping[str, float],
-    returned: Any,
+    run: _Run,
     output_names: Sequence[str] | None,
     options: Options,
-) -> Definition:
-    if not isinstance(name, str) or not name or not isinstance(description, str):
-        raise DefinitionError("an op's name and description are strings, and the name is not empty")
-    checks.known_names("the options", list(options), list(Options.__annotations__))
-    names = [variable.name for variable in trace.builder.inputs[: len(signature.inputs)]]
-    checks.known_names("real", options.get("real", ()), names)
-    nondiff = checks.known_names("nondiff", options.get("nondiff", ()), names)
-    inputs = tuple(map(Slot, names, signature.inputs, (each not in nondiff for each in names)))
-
-    returned = as_outputs(returned)
-    outputs = _output_slots(signature, returned, output_names)
-    values = lower_outputs(trace, returned, outputs)
+    field: str,
+) -> Variant:
+    real, trace = checks.as_list(options.get("real", ())), Trace()
+    with trace.active():
+        signature, params, returned = run(
+            trace, lambda each: field == "complex" and each not in real
+        )
+        outputs = _output_slots(signature, returned, output_names)
+        values = lower_outputs(trace, returned, outputs)
     for value, slot in zip(values[::-1], outputs[::-1], strict=True):
         if isinstance(value, Variable) and trace.builder.producer(value):
             value.name = slot.name
     forward = trace.builder.finish(name, values)
     _require_known_sizes(forward, signature)
 
+    names = [variable.name for variable in forward.inputs[: len(signature.inputs)]]
+    checks.known_names("real", real, names)
+    nondiff = checks.known_names("nondiff", options.get("nondiff", ()), names)
+    inputs = tuple(
+        Slot(each.name, dims, each.name not in nondiff, is_real=not each.is_complex)
+        for each, dims in zip(forward.inputs, signature.inputs, strict=False)
+    )
+    pairs = list(zip(outputs, values, strict=True))
+    conjugated = not_holomorphic_in(
+        forward, [value for slot, value in pairs if slot.differentiable]
+    )
     expensive = any(statement.primitive.expensive for statement in forward.statements)
     derived = CheckpointHint.EXPENSIVE_REPLAY if expensive else CheckpointHint.CHEAP_REPLAY
-    hint = checks.checkpoint_hint(options.get("checkpoint_hint") or derived)
-    requirements = tuple(map(str, trace.builder.requirements))
-    interface = Interface(name, description, inputs, outputs, params, requirements, hint)
-
-    domain = options.get("domain") or {}
-    checks.known_names("domain", list(domain), names)
-    return Definition(
-        interface,
-        forward,
-        checks.build_options(
-            interface,
-            options.get("sizes") or (),
-            options.get("dtypes", DTYPES),
-            options.get("modes", MODES),
-        ),
-        {
-            slot.name: check_domain(slot, domain[slot.name])
-            for slot in inputs
-            if slot.name in domain
-        },
+    interface = Interface(
+        name,
+        description,
+        inputs,
+        tuple(slot._replace(is_real=not value.is_complex) for slot, value in pairs),
+        params,
+        tuple(map(str, trace.builder.requirements)),
+        checks.checkpoint_hint(options.get("checkpoint_hint") or derived),
+        tuple(each.name for each in conjugated),
     )
+    return Variant(interface, forward)
 
 
 def _output_slots(signature: Signature, returned: Sequence[Any], names: Any) -> tuple[Slot, ...]:

@@ -3,18 +3,21 @@
 They also work outside a definition, on plain SymPy symbols, for ``from_sympy``.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.nodes import Select
-from symkern.symbolic.primitives import matrices, scalars
+from symkern.symbolic import matrix_functions  # noqa: F401 (it lowers OnEigenvalues)
+from symkern.symbolic.nodes import OnEigenvalues, Select, describe
+from symkern.symbolic.primitives import hermitian, matrices, scalars, systems
+from symkern.symbolic.primitives.base import require_square
 from symkern.symbolic.primitives.exponential import EXPM
 from symkern.symbolic.shapes import shape_of
-from symkern.symbolic.tracing import elementwise, record, to_sympy
+from symkern.symbolic.tracing import elementwise, record, record_scalar, to_sympy
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,62 @@ def auxiliary(expression: Any) -> Auxiliary:
 def expm(A: Any) -> sp.MatrixExpr:
     """The matrix exponential."""
     return record(EXPM(to_sympy(A)))
+
+
+def solve(A: Any, B: Any) -> sp.MatrixExpr:
+    """The X with A X = B."""
+    return record(systems.SOLVE(to_sympy(A), to_sympy(B)))
+
+
+def solve_triangular(A: Any, B: Any, lower: bool = True) -> sp.MatrixExpr:
+    """The X with A X = B, from one triangle of A."""
+    if not isinstance(lower, (bool, np.bool_)):
+        raise DefinitionError(f"lower is True or False, got {lower!r}")
+    return record(systems.SolveTriangular(bool(lower))(to_sympy(A), to_sympy(B)))
+
+
+class SignedLogarithm(NamedTuple):
+    sign: sp.Expr
+    logabsdet: sp.Expr
+
+
+def slogdet(A: Any) -> SignedLogarithm:
+    """The determinant's sign and the logarithm of its magnitude: 0 and -∞ if it is 0."""
+    parts = (systems.DETERMINANT_SIGN, systems.LOG_ABS_DETERMINANT)
+    return SignedLogarithm(*(record_scalar(part(to_sympy(A))) for part in parts))
+
+
+def _hermitian_part(caller: str, X: Any) -> sp.MatrixExpr:
+    X = to_sympy(X)
+    require_square(caller, shape_of(X))
+    # Halved first, since the sum could overflow.
+    halves = (scalars.MULTIPLY(sp.S.Half, each) for each in (X, matrices.adjoint(X)))
+    return scalars.ADD(*halves)
+
+
+def cholesky(X: Any) -> sp.MatrixExpr:
+    """The lower triangular L with L Lᴴ = (X + Xᴴ)/2."""
+    return record(hermitian.CHOLESKY(_hermitian_part("cholesky", X)))
+
+
+class Eigendecomposition(NamedTuple):
+    eigenvalues: sp.MatrixExpr
+    eigenvectors: sp.MatrixExpr
+
+
+def eigh(X: Any) -> Eigendecomposition:
+    """Of (X + Xᴴ)/2. The eigenvalues ascend, and each column's largest entry is positive."""
+    X = _hermitian_part("eigh", X)
+    return Eigendecomposition(record(hermitian.EIGENVALUES(X)), record(hermitian.EIGENVECTORS(X)))
+
+
+def spectral(f: Callable[[sp.Expr], Any], X: Any) -> sp.MatrixExpr:
+    """V f(Λ) Vᴴ for (X + Xᴴ)/2 = V Λ Vᴴ. Its derivatives exist at repeated eigenvalues too."""
+    if not callable(f) or getattr(f, "is_Symbol", False):
+        raise DefinitionError(f"spectral takes a function such as sp.log first, got {describe(f)}")
+    eigenvalue = sp.Dummy("eigenvalue", real=True)
+    function = sp.Lambda(eigenvalue, to_sympy(f(eigenvalue)))
+    return record(OnEigenvalues(function, _hermitian_part("spectral", X)))
 
 
 def sum(A: Any) -> sp.Expr:
@@ -59,13 +118,15 @@ def stop_gradient(x: Any) -> sp.Expr:
 
 
 def constant(array: Any) -> sp.Expr:
-    """A fixed array of real numbers as a scalar, a column or a matrix."""
+    """A fixed array of numbers as a scalar, a column or a matrix."""
     entries = np.asarray(array)
-    if entries.dtype.kind not in "biuf" or entries.ndim > 2 or np.ma.isMaskedArray(array):
+    if entries.dtype.kind not in "biufc" or entries.ndim > 2 or np.ma.isMaskedArray(array):
         raise DefinitionError(
-            "constant takes a real scalar, vector or matrix, "
+            "constant takes a scalar, vector or matrix, "
             f"got {type(array).__name__} of {entries.dtype} with shape {entries.shape}"
         )
+    if entries.dtype.kind == "c":
+        return constant(entries.real) + sp.I * constant(entries.imag)
     if not entries.ndim:
         return sp.Float(float(entries))
     shape = tuple(map(sp.Integer, (*entries.shape, 1)[:2]))

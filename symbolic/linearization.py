@@ -9,7 +9,7 @@ from symkern.symbolic.differentiation import Tangents, push_forward
 from symkern.symbolic.program import Program, Statement, needed_for
 from symkern.symbolic.transposition import pull_back
 from symkern.symbolic.validity import outside_domain
-from symkern.symbolic.values import ZERO, Value, Variable
+from symkern.symbolic.values import FALSE, ZERO, Value, Variable
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Linearization:
     name: str
     statements: Sequence[Statement]
     stages: dict[str, Stage]
-    invalid: Value
-    """The condition that an item is outside the domain."""
+    invalid: Value = FALSE
+    """The condition that an item is outside the domain, if that has been derived."""
 
     def program(self, mode: str) -> Program:
         """One mode as a program of its own. Its arguments follow the forward program's."""
@@ -44,28 +44,64 @@ class Linearization:
 def linearize(forward: Program, interface: Interface, modes: Sequence[str]) -> Linearization:
     """Differentiate a forward program for the given modes."""
     builder = Builder()
-    inputs = [builder.add_input(each.name, each.shape) for each in forward.inputs]
-    outputs = lookup(builder.inline(forward, inputs, {}), forward.outputs)
-    primal = list(builder.statements)
-    invalid = outside_domain(builder, primal, outputs)
-    stages = {"forward": Stage(dict(enumerate(inputs)), dict(enumerate(outputs)))}
+    stages = _stages(builder, forward, interface, modes)
+    return Linearization(forward.name, needed_for(_results(stages), builder.statements), stages)
 
+
+def linearize_for_kernels(
+    forward: Program, interface: Interface, modes: Sequence[str]
+) -> Linearization:
+    """The same in the primitives that have kernels, with results of their slots' types."""
+    builder = Builder()
+    stages = _stages(builder, forward, interface, modes)
+    expanded = _expand(builder, needed_for(_results(stages), builder.statements))
+    for mode, stage in stages.items():
+        slots = interface.inputs if mode == "vjp" else interface.outputs
+        for at, value in stage.results.items():
+            stage.results[at] = builder.as_field(expanded.get(value, value), not slots[at].is_real)
+    outputs = list(stages["forward"].results.values())
+    invalid = outside_domain(builder, needed_for(outputs, builder.statements), outputs)
+    statements = needed_for([invalid, *_results(stages)], builder.statements)
+    return Linearization(forward.name, statements, stages, invalid)
+
+
+def _results(stages: dict[str, Stage]) -> list[Value]:
+    return [value for stage in stages.values() for value in stage.results.values()]
+
+
+def _expand(builder: Builder, statements: Sequence[Statement]) -> dict[Value, Value]:
+    """What becomes of the values that are, or follow from, primitives with an expansion."""
+    expanded: dict[Value, Value] = {}
+    for target, primitive, arguments in statements:
+        operands = tuple(expanded.get(each, each) for each in arguments)
+        if value := primitive.expansion(builder, *operands):
+            expanded[target] = value
+        elif operands != arguments:
+            with builder.naming(target.name):
+                expanded[target] = builder.apply(primitive, *operands)
+    return expanded
+
+
+def _stages(
+    builder: Builder, forward: Program, interface: Interface, modes: Sequence[str]
+) -> dict[str, Stage]:
+    inputs = list(map(builder.copy_input, forward.inputs))
+    outputs = lookup(builder.inline(forward, inputs, {}), forward.outputs)
+    stages = {"forward": Stage(dict(enumerate(inputs)), dict(enumerate(outputs)))}
     if "jvp" in modes or "vjp" in modes:
-        jvp = _jvp(builder, primal, stages["forward"], interface)
+        jvp = _jvp(builder, list(builder.statements), stages["forward"], interface)
         if "jvp" in modes:
             stages["jvp"] = jvp
         if "vjp" in modes:
             stages["vjp"] = _vjp(builder, jvp, interface)
-
-    results = [invalid, *(value for stage in stages.values() for value in stage.results.values())]
-    return Linearization(forward.name, needed_for(results, builder.statements), stages, invalid)
+    return stages
 
 
 def _jvp(
     builder: Builder, primal: Sequence[Statement], forward: Stage, interface: Interface
 ) -> Stage:
     seeds = {
-        at: builder.add_input(f"d_{slot.name}", forward.sources[at].shape)
+        at: builder.add_input(f"d_{slot.name}", forward.sources[at].shape, not slot.is_real)
         for at, slot in enumerate(interface.inputs)
         if slot.differentiable
     }
@@ -83,8 +119,9 @@ def _jvp(
 
 def _vjp(builder: Builder, jvp: Stage, interface: Interface) -> Stage:
     seeds = {
-        at: builder.add_input(f"g_{interface.outputs[at].name}", tangent.shape)
-        for at, tangent in jvp.results.items()
+        at: builder.add_input(f"g_{slot.name}", jvp.results[at].shape, not slot.is_real)
+        for at, slot in enumerate(interface.outputs)
+        if slot.differentiable
     }
     pairs = [(jvp.results[at], seed) for at, seed in seeds.items()]
     gradients = pull_back(builder, list(builder.statements), list(jvp.sources.values()), pairs)

@@ -98,6 +98,23 @@ class Entrywise(sp.MatrixExpr):
         return rf"{function}_{{\circ}}\left({', '.join(matrices)}\right)"
 
 
+class OnEigenvalues(sp.MatrixExpr):
+    """A Lambda of a scalar, applied to the eigenvalues of a Hermitian matrix."""
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.args[1].shape)
+
+    _entry = MatrixCall._entry
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"spectral({printer.stringify(self.args, ', ')})"
+
+    def _latex(self, printer: Any) -> str:
+        function, matrix = map(printer._print, self.args)
+        return rf"{function}\left({matrix}\right)"
+
+
 class Select(sp.Expr):
     """``Select(condition, a, b)``. Unlike Piecewise it never rewrites its condition,
     which would change what it does with NaN."""

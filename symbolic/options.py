@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     """What ``define`` and ``from_sympy`` both take."""
 
     sizes: Sequence[Sizes]
+    complex_sizes: Sequence[Sizes]
     dtypes: Sequence[Any]
     real: Sequence[str]
     nondiff: Sequence[str]
@@ -47,19 +48,30 @@ def known_names(option: str, value: Any, known: Sequence[str]) -> list[str]:
     return names
 
 
-def build_options(interface: Interface, sizes: Any, dtypes: Any, modes: Any) -> BuildOptions:
+def build_options(
+    interface: Interface, sizes: Any, dtypes: Any, modes: Any, complex_sizes: Any
+) -> BuildOptions:
     """The options in canonical form, so that equal requests share a build."""
-    names = interface.signature.size_names
-    fixed = {_fixed_sizes(interface, each) for each in as_list(sizes)} - {()}
-    dtypes = known_names("dtypes", list(map(dtype_name, as_list(dtypes))), DTYPES)
-    if not dtypes:
-        raise DefinitionError(f"dtypes is empty. Choose from: {', '.join(DTYPES)}.")
     modes = ["forward", *known_names("modes", modes, MODES)]
     return BuildOptions(
-        tuple(dict(zip(names, values, strict=True)) for values in sorted(fixed)),
-        tuple(dtype for dtype in DTYPES if dtype in dtypes),
+        _sorted_sizes(interface, sizes),
+        dtype_names(dtypes),
         tuple(mode for mode in MODES if mode in modes),
+        _sorted_sizes(interface, complex_sizes),
     )
+
+
+def dtype_names(dtypes: Any) -> tuple[str, ...]:
+    names = known_names("dtypes", list(map(dtype_name, as_list(dtypes))), DTYPES)
+    if not names:
+        raise DefinitionError(f"dtypes is empty. Choose from: {', '.join(DTYPES)}.")
+    return tuple(dtype for dtype in DTYPES if dtype in names)
+
+
+def _sorted_sizes(interface: Interface, sizes: Any) -> tuple[Sizes, ...]:
+    names = interface.signature.size_names
+    fixed = {_fixed_sizes(interface, each) for each in as_list(sizes)} - {()}
+    return tuple(dict(zip(names, values, strict=True)) for values in sorted(fixed))
 
 
 def requested_sizes(interface: Interface, sizes: Any) -> list[Sizes]:

@@ -51,13 +51,13 @@ class Program:
         variables = (*self.inputs, *(statement.target for statement in self.statements))
         sizes = {str(size) for variable in self.inputs for size in variable.shape}
         names = Namespace(sizes)
-        return {each: symbol_for(names.claim(each.name), each.shape) for each in variables}
+        return {each: symbol_for(names.claim(each.name), each) for each in variables}
 
     def symbol(self, value: Value) -> sp.Basic:
         """The SymPy symbol or number that the assignments use for a value."""
         if not isinstance(value, Literal):
             return self._symbols[value]
-        too_long = value.value.is_Float and value.value._prec > 64
+        too_long = any(each._prec > 64 for each in value.value.atoms(sp.Float))
         return value.value.evalf(_SHOWN_DIGITS) if too_long else value.value
 
     @cached_property

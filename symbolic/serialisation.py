@@ -6,8 +6,17 @@ import sympy as sp
 
 from symkern.core.errors import BuildError
 from symkern.core.manifest import Json
+from symkern.symbolic import matrix_functions
 from symkern.symbolic.builder import Builder
-from symkern.symbolic.primitives import custom, exponential, indexing, matrices, scalars
+from symkern.symbolic.primitives import (
+    custom,
+    exponential,
+    hermitian,
+    indexing,
+    matrices,
+    scalars,
+    systems,
+)
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.program import Program
@@ -16,7 +25,7 @@ from symkern.symbolic.values import Literal, Value
 
 _CLASSES: dict[str, type[Primitive]] = {
     each.name: each
-    for module in (custom, exponential, indexing, matrices)
+    for module in (custom, exponential, hermitian, indexing, matrices, matrix_functions, systems)
     for each in vars(module).values()
     if isinstance(each, type) and issubclass(each, Primitive) and "name" in vars(each)
 }
@@ -33,7 +42,10 @@ def dump_program(program: Program) -> Json:
 
     return {
         "name": program.name,
-        "inputs": [[each.name, list(map(to_dim, each.shape))] for each in program.inputs],
+        "inputs": [
+            [each.name, list(map(to_dim, each.shape)), each.is_complex, each.boolean]
+            for each in program.inputs
+        ],
         "statements": [
             [target.name, primitive.name, _dump_arguments(primitive), list(map(operand, operands))]
             for target, primitive, operands in program.statements
@@ -45,7 +57,8 @@ def dump_program(program: Program) -> Json:
 def load_program(data: Json) -> Program:
     builder = Builder()
     values: list[Value] = [
-        builder.add_input(name, tuple(map(from_dim, dims))) for name, dims in data["inputs"]
+        builder.add_input(name, tuple(map(from_dim, dims)), *kind)
+        for name, dims, *kind in data["inputs"]
     ]
 
     def operand(stored: int | str) -> Value:
@@ -97,6 +110,8 @@ def _load(stored: Any) -> Any:
 
 def _dump_literal(number: sp.Basic) -> str:
     """A Float is its exact mantissa and binary exponent, and its precision in bits."""
+    if Literal(number).is_complex:
+        return ",".join(map(_dump_literal, number.as_real_imag()))
     if not number.is_Float:
         return str(number)
     negative, mantissa, exponent, _ = number._mpf_
@@ -106,6 +121,9 @@ def _dump_literal(number: sp.Basic) -> str:
 def _load_literal(text: str) -> sp.Basic:
     if text in _SPECIAL_LITERALS:
         return _SPECIAL_LITERALS[text]
+    if "," in text:
+        real, imaginary = map(_load_literal, text.split(","))
+        return real + imaginary * sp.I
     if " " not in text:
         return sp.Rational(*map(int, text.split("/")))
     mantissa, exponent, precision = map(int, text.split())

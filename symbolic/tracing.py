@@ -21,7 +21,7 @@ from symkern.symbolic.lowering.scalar_nodes import matrix_hint
 from symkern.symbolic.lowering.slicing import take
 from symkern.symbolic.names import Namespace
 from symkern.symbolic.nodes import Entrywise, describe
-from symkern.symbolic.primitives import matrices, scalars
+from symkern.symbolic.primitives import matrices, scalars, systems
 from symkern.symbolic.primitives.base import Primitive, require_matrix
 from symkern.symbolic.shapes import ONE_BY_ONE, Shape, describe_shape, shape_of
 from symkern.symbolic.values import ZERO, Literal, Value
@@ -51,8 +51,8 @@ class Trace:
         finally:
             _active.reset(token)
 
-    def argument(self, name: str, shape: Shape) -> sp.Basic:
-        variable = self.builder.add_input(name, shape)
+    def argument(self, name: str, shape: Shape, is_complex: bool = False) -> sp.Basic:
+        variable = self.builder.add_input(name, shape, is_complex)
         self.arguments[self.symbol(variable)] = variable
         return self.symbol(variable)
 
@@ -62,8 +62,9 @@ class Trace:
             return value.value
         if value not in self._symbols:
             name = self._names.claim(value.name)
+            real = None if value.is_complex else True
             symbol = (
-                TracedMatrix(name, *value.shape) if value.shape else TracedScalar(name, real=True)
+                TracedMatrix(name, *value.shape) if value.shape else TracedScalar(name, real=real)
             )
             symbol.owner, symbol.value = self, value
             self._symbols[value] = symbol
@@ -78,6 +79,12 @@ def record(expression: sp.Basic) -> sp.Basic:
     """Inside a definition, record a matrix expression now. Anything else can wait."""
     trace = _active.get()
     return trace.symbol(trace.lower(expression)) if trace and expression.is_Matrix else expression
+
+
+def record_scalar(expression: sp.Basic) -> sp.Basic:
+    """Inside a definition, record a scalar now, so that SymPy knows whether it is real."""
+    trace = _active.get()
+    return trace.symbol(trace.lower(expression)) if trace else expression
 
 
 def to_sympy(value: Any) -> sp.Basic:
@@ -254,11 +261,30 @@ class TracedMatrix(_Traced, sp.MatrixSymbol):
     def transpose(self) -> sp.Basic:
         return self._apply(matrices.TRANSPOSE, self)
 
-    adjoint = transpose
-    H = property(transpose)
-
     def conjugate(self) -> sp.Basic:
-        return self
+        return self._apply(scalars.CONJUGATE, self)
+
+    def adjoint(self) -> sp.Basic:
+        return self._apply(scalars.CONJUGATE, self.T)
+
+    H = property(adjoint)
+    _eval_conjugate, _eval_adjoint = conjugate, adjoint
+
+    def as_real_imag(self, deep: bool = True, **hints: Any) -> tuple[sp.Basic, sp.Basic]:
+        return self._apply(scalars.REAL_PART, self), self._apply(scalars.IMAGINARY_PART, self)
+
+    def inverse(self) -> sp.Basic:
+        return self._apply(systems.INVERSE, self)
+
+    inv = _eval_inverse = inverse
+
+    def det(self) -> sp.Basic:
+        return self._apply(systems.DETERMINANT, self)
+
+    def solve(self, right: Any) -> sp.Basic:
+        return self._apply(systems.SOLVE, self, right)
+
+    LUsolve = solve
 
     def trace(self) -> sp.Basic:
         return self._apply(matrices.TRACE, self)
@@ -289,7 +315,7 @@ def _divisor(value: sp.Basic) -> sp.Basic:
     if shape_of(value) not in ((), ONE_BY_ONE):
         raise DefinitionError(
             f"cannot divide by the matrix {describe(value)}. "
-            "Write sy.elementwise(lambda a, b: a / b, A, B) to divide entry by entry."
+            "Write sy.solve, or sy.elementwise(lambda a, b: a / b, A, B) to divide entry by entry."
         )
     return value[0, 0] if value.is_Matrix else value
 
@@ -303,13 +329,19 @@ def dot(left: Any, right: Any) -> sp.Expr:
     return matrices.SUM(scalars.MULTIPLY(left, right))
 
 
+def _is_known_real(matrix: sp.Basic) -> bool:
+    return isinstance(matrix, TracedMatrix) and not matrix.value.is_complex
+
+
 def elementwise(function: Callable[..., Any], *matrices: Any) -> sp.Basic:
     """Apply a scalar function to corresponding entries. Scalar arguments broadcast."""
     operands = list(map(to_sympy, matrices))
     if not scalars.ADD.result_shape(*map(shape_of, operands)):
         return to_sympy(function(*operands))
     entries = {
-        at: sp.Dummy("entry", real=True) for at, each in enumerate(operands) if each.is_Matrix
+        at: sp.Dummy("entry", real=_is_known_real(each) or None)
+        for at, each in enumerate(operands)
+        if each.is_Matrix
     }
     body = to_sympy(function(*(entries.get(at, each) for at, each in enumerate(operands))))
     return record(

@@ -2,11 +2,16 @@
 
 Plain transposition sends 0·NaN out of a branch that was not taken. So a cotangent carries the
 condition under which it counts, and is masked only where it leaves the branch.
+
+Complex values are paired by Re Σ g·v, so no rule conjugates. Conjugating the seeds and the
+results then gives Jᴴg.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import sympy as sp
 
 from symkern.symbolic.builder import Builder
 from symkern.symbolic.differentiation import bind_symbols
@@ -14,7 +19,7 @@ from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
 from symkern.symbolic.program import Statement
-from symkern.symbolic.values import TRUE, ZERO, Value, Variable
+from symkern.symbolic.values import TRUE, ZERO, Literal, Value, Variable
 
 
 class _Share(NamedTuple):
@@ -39,14 +44,15 @@ def pull_back(
     transposer = _Transposer(builder, linear)
     for output, cotangent in cotangents:
         if output.sources & linear:
-            transposer.shares[output].append(_Share(cotangent))
+            transposer.shares[output].append(_Share(builder.apply(scalars.CONJUGATE, cotangent)))
     for statement in reversed(statements):
         if statement.target in transposer.shares:
             transposer.transpose(statement, seeds)
     gradients = []
     for tangent in tangents:
         with builder.naming(_gradient_name(tangent), seeds):
-            gradients.append(transposer.masked(transposer.collect(tangent)))
+            gradient = transposer.masked(transposer.collect(tangent))
+            gradients.append(builder.apply(scalars.CONJUGATE, gradient))
     return gradients
 
 
@@ -82,7 +88,10 @@ class _Transposer:
             placements, values = zip(*pieces, strict=True)
             terms.append(builder.apply(Assemble(placements, tangent.shape), *values))
         anywhere = TRUE if TRUE in conditions else builder.fold(scalars.OR, conditions)
-        return _Share(builder.total(terms), anywhere)
+        total = builder.total(terms)
+        if not tangent.is_complex:
+            total = builder.apply(scalars.REAL_PART, total)
+        return _Share(total, anywhere)
 
     def masked(self, share: _Share) -> Value:
         return self._builder.apply(scalars.SELECT, share.condition, share.value, ZERO)
@@ -115,6 +124,10 @@ class _Transposer:
             return cotangent._replace(condition=apply(scalars.AND, cotangent.condition, taken))
         if primitive is scalars.ADD or (primitive is scalars.SUBTRACT and position == 0):
             return cotangent
+        if primitive is scalars.IMAGINARY_PART:
+            return cotangent._replace(
+                value=apply(scalars.MULTIPLY, Literal(-sp.I), cotangent.value)
+            )
         if primitive is scalars.SUBTRACT:
             return cotangent._replace(value=apply(scalars.NEGATE, cotangent.value))
         replaced = (*operands[:position], cotangent.value, *operands[position + 1 :])

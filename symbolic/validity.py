@@ -6,7 +6,10 @@ A fault counts only if it reaches an output, so one in a branch that is not take
 from collections.abc import Sequence
 from functools import reduce
 
+import sympy as sp
+
 from symkern.symbolic.builder import Builder
+from symkern.symbolic.differentiation import bind_symbols
 from symkern.symbolic.lowering import Scope
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
@@ -47,10 +50,16 @@ class _Faults:
                 faults |= self._bit(self._choose(test, *either))
         elif isinstance(primitive, Elementwise):
             symbols = dict(zip(primitive.placeholders(len(operands)), operands, strict=True))
-            own = Scope(self._builder, symbols).lower(primitive.outside)
+            outside = sp.false if any(each.is_complex for each in operands) else primitive.outside
+            own = Scope(self._builder, symbols).lower(
+                primitive.outside if primitive is scalars.RESTRICT else outside
+            )
             faults = self.reaching(operands) | self._bit(own)
         else:
             faults = self.per_item(self.reaching(operands))
+            if primitive.expensive:
+                scope, arguments = bind_symbols(self._builder, *operands)
+                faults |= self._bit(scope.lower(primitive.fault(*arguments)))
         self._spoiling[target] = faults
 
     def reaching(self, values: Sequence[Value]) -> int:

@@ -18,11 +18,12 @@ class Variable:
     sources: int
     """The inputs that it depends on, one bit for each."""
     boolean: bool = False
+    is_complex: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Literal:
-    """A SymPy number or truth value."""
+    """A SymPy number, a + b·I of two numbers, or a truth value."""
 
     value: sp.Basic
     shape: ClassVar[Shape] = ()
@@ -32,6 +33,10 @@ class Literal:
     def boolean(self) -> bool:
         return self.value in (sp.true, sp.false)
 
+    @property
+    def is_complex(self) -> bool:
+        return not (self.value.is_Number or self.boolean)
+
 
 Value = Variable | Literal
 
@@ -40,6 +45,21 @@ ZERO, ONE, MINUS_ONE, NAN, TRUE, FALSE = map(
 )
 
 
-def symbol_for(name: str, shape: Shape) -> sp.Basic:
-    """The SymPy symbol that stands for a value of this shape."""
-    return sp.MatrixSymbol(name, *shape) if shape else sp.Symbol(name, real=True)
+def complex_literal(number: sp.Expr, digits: int) -> Literal | None:
+    """A finite constant, with each part exact or rounded."""
+    real, imaginary = (
+        part if part.is_Rational else part.evalf(digits) for part in number.as_real_imag()
+    )
+    finite = all(part.is_Rational or part.is_Float for part in (real, imaginary))
+    return Literal(real + imaginary * sp.I) if finite else None
+
+
+class ComplexMatrixSymbol(sp.MatrixSymbol):
+    """A matrix symbol has no assumptions, so its class says that it is complex."""
+
+
+def symbol_for(name: str, value: Value) -> sp.Basic:
+    """A SymPy symbol that stands for a value."""
+    if value.shape:
+        return (ComplexMatrixSymbol if value.is_complex else sp.MatrixSymbol)(name, *value.shape)
+    return sp.Symbol(name, real=None if value.is_complex else True)

@@ -76,6 +76,8 @@ SK_INLINE sk_vec sk_mod(sk_vec x, sk_vec y) {
     return sk_select(sk_less(rest * sk_sign(y), sk_splat(0)), rest + y, rest);
 }
 
+SK_INLINE sk_vec sk_arg(sk_vec x) { return sk_atan2(sk_splat(0), x + 0); }
+
 SK_INLINE sk_vec sk_sinc(sk_vec x) {
     return sk_select(sk_equal(x, sk_splat(0)), sk_splat(1), sk_sin(x) / x);
 }

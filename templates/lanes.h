@@ -2,14 +2,16 @@
  *
  * Cython is told that `vec` is a double, so its ordinary arithmetic compiles to
  * vector instructions. This header holds what has no operator. The build defines
- *   SK_SINGLE  1 for float32, 0 for float64
- *   SK_LANES   the lanes in a vector; with 1, `vec` is a plain number
+ *   SK_SINGLE   1 for single precision, 0 for double
+ *   SK_COMPLEX  1 for a complex dtype
+ *   SK_LANES    the lanes in a vector; with 1, `vec` is a plain number
  */
 #ifndef SYMKERN_LANES_H
 #define SYMKERN_LANES_H
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 #include "kernel.h"
 
@@ -23,11 +25,17 @@
 
 #if SK_SINGLE
 typedef float sk_real;
-typedef int32_t sk_integer;
+typedef uint32_t sk_integer;
+#define SK_EPSILON FLT_EPSILON
+#define SK_FRACTION_BITS 23
+#define SK_BIAS 127
 #define SK_LIBM(name) name##f
 #else
 typedef double sk_real;
-typedef int64_t sk_integer;
+typedef uint64_t sk_integer;
+#define SK_EPSILON DBL_EPSILON
+#define SK_FRACTION_BITS 52
+#define SK_BIAS 1023
 #define SK_LIBM(name) name
 #endif
 
@@ -52,12 +60,22 @@ SK_INLINE sk_vec sk_either(sk_vec p, sk_vec q) { return (sk_vec)((sk_bits)p | (s
 SK_INLINE sk_vec sk_opposite(sk_vec p) { return (sk_vec)~(sk_bits)p; }
 SK_INLINE sk_vec sk_abs(sk_vec x) { return (sk_vec)((sk_bits)x & ~(sk_bits)(-(sk_vec){0})); }
 SK_INLINE int sk_any_lane(sk_vec condition) {
+    /* Builtins, since including immintrin.h would double a small module's compile time. */
+#if defined(__AVX512DQ__)
+    typedef int words __attribute__((vector_size(64)));
+    return __builtin_ia32_cvtd2mask512((words)condition) != 0;
+#elif defined(__AVX2__)
+    typedef float words __attribute__((vector_size(32)));
+    return __builtin_ia32_movmskps256((words)condition) != 0;
+#else
     sk_integer any = 0;
     for (int lane = 0; lane < SK_LANES; lane++) any |= ((sk_bits)condition)[lane];
     return any != 0;
+#endif
 }
 #else
 typedef sk_real sk_vec;
+typedef sk_integer sk_bits;
 #define SK_LANE(vector, lane) (vector)
 #define SK_CONDITION(test) ((test) ? (sk_vec)1 : (sk_vec)0)
 
@@ -90,6 +108,39 @@ SK_INLINE sk_vec sk_max(sk_vec x, sk_vec y) {
 }
 SK_INLINE sk_vec sk_min(sk_vec x, sk_vec y) {
     return sk_select(sk_either(sk_less(x, y), sk_not_equal(x, x)), x, y);
+}
+
+SK_INLINE sk_bits sk_to_bits(sk_vec x) {
+    sk_bits bits;
+    memcpy(&bits, &x, sizeof x);
+    return bits;
+}
+
+SK_INLINE sk_vec sk_from_bits(sk_bits bits) {
+    sk_vec x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+/* Added to a small integer, it leaves that in the lowest bits. */
+#define SK_INTEGER_SHIFT sk_splat((double)((sk_integer)1 << SK_FRACTION_BITS))
+
+/* The nearest exponent e for which 2ᵉ and 2⁻ᵉ are both normal numbers. */
+SK_INLINE sk_vec sk_clamped_exponent(sk_vec e) {
+    const sk_vec limit = sk_splat(SK_BIAS - 1);
+    return sk_select(sk_less(limit, e), limit, sk_select(sk_less(e, -limit), -limit, e));
+}
+
+/* ⌊log₂|x|⌋, clamped; and 0 for 0. */
+SK_INLINE sk_vec sk_exponent(sk_vec x) {
+    sk_bits biased = sk_to_bits(sk_abs(x)) >> SK_FRACTION_BITS | sk_to_bits(SK_INTEGER_SHIFT);
+    sk_vec e = sk_clamped_exponent(sk_from_bits(biased) - (SK_INTEGER_SHIFT + SK_BIAS));
+    return sk_select(sk_equal(x, sk_splat(0)), sk_splat(0), e);
+}
+
+/* 2ᵉ for a clamped integer. */
+SK_INLINE sk_vec sk_power_of_two(sk_vec e) {
+    return sk_from_bits(sk_to_bits(e + (SK_INTEGER_SHIFT + SK_BIAS)) << SK_FRACTION_BITS);
 }
 
 #endif

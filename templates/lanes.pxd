@@ -6,6 +6,9 @@ cdef extern from "lanes.h" nogil:
     ctypedef double vec "sk_vec"
     ctypedef double real "sk_real"
     const bint SINGLE "SK_SINGLE"
+    const bint COMPLEX "SK_COMPLEX"
+    const int LANES "SK_LANES"
+    const double EPSILON "SK_EPSILON"
     const int REGISTERS "SK_REGISTERS"
     const double INFINITY, NAN
     const vec NOWHERE "SK_NOWHERE"
@@ -25,6 +28,9 @@ cdef extern from "lanes.h" nogil:
     vec absolute "sk_abs"(vec x)
     vec larger "sk_max"(vec x, vec y)
     vec smaller "sk_min"(vec x, vec y)
+    vec exponent_of "sk_exponent"(vec x)
+    vec clamped_exponent "sk_clamped_exponent"(vec e)
+    vec power_of_two "sk_power_of_two"(vec e)
 
 cdef extern from "blocks.h" nogil:
     void load "sk_load"(vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
@@ -63,6 +69,7 @@ cdef extern from "functions.h" nogil:
     vec floor "sk_floor"(vec x)
     vec ceil "sk_ceil"(vec x)
     vec sign "sk_sign"(vec x)
+    vec arg "sk_arg"(vec x)
     vec sinc "sk_sinc"(vec x)
     vec loggamma "sk_loggamma"(vec x)
     vec digamma "sk_digamma"(vec x)
@@ -73,6 +80,62 @@ cdef extern from "functions.h" nogil:
     vec hypot "sk_hypot"(vec x, vec y)
     vec mod "sk_mod"(vec x, vec y)
     vec heaviside "sk_heaviside"(vec x, vec at_zero)
+
+cdef extern from "numbers.h" nogil:
+    ctypedef double num "sk_num"
+
+    num from_parts "sk_from_parts"(vec re, vec im)
+    num as_num "sk_as_num"(vec x)
+    vec re "sk_re"(num z)
+    vec im "sk_im"(num z)
+    num conjugate "sk_conjugate"(num z)
+    num negated "sk_negated"(num z)
+    num plus "sk_plus"(num a, num b)
+    num minus "sk_minus"(num a, num b)
+    num times "sk_times"(num a, num b)
+    num over "sk_over"(num a, num b)
+    num scaled "sk_scaled"(num z, vec x)
+    num divided "sk_divided"(num z, vec x)
+    num shifted "sk_shifted"(num z, vec e)
+    num plus_product "sk_plus_product"(num total, num a, num b)
+    num minus_product "sk_minus_product"(num total, num a, num b)
+    vec magnitude "sk_magnitude"(num z)
+    vec modulus "sk_modulus"(num z)
+    vec squared_modulus "sk_squared_modulus"(num z)
+    vec same "sk_same"(num a, num b)
+    num choose "sk_choose"(vec condition, num a, num b)
+    void swap_where "sk_swap_where"(vec condition, num* a, num* b, ptrdiff_t size)
+    vec nan_unless_finite "sk_nan_unless_finite"(const num* entries, ptrdiff_t size)
+    num spoilt "sk_spoilt"(num z, vec nan)
+    num load_number "sk_load_number"(const Call* call, int position, ptrdiff_t block)
+    void store_number "sk_store_number"(num value, const Call* call, int position, ptrdiff_t block)
+
+    # Under a complex dtype only.
+    vec complex_arg "sk_complex_arg"(num z)
+    num complex_power "sk_complex_power"(num z, num w)
+    num complex_integer_power "sk_complex_integer_power"(num z, int exponent)
+    num complex_sign "sk_complex_sign"(num z)
+    num complex_sqrt "sk_complex_sqrt"(num z)
+    num complex_exp "sk_complex_exp"(num z)
+    num complex_exp2 "sk_complex_exp2"(num z)
+    num complex_expm1 "sk_complex_expm1"(num z)
+    num complex_log "sk_complex_log"(num z)
+    num complex_log2 "sk_complex_log2"(num z)
+    num complex_log10 "sk_complex_log10"(num z)
+    num complex_log1p "sk_complex_log1p"(num z)
+    num complex_sin "sk_complex_sin"(num z)
+    num complex_cos "sk_complex_cos"(num z)
+    num complex_tan "sk_complex_tan"(num z)
+    num complex_sinc "sk_complex_sinc"(num z)
+    num complex_asin "sk_complex_asin"(num z)
+    num complex_acos "sk_complex_acos"(num z)
+    num complex_atan "sk_complex_atan"(num z)
+    num complex_sinh "sk_complex_sinh"(num z)
+    num complex_cosh "sk_complex_cosh"(num z)
+    num complex_tanh "sk_complex_tanh"(num z)
+    num complex_asinh "sk_complex_asinh"(num z)
+    num complex_acosh "sk_complex_acosh"(num z)
+    num complex_atanh "sk_complex_atanh"(num z)
 
 cdef extern from "twofold.h" nogil:
     ctypedef struct twofold "sk_twofold":

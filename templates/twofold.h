@@ -2,8 +2,6 @@
 #ifndef SYMKERN_TWOFOLD_H
 #define SYMKERN_TWOFOLD_H
 
-#include <string.h>
-
 #include "lanes.h"
 
 typedef struct {
@@ -29,14 +27,10 @@ SK_INLINE sk_vec sk_product_error(sk_vec a, sk_vec b, sk_vec product) {
 }
 #else
 /* The upper half of the digits. Masking, unlike Veltkamp's split, cannot overflow. */
-SK_INLINE sk_real sk_upper_half(sk_real x) {
-    sk_integer bits;
-    memcpy(&bits, &x, sizeof x);
-    bits &= -((sk_integer)1 << (SK_SINGLE ? 12 : 27));
-    memcpy(&x, &bits, sizeof x);
-    return x;
+SK_INLINE sk_vec sk_upper_halves(sk_vec x) {
+    return sk_from_bits(sk_to_bits(x) & -((sk_integer)1 << (SK_SINGLE ? 12 : 27)));
 }
-SK_INLINE sk_vec sk_upper_halves(sk_vec x) { SK_RETURN_PER_LANE(sk_upper_half(SK_LANE(x, lane))); }
+
 SK_INLINE sk_vec sk_product_error(sk_vec a, sk_vec b, sk_vec product) {
     sk_vec a1 = sk_upper_halves(a), a2 = a - a1, b1 = sk_upper_halves(b), b2 = b - b1;
     return ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2;

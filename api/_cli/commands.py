@@ -10,6 +10,9 @@ from symkern._cli import console, targets
 from symkern._tables import table
 from symkern.core.interface import format_sizes
 
+_PREFERRED = ("complex64", "complex128", "float32", "float64")
+"""The dtype to time is the last of these that an op has."""
+
 
 class Outcome(NamedTuple):
     text: str
@@ -64,7 +67,7 @@ def bench(arguments: Namespace) -> Outcome:
         for sizes in requested_sizes(
             op._interface, arguments.size or op.sizes or [general_sizes(op._interface)]
         ):
-            for dtype in arguments.dtype or op._options.dtypes[-1:]:
+            for dtype in arguments.dtype or [max(op._options.dtypes, key=_PREFERRED.index)]:
                 op._checker.option("dtype", dtype, op._options.dtypes)
                 rows += timing.time_op(op, sizes, dtype, arguments.batch)
     cells = (

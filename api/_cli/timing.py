@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from symkern.core.interface import Sizes
+from symkern._verification.sampling import slot_dtype
+from symkern.core.interface import Sizes, field_of
 from symkern.runtime.op import Op
 from symkern.symbolic import domains
 
@@ -18,6 +19,7 @@ _ROUNDS = 5
 def time_op(op: Op, sizes: Sizes, dtype: str, batch: int) -> Iterator[dict[str, Any]]:
     """The best time of each mode, on inputs sampled from the op's domain."""
     rng, declared = np.random.default_rng(0), op.definition._domain
+    interface = op._recipe.interfaces[field_of(dtype)]
     picks = np.arange(batch) % _DISTINCT_ITEMS
     inputs = tuple(
         np.array(
@@ -25,14 +27,14 @@ def time_op(op: Op, sizes: Sizes, dtype: str, batch: int) -> Iterator[dict[str, 
                 domains.sample(slot, declared.get(slot.name), sizes, rng)
                 for _ in range(picks.max() + 1)
             ],
-            dtype,
+            slot_dtype(slot, dtype),
         )[picks]
-        for slot in op.input_schema
+        for slot in interface.inputs
     )
-    tangents = tuple(rng.standard_normal(each.shape).astype(dtype) for each in inputs)
+    tangents = tuple(rng.standard_normal(each.shape).astype(each.dtype) for each in inputs)
     seeds = [
-        rng.standard_normal(shape).astype(dtype)
-        for shape in op.output_shapes(*(each.shape for each in inputs))
+        rng.standard_normal(each.shape).astype(each.dtype)
+        for each in op._at(inputs, {}).new_outputs()
     ]
     calls: dict[str, Callable[[], object]] = {
         "forward": lambda: op(*inputs),

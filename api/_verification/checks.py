@@ -8,15 +8,15 @@ import numpy as np
 
 from symkern._verification.reference import Point, Reference
 from symkern._verification.report import Report, Row
-from symkern._verification.sampling import given_points, sampled_points
+from symkern._verification.sampling import given_points, sampled_points, slot_dtype
 from symkern.core.errors import ParamError, VerificationError
-from symkern.core.interface import Sizes
+from symkern.core.interface import Sizes, Slot, field_of, is_single
 from symkern.runtime.kernels import Kernel
 from symkern.runtime.op import Op
 from symkern.symbolic.domains import Array, general_sizes
 from symkern.symbolic.options import as_list, dtype_name, requested_sizes
 
-_TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
+_SINGLE_TOLERANCE, _DOUBLE_TOLERANCE = 2e-5, 1e-12
 _ADJOINT_TOLERANCE = 1e-25
 _ROUNDING_ALLOWANCE = 8
 """A formula that cancels may be off by this multiple of what rounding alone does to it."""
@@ -40,28 +40,35 @@ def verify(
     names = op._options.dtypes if dtypes is None else list(map(dtype_name, as_list(dtypes)))
     for name in names:
         op._checker.option("dtype", name, op._options.dtypes)
-    reference, rng = Reference(op.definition, op.modes), np.random.default_rng(seed)
+    rng, chosen = np.random.default_rng(seed), sizes is not None
     rows: list[Row] = []
     symbolic: list[Row] = []
-
     with np.errstate(all="ignore"):
-        for size, kernels in _default_cases(op) if sizes is None else _chosen_cases(op, sizes):
-            try:
-                points = sampled_points(op.definition, reference, size, rng)
-            except VerificationError:
-                if len(at):
-                    continue
-                raise
-            symbolic += _check_rules(reference, points)
-            for kernel in (kernel for kernel in kernels if kernel.binary.dtype in names):
-                rows += _check_kernel(op, kernel, reference, points, together=True)
-        for values in at:
-            symbolic += _check_rules(reference, given_points(op, reference, values, "float64", rng))
-            for name in names:
-                points = given_points(op, reference, values, name, rng)
-                for kernel in _fitting(op, points[0].sizes) if points else ():
-                    if kernel.binary.dtype == name:
-                        rows += _check_kernel(op, kernel, reference, points, together=False)
+        for field in dict.fromkeys(map(field_of, names)):
+            reference = Reference(op.definition, field, op.modes)
+            own = [name for name in names if field_of(name) == field]
+            kernels = [each for each in op._kernels.available if each.binary.dtype in own]
+            for size, fitting in (
+                _chosen_cases(op, kernels, sizes) if chosen else _default_cases(op, kernels)
+            ):
+                try:
+                    points = sampled_points(reference, size, rng)
+                except VerificationError:
+                    if len(at):
+                        continue
+                    raise
+                symbolic += _check_rules(reference, points)
+                for kernel in fitting:
+                    rows += _check_kernel(op, kernel, reference, points, together=True)
+            for values in at:
+                symbolic += _check_rules(
+                    reference, given_points(op, reference, values, "float64", rng)
+                )
+                for name in own:
+                    points = given_points(op, reference, values, name, rng)
+                    for kernel in _fitting(kernels, points[0].sizes) if points else ():
+                        if kernel.binary.dtype == name:
+                            rows += _check_kernel(op, kernel, reference, points, together=False)
     if not rows:
         raise VerificationError(
             f"{op.name}: these sizes, dtypes and inputs leave no kernel to verify"
@@ -69,19 +76,22 @@ def verify(
     return Report(op.name, tuple(rows), tuple(symbolic))
 
 
-def _fitting(op: Op, sizes: Sizes) -> list[Kernel]:
-    return [kernel for kernel in op._kernels.available if kernel.entry.sizes in (None, sizes)]
+def _fitting(kernels: list[Kernel], sizes: Sizes) -> list[Kernel]:
+    return [kernel for kernel in kernels if kernel.entry.sizes in (None, sizes)]
 
 
-def _default_cases(op: Op) -> Iterator[tuple[Sizes, list[Kernel]]]:
+def _default_cases(op: Op, kernels: list[Kernel]) -> Iterator[tuple[Sizes, list[Kernel]]]:
     """Each kernel once."""
-    for fixed in (*op.sizes, {}, None):
-        if kernels := [kernel for kernel in op._kernels.available if kernel.entry.sizes == fixed]:
-            yield general_sizes(op._interface) if fixed is None else fixed, kernels
+    fixed = (kernel.entry.sizes for kernel in kernels)
+    for sizes in {repr(each): each for each in fixed}.values():
+        fitting = [kernel for kernel in kernels if kernel.entry.sizes == sizes]
+        yield general_sizes(op._interface) if sizes is None else sizes, fitting
 
 
-def _chosen_cases(op: Op, sizes: Any) -> Iterator[tuple[Sizes, list[Kernel]]]:
-    return ((each, _fitting(op, each)) for each in requested_sizes(op._interface, sizes))
+def _chosen_cases(
+    op: Op, kernels: list[Kernel], sizes: Any
+) -> Iterator[tuple[Sizes, list[Kernel]]]:
+    return ((each, _fitting(kernels, each)) for each in requested_sizes(op._interface, sizes))
 
 
 def _check_rules(reference: Reference, points: list[Point]) -> Iterator[Row]:
@@ -112,7 +122,7 @@ def _check_kernel(
             _error(results, exact[point], scales[point], dtype)
             for point, results in _run(op._pinned(kernel), kernel, mode, points)
         )
-        tolerance = _TOLERANCES[dtype]
+        tolerance = _SINGLE_TOLERANCE if is_single(dtype) else _DOUBLE_TOLERANCE
         if error > tolerance:
             bits = np.finfo(dtype).nmant + 1
             unavoidable = max(
@@ -136,17 +146,10 @@ def _run(
             chosen[at % len(chosen)] for at in range(max(2 * kernel.info.lanes + 1, len(chosen)))
         ]
 
-        def stacked(items: Any) -> Array:
-            return np.array(list(items), kernel.binary.dtype)
-
-        inputs = [stacked(point.inputs[at] for point in batch) for at in range(op.num_inputs)]
-        tangents, cotangents = (
-            [stacked(each[at] for each in seeds) if at in seeds[0] else None for at in range(count)]
-            for seeds, count in (
-                ([point.tangents for point in batch], op.num_inputs),
-                ([point.cotangents for point in batch], op.num_outputs),
-            )
-        )
+        interface, dtype = op._recipe.interfaces[field_of(kernel.binary.dtype)], kernel.binary.dtype
+        inputs = _stacked([dict(enumerate(each.inputs)) for each in batch], interface.inputs, dtype)
+        tangents = _stacked([each.tangents for each in batch], interface.inputs, dtype)
+        cotangents = _stacked([each.cotangents for each in batch], interface.outputs, dtype)
         results = _results(op, mode, inputs, params, tangents, cotangents)
         for at, point in enumerate(batch):
             yield point, [result[at] for result in results]
@@ -154,6 +157,13 @@ def _run(
             repeated = [None if each is None else each[[0] * len(batch)] for each in cotangents]
             sums = _results(op, mode, [each[0] for each in inputs], params, tangents, repeated)
             yield batch[0], [total / len(batch) for total in sums]
+
+
+def _stacked(items: list[dict[int, Array]], slots: Sequence[Slot], dtype: str) -> list[Any]:
+    return [
+        np.array([each[at] for each in items], slot_dtype(slot, dtype)) if at in items[0] else None
+        for at, slot in enumerate(slots)
+    ]
 
 
 def _results(
@@ -183,7 +193,7 @@ def _error(results: list[Array], exact: list[Array], scales: list[float], dtype:
     """An entry that the dtype cannot hold must not be finite. Underflow is no error."""
     worst = 0.0
     for result, expected, scale in zip(results, exact, scales, strict=True):
-        found, finite = np.ravel(result).astype(float), np.isfinite(expected.astype(dtype))
+        found, finite = np.ravel(result), np.isfinite(expected.astype(np.result_type(dtype, "F")))
         if (np.isfinite(found) != finite).any():
             return float("inf")
         excess = np.abs(found - expected)[finite] - float(np.finfo(dtype).tiny)

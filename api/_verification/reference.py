@@ -35,21 +35,22 @@ class Point:
 
 
 class Reference:
-    def __init__(self, definition: Definition, modes: Sequence[str]) -> None:
-        self.interface = definition._interface
+    def __init__(self, definition: Definition, field: str, modes: Sequence[str]) -> None:
+        self.interface, self.forward = definition._variant(field)
+        self.domain = definition._domain
         self.modes = modes
         # The vjp is checked against the jvp, whether or not that has kernels.
         derived = [*modes, "jvp"] if len(modes) > 1 else modes
-        linearization = linearize(definition.program(), self.interface, derived)
+        linearization = linearize(self.forward, self.interface, derived)
         self._programs = {mode: linearization.program(mode) for mode in derived}
-        primitives = (statement.primitive for statement in definition.program().statements)
+        primitives = (statement.primitive for statement in self.forward.statements)
         # A user's own rule may hold constants that were rounded to doubles.
         self.rule_tolerance = (
             1e-13 if any(isinstance(each, WithRule) for each in primitives) else 1e-20
         )
 
     def exact(self, point: Point, mode: str) -> list[Array]:
-        """The results of a mode, rounded to float64."""
+        """The results of a mode, rounded to complex128."""
         return _to_floats(self._results(point, mode)[0])
 
     def rounded(self, point: Point, mode: str, bits: int) -> list[Array]:
@@ -83,7 +84,7 @@ class Reference:
         return max(np.nan_to_num(errors, nan=np.inf, posinf=np.inf))  # type: ignore[no-any-return]
 
     def adjoint_error(self, point: Point) -> float | None:
-        """How far ⟨g, J v⟩ is from ⟨Jᵀ g, v⟩. None where the jvp is not finite."""
+        """How far Re⟨g, J v⟩ is from Re⟨Jᴴ g, v⟩. None where the jvp is not finite."""
         with mpmath.workdps(DIGITS):
             forward, values = self._results(point, "jvp")
             pushed = _products(point.cotangents, forward[len(self.interface.outputs) :])
@@ -91,7 +92,7 @@ class Reference:
             if not all(map(mpmath.isfinite, pushed)):
                 return None
             scale = _largest([*pushed, *pulled]) + 1e-20 * _largest(list(values.values())) or 1
-            error = abs(mpmath.fsum(pushed) - mpmath.fsum(pulled)) / scale
+            error = abs((mpmath.fsum(pushed) - mpmath.fsum(pulled)).real) / scale
         return float(error) if mpmath.isfinite(error) else float("inf")
 
     def _results(self, point: Point, mode: str) -> tuple[list[Number], Values]:
@@ -118,12 +119,13 @@ class Reference:
 
 def _to_mpmath(item: Any) -> Number:
     """A vector becomes a column."""
-    array = np.asarray(item, dtype=float)
-    return np.frompyfunc(mpmath.mpf, 1, 1)(array[:, None] if array.ndim == 1 else array)
+    array = np.asarray(item)
+    convert = mpmath.mpc if array.dtype.kind == "c" else mpmath.mpf
+    return np.frompyfunc(convert, 1, 1)(array[:, None] if array.ndim == 1 else array)
 
 
 def _to_floats(values: Sequence[Number]) -> list[Array]:
-    return [np.array(value, dtype=float).ravel() for value in values]
+    return [np.array(value, dtype=complex).ravel() for value in values]
 
 
 def _largest(values: Sequence[Number], keep_nan: bool = False) -> Number:
@@ -135,4 +137,4 @@ def _largest(values: Sequence[Number], keep_nan: bool = False) -> Number:
 
 def _products(seeds: dict[int, Array], results: Sequence[Number]) -> list[Number]:
     pairs = zip(seeds.values(), results, strict=True)
-    return [entry for seed, result in pairs for entry in np.ravel(result * _to_mpmath(seed))]
+    return [entry for seed, result in pairs for entry in np.ravel(result * _to_mpmath(seed.conj()))]

@@ -7,11 +7,9 @@ import numpy as np
 
 from symkern._verification.reference import Point, Reference
 from symkern.core.errors import VerificationError
-from symkern.core.interface import Sizes, format_sizes
-from symkern.core.signature import evaluate
+from symkern.core.interface import Sizes, Slot, format_sizes
 from symkern.runtime.op import Op
 from symkern.symbolic import domains
-from symkern.symbolic.definition import Definition
 from symkern.symbolic.domains import Array
 from symkern.symbolic.shapes import entry_count, resize
 
@@ -22,37 +20,41 @@ _BUDGET = 600
 _EXPENSIVE = 30
 
 
-def sampled_points(
-    definition: Definition, reference: Reference, sizes: Sizes, rng: np.random.Generator
-) -> list[Point]:
+def sampled_points(reference: Reference, sizes: Sizes, rng: np.random.Generator) -> list[Point]:
     """Points inside the domain that float32 holds exactly, so that every dtype can share them."""
     entries = sum(
         int(resize(entry_count(target.shape), sizes)) * (_EXPENSIVE if primitive.expensive else 1)
-        for target, primitive, _ in definition.program().statements
+        for target, primitive, _ in reference.forward.statements
     )
     count = min(max(_BUDGET // max(entries, 1), _FEWEST_POINTS), _MOST_POINTS)
-    defaults = definition._interface.params
+    defaults = reference.interface.params
     # A default such as 1 would hide a parameter that is ignored.
     others = {name: 1.125 * value or 0.125 for name, value in defaults.items()}
-    points = [_valid_point(definition, reference, sizes, [defaults], rng) for _ in range(count - 1)]
-    return [*points, _valid_point(definition, reference, sizes, [others, defaults], rng)]
+    points = [_valid_point(reference, sizes, [defaults], rng) for _ in range(count - 1)]
+    return [*points, _valid_point(reference, sizes, [others, defaults], rng)]
 
 
 def _valid_point(
-    definition: Definition,
     reference: Reference,
     sizes: Sizes,
     settings: Sequence[Any],
     rng: np.random.Generator,
 ) -> Point:
-    slots, declared = definition._interface.inputs, definition._domain
+    slots, declared = reference.interface.inputs, reference.domain
     # Where nothing is declared, try the ranges that logarithms and roots usually need.
-    fallbacks: list[domains.Domain | None] = [None, None, "positive", (0.05, 0.95), (1.05, 3.0)]
+    fallbacks: list[domains.Domain | None] = [
+        None,
+        None,
+        "positive",
+        (0.05, 0.95),
+        (1.05, 3.0),
+        "spd",
+    ]
     for params in settings:
         for attempt in range(_ATTEMPTS):
             fallback = fallbacks[attempt % len(fallbacks)]
             inputs = [
-                domains.sample(slot, declared.get(slot.name, fallback), sizes, rng)
+                domains.sample(slot, declared.get(slot.name, _fitting(fallback, slot)), sizes, rng)
                 for slot in slots
             ]
             rounded = {name: float(_single(np.array(value))) for name, value in params.items()}
@@ -60,29 +62,40 @@ def _valid_point(
             if all(np.isfinite(each).all() for each in reference.exact(point, "forward")):
                 return point
     raise VerificationError(
-        f"{definition.name}: no sampled input gave a finite value "
+        f"{reference.interface.name}: no sampled input gave a finite value "
         f"({format_sizes(sizes) or 'fixed size'}). "
         "Declare a `domain` in the definition, or pass inputs through `at`."
     )
+
+
+def _fitting(domain: domains.Domain | None, slot: Slot) -> domains.Domain | None:
+    return "positive" if domain == "spd" and not domains.is_square(slot) else domain
 
 
 def given_points(
     op: Op, reference: Reference, values: Any, dtype: str, rng: np.random.Generator
 ) -> list[Point]:
     """Each item of a user's inputs, rounded to the dtype, unless that overflows."""
-    arrays, _, _, shapes = op._checker.inputs(values, {})
+    arrays, _, _, shapes, _ = op._checker.inputs(values, {})
+    slots = reference.interface.inputs
+    if any(slot.is_real and x.dtype.kind == "c" for slot, x in zip(slots, arrays, strict=True)):
+        return []
     whole = [
         np.broadcast_to(array, shapes.batch + item)
         for array, item in zip(arrays, shapes.inputs, strict=True)
     ]
     points = []
     for at in np.ndindex(shapes.batch):
-        inputs = [np.asarray(array[at]).astype(dtype).astype(float) for array in whole]
+        inputs = [
+            _rounded(array[at], slot, dtype) for array, slot in zip(whole, slots, strict=True)
+        ]
         if all(
             np.array_equal(np.isinf(each), np.isinf(array[at]))
             for each, array in zip(inputs, whole, strict=True)
         ):
-            params = {name: float(np.dtype(dtype).type(value)) for name, value in op.params.items()}
+            params = {
+                name: float(np.finfo(dtype).dtype.type(value)) for name, value in op.params.items()
+            }
             points.append(_seeded(reference, shapes.sizes, inputs, params, rng))
     return points
 
@@ -96,9 +109,7 @@ def _seeded(
 ) -> Point:
     tangents, cotangents = (
         {
-            at: _single(
-                np.asarray(rng.standard_normal([evaluate(dim, sizes) for dim in slot.dims]))
-            )
+            at: _single(domains.sample(slot, None, sizes, rng))
             for at, slot in enumerate(slots)
             if slot.differentiable
         }
@@ -107,7 +118,15 @@ def _seeded(
     return Point(sizes, inputs, params, tangents, cotangents)
 
 
+def slot_dtype(slot: Slot, dtype: str) -> np.dtype[Any]:
+    return np.finfo(dtype).dtype if slot.is_real else np.result_type(dtype, np.complex64)
+
+
+def _rounded(item: Any, slot: Slot, dtype: str) -> Array:
+    return np.asarray(item, slot_dtype(slot, dtype)).astype(slot_dtype(slot, "float64"))
+
+
 def _single(array: Array) -> Array:
     """Rounded to float32, unless it is outside that range."""
-    rounded = array.astype(np.float32).astype(np.float64)
+    rounded = array.astype("F" if array.dtype.kind == "c" else "f").astype(array.dtype)
     return np.where(np.isclose(rounded, array, rtol=1e-6, atol=0), rounded, array)

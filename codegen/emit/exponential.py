@@ -13,10 +13,13 @@ from symkern.symbolic.shapes import size_symbol
 
 
 def exponential(routines: Routines, size: sp.Expr) -> Routine:
-    """Fills an exponential's state. Its variant "frechet" differentiates from that."""
+    """Fills an exponential's state. Its variant "frechet" differentiates from that.
+
+    The coefficients are real, so it sees a complex matrix as twice as many vectors.
+    """
 
     def values(n: sp.Expr) -> dict[str, Any]:
-        common = _products(routines, n) | {
+        common = _matrices(routines, n) | {
             "taylor": _taylor(routines, n),
             "halvings": _halvings(routines),
             "careful": _careful(routines)._replace(sizes=(n,)),
@@ -27,7 +30,13 @@ def exponential(routines: Routines, size: sp.Expr) -> Routine:
         if routines.target.in_lanes:
             return common
         return common | {
-            "add_scaled_product": product(routines, n, n, n, Form(scaled=True, added=True)),
+            "add_scaled_product": product(
+                routines,
+                n,
+                n,
+                n,
+                Form(scaled=True, added=True, is_complex=routines.target.parts == 2),
+            ),
             "careful_size": expm_scheme.CAREFUL_SIZE,
             "power_limit": expm_scheme.POWER_LIMIT,
             "kept": expm_scheme.KEPT,
@@ -37,10 +46,13 @@ def exponential(routines: Routines, size: sp.Expr) -> Routine:
     return routines.instantiate(template, "expm", {"n": size}, values)
 
 
-def _products(routines: Routines, n: sp.Expr) -> dict[str, Any]:
+def _matrices(routines: Routines, n: sp.Expr) -> dict[str, Any]:
+    is_complex = routines.target.parts == 2
     return {
-        "product": product(routines, n, n, n, Form()),
-        "add_product": product(routines, n, n, n, Form(added=True)),
+        "size": f"2 * {n} * {n}" if is_complex else f"{n} * {n}",
+        "diagonal": f"2 * (i * {n} + i)" if is_complex else f"i * {n} + i",
+        "product": product(routines, n, n, n, Form(is_complex=is_complex)),
+        "add_product": product(routines, n, n, n, Form(added=True, is_complex=is_complex)),
     }
 
 
@@ -53,7 +65,7 @@ def _taylor(routines: Routines, size: sp.Expr) -> Routine:
         return " + ".join(f"{inverse_factorial(lowest + power)} * B{power}" for power in powers)
 
     def values(n: sp.Expr) -> dict[str, Any]:
-        return _products(routines, n) | {"terms": terms, "inverse_factorial": inverse_factorial}
+        return _matrices(routines, n) | {"terms": terms, "inverse_factorial": inverse_factorial}
 
     return routines.instantiate("taylor", "taylor", {"n": size}, values)
 
@@ -78,4 +90,14 @@ def _careful(routines: Routines) -> Routine:
             "theta": expm_scheme.CAREFUL_THETA,
         }
 
-    return routines.instantiate("expm_careful", "expm_careful", {"n": size_symbol("n")}, values)
+    sizes = {"n": size_symbol("n")}
+    real = routines.instantiate("expm_careful", "expm_careful", sizes, values)
+    if routines.target.parts == 1:
+        return real
+    return routines.instantiate(
+        "expm_embedded", "expm_embedded", sizes, lambda n: {"careful": real.name}
+    )
+
+
+def frechet(routines: Routines, size: sp.Expr) -> Routine:
+    return exponential(routines, size).variant("frechet")

@@ -33,7 +33,7 @@ def emit_module(
 ) -> Module:
     """`plans` pairs each plan with its fixed sizes, or with None if it is general."""
     op = to_identifier(interface.name)
-    name = f"{op}_{'lanes' if target.in_lanes else 'blas'}"
+    name = f"{op}_{target.field}_{'lanes' if target.in_lanes else 'blas'}"
     routines = Routines(target)
     kernels = [_kernel(interface, routines, sizes, plan) for sizes, plan in plans]
     source = render(

@@ -1,12 +1,12 @@
 """The routines for matrix products."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import sympy as sp
 
 from symkern.codegen.emit.routines import Routine, Routines
-from symkern.codegen.emit.templating import render
 
 _FEW_REGISTERS = 12
 """The accumulators that fit beside the operands when there are 16 vector registers."""
@@ -19,6 +19,7 @@ class Form(NamedTuple):
     right_transposed: bool = False
     scaled: bool = False
     added: bool = False
+    is_complex: bool = False
 
     @property
     def stem(self) -> str:
@@ -26,7 +27,8 @@ class Form(NamedTuple):
             f"_{'AT' if self.left_transposed else 'A'}_{'BT' if self.right_transposed else 'B'}"
         )
         transposed = self.left_transposed or self.right_transposed
-        return "add_" * self.added + "scaled_" * self.scaled + "product" + factors * transposed
+        prefix = "add_" * self.added + "scaled_" * self.scaled + "complex_" * self.is_complex
+        return prefix + "product" + factors * transposed
 
     def template_values(self) -> dict[str, str]:
         factors = f"A{'ᵀ' * self.left_transposed} B{'ᵀ' * self.right_transposed}"
@@ -52,7 +54,27 @@ def product(
     routines: Routines, rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, form: Form
 ) -> Routine:
     sizes = {"rows": rows, "inner": inner, "columns": columns}
-    return (_in_lanes if routines.target.in_lanes else _on_blas)(routines, sizes, form)
+    if not routines.target.in_lanes:
+        return _on_blas(routines, sizes, form)
+    return (_complex_in_lanes if form.is_complex else _in_lanes)(routines, sizes, form)
+
+
+def _complex_in_lanes(routines: Routines, sizes: dict[str, sp.Expr], form: Form) -> Routine:
+    def entry(height: sp.Expr, width: sp.Expr, transposed: bool) -> Callable[[str, str], str]:
+        return lambda i, j: f"{j} * {height} + {i}" if transposed else f"{i} * {width} + {j}"
+
+    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr) -> dict[str, Any]:
+        return (
+            form.template_values()
+            | form._asdict()
+            | {
+                "cells": list(itertools.product(range(2), repeat=2)),
+                "left_entry": entry(rows, inner, form.left_transposed),
+                "right_entry": entry(inner, columns, form.right_transposed),
+            }
+        )
+
+    return routines.instantiate("product_complex", form.stem, sizes, values)
 
 
 def _in_lanes(routines: Routines, sizes: dict[str, sp.Expr], form: Form) -> Routine:
@@ -92,16 +114,14 @@ def _padded(size: sp.Expr, side: int) -> str:
 
 
 def _on_blas(routines: Routines, sizes: dict[str, sp.Expr], form: Form) -> Routine:
-    if not routines.blas:
-        routines.blas.append("gemm")
-        routines.sources["_gemm"] = render("gemm.pyx")
-
     def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr) -> dict[str, Any]:
         return form.template_values() | {
             "left_flag": "T" if form.left_transposed else "N",
             "right_flag": "T" if form.right_transposed else "N",
             "left_step": rows if form.left_transposed else inner,
             "right_step": inner if form.right_transposed else columns,
+            "gemm": routines.external("dgemm", "zgemm", "cciiixxixixxi", form.is_complex),
+            "parts": 1 + form.is_complex,
             "alpha": "scale" if form.scaled else 1,
             "beta": int(form.added),
         }

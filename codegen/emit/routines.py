@@ -16,6 +16,7 @@ RoutineSizes = Mapping[str, sp.Expr]
 
 # Entries beyond `limit`, or below its reciprocal, are scaled by `factor` before squaring.
 _NORM_SCALING = {"limit": ByPrecision(2.0**40, 2.0**400), "factor": ByPrecision(2.0**96, 2.0**700)}
+_ARGUMENT_TYPES = {"c": "const char*", "i": "int*", "x": "const void*"}
 
 
 class Routine(NamedTuple):
@@ -57,10 +58,23 @@ class Routines:
                 name=name,
                 sizes="".join(f"Py_ssize_t {each}, " for each in passed),
                 passed_sizes="".join(f"{each}, " for each in passed),
+                in_lanes=self.target.in_lanes,
                 **own,
                 **values(**own),
             )
         return Routine(name, tuple(sizes[each] for each in passed))
+
+    def external(self, real: str, complex_twin: str, arguments: str, is_complex: bool) -> str:
+        """The name of a pointer to a BLAS or LAPACK routine. `arguments` has a letter for each:
+        c for a character, i for an integer, x for numbers."""
+        routine = complex_twin if is_complex else real
+        if routine not in self.blas:
+            self.blas.append(routine)
+            types = ", ".join(_ARGUMENT_TYPES[letter] for letter in arguments)
+            self.sources[routine] = render(
+                "external.pyx", name=f"_{routine}", routine=routine, arguments=types
+            )
+        return f"_{routine}"
 
     def norm(self, size: sp.Expr) -> Routine:
         return self.instantiate("norm", "norm", {"size": size}, lambda size: _NORM_SCALING)

@@ -32,23 +32,30 @@ _FUNCTIONS = {
     "power": "real_power({0}, {1})",
     "root_of_squares": "sqrt({0})",
     "restrict": "select({1}, {0}, splat(NAN))",
-    **{
-        name: f"(splat(1) / {inverse}({{0}}))"
-        for name, inverse in zip(
-            ("cot", "sec", "csc", "coth", "sech", "csch"),
-            ("tan", "cos", "sin", "tanh", "cosh", "sinh"),
-            strict=True,
-        )
-    },
-    **{
-        name: f"{inverse}(splat(1) / ({{0}}))"
-        for name, inverse in zip(
-            ("acot", "asec", "acsc", "acoth", "asech", "acsch"),
-            ("atan", "acos", "asin", "atanh", "acosh", "asinh"),
-            strict=True,
-        )
-    },
 }
+# For complex operands. One that is not listed has a function complex_<name>.
+_COMPLEX_FUNCTIONS = {
+    "add": "plus({0}, {1})",
+    "subtract": "minus({0}, {1})",
+    "multiply": "times({0}, {1})",
+    "divide": "over({0}, {1})",
+    "negate": "negated({0})",
+    "abs": "modulus({0})",
+    "equal": "same({0}, {1})",
+    "not_equal": "opposite(same({0}, {1}))",
+    "root_of_squares": "complex_sqrt({0})",
+    "to_complex": "{0}",
+    **{name: name + "({0})" for name in ("re", "im", "conjugate")},
+}
+_RECIPROCALS = {
+    "cot": "tan",
+    "sec": "cos",
+    "csc": "sin",
+    "coth": "tanh",
+    "sech": "cosh",
+    "csch": "sinh",
+}
+_OF_RECIPROCAL = {f"a{name}": f"a{inverse}" for name, inverse in _RECIPROCALS.items()}
 _LARGEST_MULTIPLIED_POWER = 16
 """Beyond it, repeated multiplication loses more digits than pow does."""
 
@@ -57,7 +64,7 @@ _CYTHON_WORDS = """
     ctypedef cython double enum exec extern float fused gil include inline int long max min new
     noexcept nogil object packed print ptrdiff_t public range readonly short signed size_t sizeof
     struct typeof union unsigned void volatile
-    Kernel EVERY_BLOCK VALUE block call i j k l row_total scratch status
+    Kernel EVERY_BLOCK VALUE block call i j k l row_total complex_row_total scratch status
 """
 
 
@@ -73,9 +80,27 @@ class Code(NamedTuple):
 
     text: str
     precedence: int = _ATOM
+    is_complex: bool = False
+
+    @property
+    def as_complex(self) -> str:
+        return self.text if self.is_complex else f"as_num({self.text})"
 
     def within(self, precedence: int) -> str:
         return self.text if self.precedence >= precedence else f"({self.text})"
+
+
+def entry_type(value: Value) -> str:
+    return "num" if value.is_complex else "vec"
+
+
+def named(text: str, value: Value) -> Code:
+    """An atom with the type of a value."""
+    return Code(text, is_complex=value.is_complex)
+
+
+def zero(value: Value) -> str:
+    return "as_num(splat(0))" if value.is_complex else "splat(0)"
 
 
 def number(value: float) -> str:
@@ -88,6 +113,9 @@ def number(value: float) -> str:
 def literal(value: Literal) -> Code:
     if value.boolean:
         return Code("EVERYWHERE" if value.value else "NOWHERE")
+    if value.is_complex:
+        real, imaginary = (literal(Literal(part)).text for part in value.value.as_real_imag())
+        return named(f"from_parts({real}, {imaginary})", value)
     return Code(f"splat({number(float(value.value))})")
 
 
@@ -113,6 +141,9 @@ def _polynomial(polynomial: sp.Expr, renamed: tuple[tuple[str, str], ...]) -> st
 
 def scalar(primitive: Elementwise, operands: Sequence[Value], codes: Sequence[Code]) -> Code:
     """A scalar primitive, applied to operands that have been spelt."""
+    if primitive is scalars.TO_COMPLEX or any(code.is_complex for code in codes):
+        is_complex = primitive.result_is_complex(*(code.is_complex for code in codes))
+        return Code(_complex_scalar(primitive, operands, codes), is_complex=is_complex)
     if primitive.name in _OPERATORS:
         sign, precedence = _OPERATORS[primitive.name]
         # Floating-point arithmetic is not associative, so the right side keeps its brackets.
@@ -121,17 +152,52 @@ def scalar(primitive: Elementwise, operands: Sequence[Value], codes: Sequence[Co
         )
     if primitive is scalars.NEGATE:
         return Code(f"-{codes[0].within(_ATOM)}", _PRODUCT)
-    if primitive is scalars.POWER and isinstance(operands[1], Literal):
-        exponent = float(operands[1].value)
-        for base, multiple in ((codes[0].text, exponent), (f"sqrt({codes[0].text})", 2 * exponent)):
-            if multiple.is_integer() and abs(multiple) <= _LARGEST_MULTIPLIED_POWER:
-                return Code(f"integer_power({base}, {int(multiple)})")
+    if primitive is scalars.POWER and (power := _multiplied_power(codes[0], operands[1])):
+        return Code(power)
     if isinstance(primitive, Extremum) and len(codes) != 2:
         if len(codes) == 1:
             return codes[0]
         middle = len(codes) // 2
         codes = [scalar(primitive, operands, half) for half in (codes[:middle], codes[middle:])]
     texts = [code.text for code in codes]
+    if primitive.name in _RECIPROCALS:
+        return Code(f"splat(1) / {_RECIPROCALS[primitive.name]}({texts[0]})", _PRODUCT)
+    if primitive.name in _OF_RECIPROCAL:
+        return Code(f"{_OF_RECIPROCAL[primitive.name]}(splat(1) / {codes[0].within(_ATOM)})")
     if primitive.name in _FUNCTIONS:
         return Code(_FUNCTIONS[primitive.name].format(*texts))
     return Code(f"{primitive.name}({', '.join(texts)})")
+
+
+def _multiplied_power(base: Code, exponent: Value) -> str | None:
+    if isinstance(exponent, Literal) and not exponent.is_complex:
+        prefix, value = "complex_" * base.is_complex, float(exponent.value)
+        for factor, count in ((base.text, value), (f"{prefix}sqrt({base.text})", 2 * value)):
+            if count.is_integer() and abs(count) <= _LARGEST_MULTIPLIED_POWER:
+                return f"{prefix}integer_power({factor}, {int(count)})"
+    return None
+
+
+def _complex_scalar(
+    primitive: Elementwise, operands: Sequence[Value], codes: Sequence[Code]
+) -> str:
+    name, texts = primitive.name, [code.as_complex for code in codes]
+    if primitive is scalars.SELECT:
+        return f"choose({codes[0].text}, {texts[1]}, {texts[2]})"
+    if primitive is scalars.RESTRICT:
+        return f"choose({codes[1].text}, {texts[0]}, from_parts(splat(NAN), splat(NAN)))"
+    if primitive is scalars.MULTIPLY:
+        real, other = sorted(codes, key=lambda code: code.is_complex)
+        if not real.is_complex:
+            return f"scaled({other.text}, {real.text})"
+    if primitive is scalars.DIVIDE and not codes[1].is_complex:
+        return f"divided({texts[0]}, {codes[1].text})"
+    if primitive is scalars.POWER and (power := _multiplied_power(codes[0], operands[1])):
+        return power
+    if name in _RECIPROCALS:
+        return f"over(as_num(splat(1)), complex_{_RECIPROCALS[name]}({texts[0]}))"
+    if name in _OF_RECIPROCAL:
+        return f"complex_{_OF_RECIPROCAL[name]}(over(as_num(splat(1)), {texts[0]}))"
+    if name in _COMPLEX_FUNCTIONS:
+        return _COMPLEX_FUNCTIONS[name].format(*texts)
+    return f"complex_{name}({', '.join(texts)})"

@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from symkern.codegen.emit.routines import Routines
-from symkern.codegen.emit.spelling import reserved_names
-from symkern.codegen.emit.statements import COUNTERS, StatementWriter, indented
+from symkern.codegen.emit.spelling import entry_type, reserved_names
+from symkern.codegen.emit.statements import COUNTERS, ROW_TOTALS, StatementWriter, indented
 from symkern.codegen.emit.templating import render
 from symkern.codegen.passes.schedule import Part
 from symkern.codegen.plan import Plan
@@ -55,7 +55,7 @@ class StageWriter:
             "stage.pyx",
             name=name,
             summary=f"About {self._writer.index(self._plan.work(stage))} operations for each item.",
-            setup=["global _gemm", "_gemm = <Gemm> call.blas[0]"] if self._routines.blas else [],
+            externals=self._routines.blas,
             calls=calls,
             parts=functions,
             inline="inline " if len(parts) == 1 else "",
@@ -95,14 +95,17 @@ class StageWriter:
             if value in self._names
         )
         slots = self._plan.memory.slots
-        local_names = [self._names[each] for each in used if each not in slots]
-        lines = _declare("vec", local_names + ["row_total"] * ("row_total" in words))
+        lines = []
+        for kind, total in ROW_TOTALS.items():
+            names = [self._names[x] for x in used if x not in slots and entry_type(x) == kind]
+            lines += _declare(kind, names + [total] * (total in words))
         for value in filter(slots.__contains__, used):
             guard, (saved, offset) = self._plan.guards[value], slots[value]
             inputs = _mask(guard.needs) if guard.hoisted else "EVERY_BLOCK"
             start = f"saved(call, block, {inputs})" if saved else "scratch"
             shift = f" + {self._writer.index(offset)}" if offset != 0 else ""
-            lines.append(f"cdef vec* {self._names[value]} = {start}{shift}")
+            start = f"<num*> ({start}{shift})" if value.is_complex else start + shift
+            lines.append(f"cdef {entry_type(value)}* {self._names[value]} = {start}")
         return lines
 
     def _section(self, guard: Guard, units: Part) -> list[str]:

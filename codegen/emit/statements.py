@@ -6,8 +6,7 @@ from functools import singledispatchmethod
 import sympy as sp
 
 from symkern.codegen import steps
-from symkern.codegen.emit import spelling
-from symkern.codegen.emit.exponential import exponential
+from symkern.codegen.emit import exponential, factorizations, spelling
 from symkern.codegen.emit.products import Form, product
 from symkern.codegen.emit.routines import Routine, Routines
 from symkern.codegen.emit.spelling import Code
@@ -16,7 +15,8 @@ from symkern.codegen.plan import Plan
 from symkern.symbolic.primitives import matrices
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.primitives.indexing import Assemble, Position, Regroup, Window
+from symkern.symbolic.primitives.indexing import Assemble, Position, Regroup, Triangle, Window
+from symkern.symbolic.primitives.scalars import MULTIPLY
 from symkern.symbolic.program import Statement
 from symkern.symbolic.shapes import Shape, entry_count
 from symkern.symbolic.values import ONE, ZERO, Literal, Value
@@ -25,6 +25,8 @@ COUNTERS = "ijkl"
 # Dummies, so that a size called i is not taken for a counter.
 _COUNTERS = [sp.Dummy(f"#{name}", integer=True) for name in COUNTERS]
 _ORIGIN = (sp.S.Zero, sp.S.Zero)
+ROW_TOTALS = {"vec": "row_total", "num": "complex_row_total"}
+_EXPONENTIALS = {"expm": exponential.exponential, "expm_frechet": exponential.frechet}
 
 
 def indented(lines: Sequence[str]) -> list[str]:
@@ -54,8 +56,8 @@ class StatementWriter:
 
     def clear(self, value: Value) -> str:
         if value.shape:
-            return f"clear({self._names[value]}, {self.index(entry_count(value.shape))})"
-        return f"{self._place(value)} = splat(0)"
+            return f"clear({self._vectors(value)}, {self.index(steps.vector_count(value))})"
+        return f"{self._place(value)} = {spelling.zero(value)}"
 
     def index(self, polynomial: sp.Expr | int) -> str:
         return spelling.index(polynomial, self._index_names)
@@ -73,22 +75,34 @@ class StatementWriter:
         if isinstance(value, Literal):
             return spelling.literal(value)
         inlined = self._plan.fusion.inlined.get(value)
-        return self._computed(inlined, at) if inlined else Code(self._place(value, at))
+        return (
+            self._computed(inlined, at)
+            if inlined
+            else spelling.named(self._place(value, at), value)
+        )
 
     def _computed(self, step: Statement, at: Position) -> Code:
         """An entry of an elementwise step or of a view."""
-        _, primitive, operands = step
+        target, primitive, operands = step
         if isinstance(primitive, Elementwise):
             return spelling.scalar(
                 primitive, operands, [self._entry(each, at) for each in operands]
             )
         if isinstance(primitive, Window):
             return self._entry(operands[0], primitive.placement.locate(*at))
+        (row, column), zero = map(self.index, at), spelling.zero(target)
+        if isinstance(primitive, Triangle):
+            entry, half = self._entry(operands[0], at), Literal(sp.Float(primitive.diagonal))
+            text = f"{entry.text} if {row} {'>=' if primitive.lower else '<='} {column} else {zero}"
+            if primitive.diagonal != 1:
+                scaled = spelling.scalar(
+                    MULTIPLY, (half, operands[0]), (spelling.literal(half), entry)
+                )
+                text = f"{scaled.text} if {row} == {column} else {text}"
+            return spelling.named(f"({text})", target)
         entry = self._entry(operands[0], at[::-1])
-        if isinstance(primitive, matrices.Identity) and at[0] != at[1]:
-            return Code(
-                f"({entry.text} if {self.index(at[0])} == {self.index(at[1])} else splat(0))"
-            )
+        if isinstance(primitive, matrices.Identity) and row != column:
+            return spelling.named(f"({entry.text} if {row} == {column} else {zero})", target)
         return entry
 
     def _pointer(self, matrix: Value) -> tuple[str, bool]:
@@ -99,6 +113,16 @@ class StatementWriter:
         if strides.offset != 0:
             start += f" + {self.index(strides.offset)}"
         return start, not strides.is_row_major(matrix.shape)
+
+    def _vectors(self, matrix: Value) -> str:
+        """The same start, for code that sees a complex entry as two vectors."""
+        start = self._pointer(matrix)[0]
+        return f"<vec*> ({start})" if matrix.is_complex else start
+
+    def _add(self, place: str, total: Value, term: Code) -> str:
+        if total.is_complex:
+            return f"{place} = plus({place}, {term.as_complex})"
+        return f"{place} += {term.text}"
 
     def _loops(
         self, extents: Sequence[sp.Expr], body: Callable[..., list[str]], depth: int = 0
@@ -130,6 +154,7 @@ class StatementWriter:
     @_write.register(matrices.Transpose)
     @_write.register(matrices.Fill)
     @_write.register(matrices.Identity)
+    @_write.register(Triangle)
     @_write.register(Window)
     def _view(self, primitive: Primitive, step: Statement) -> list[str]:
         """One that a routine cannot read in place."""
@@ -138,17 +163,19 @@ class StatementWriter:
     @_write.register
     def _load(self, load: steps.Load, step: Statement) -> list[str]:
         if not step.target.shape:
-            return [f"{self._place(step.target)} = load_scalar(call, {load.position}, block)"]
-        size = self.index(entry_count(step.target.shape))
-        return [f"load({self._names[step.target]}, call, {load.position}, block, {size})"]
+            function = "load_number" if step.target.is_complex else "load_scalar"
+            return [f"{self._place(step.target)} = {function}(call, {load.position}, block)"]
+        size = self.index(steps.vector_count(step.target))
+        return [f"load({self._vectors(step.target)}, call, {load.position}, block, {size})"]
 
     @_write.register
     def _store(self, store: steps.Store, step: Statement) -> list[str]:
         (value,) = step.operands
         if not value.shape:
-            return [f"store_scalar({self._entry(value).text}, call, {store.position}, block)"]
-        size = self.index(entry_count(value.shape))
-        return [f"store({self._pointer(value)[0]}, call, {store.position}, block, {size})"]
+            function = "store_number" if value.is_complex else "store_scalar"
+            return [f"{function}({self._entry(value).text}, call, {store.position}, block)"]
+        size = self.index(steps.vector_count(value))
+        return [f"store({self._vectors(value)}, call, {store.position}, block, {size})"]
 
     @_write.register
     def _report(self, _: steps.Report, step: Statement) -> list[str]:
@@ -157,6 +184,10 @@ class StatementWriter:
     @_write.register
     def _size(self, size: matrices.Size, step: Statement) -> list[str]:
         return [f"{self._place(step.target)} = splat({self.index(size.extent)})"]
+
+    @_write.register
+    def _epsilon(self, _: matrices.Epsilon, step: Statement) -> list[str]:
+        return [f"{self._place(step.target)} = splat(EPSILON)"]
 
     @_write.register
     def _constant(self, constant: matrices.Constant, step: Statement) -> list[str]:
@@ -169,14 +200,18 @@ class StatementWriter:
 
         # Row by row, so that rounding errors grow with a side and not with the area.
         def row(i: sp.Expr) -> list[str]:
+            name = ROW_TOTALS[spelling.entry_type(matrix)]
             entries = self._loops(
-                matrix.shape[1:], lambda j: [f"row_total += {self._entry(matrix, (i, j)).text}"], 1
+                matrix.shape[1:],
+                lambda j: [self._add(name, matrix, self._entry(matrix, (i, j)))],
+                1,
             )
-            return ["row_total = splat(0)", *entries, f"{total} += row_total"]
+            finish = self._add(total, matrix, spelling.named(name, matrix))
+            return [f"{name} = {spelling.zero(matrix)}", *entries, finish]
 
         if matrix.shape[1] == 1:
             return self._reduce(
-                step, matrix.shape, lambda at: f"{total} += {self._entry(matrix, at).text}"
+                step, matrix.shape, lambda at: self._add(total, matrix, self._entry(matrix, at))
             )
         return [self.clear(step.target), *self._loops(matrix.shape[:1], row)]
 
@@ -186,7 +221,7 @@ class StatementWriter:
         return self._reduce(
             step,
             matrix.shape[:1],
-            lambda at: f"{total} += {self._entry(matrix, (at[0], at[0])).text}",
+            lambda at: self._add(total, matrix, self._entry(matrix, (at[0], at[0]))),
         )
 
     @_write.register
@@ -214,8 +249,10 @@ class StatementWriter:
                 locate: Callable[..., Position] = placement.locate,
                 piece: Value = piece,
             ) -> str:
-                entry = self._entry(piece, at).text
-                return f"{self._place(step.target, locate(*at))} {'=' if covered else '+='} {entry}"
+                home, entry = self._place(step.target, locate(*at)), self._entry(piece, at)
+                if not covered:
+                    return self._add(home, step.target, entry)
+                return f"{home} = {entry.as_complex if step.target.is_complex else entry.text}"
 
             lines += self._each_entry(piece.shape, place)
         return lines
@@ -240,25 +277,25 @@ class StatementWriter:
     @_write.register
     def _norm(self, _: matrices.Norm, step: Statement) -> list[str]:
         (matrix,) = step.operands
-        routine = self._routines.norm(entry_count(matrix.shape))
-        return self._call(routine, f"&{self._place(step.target)}", self._pointer(matrix)[0])
+        routine = self._routines.norm(steps.vector_count(matrix))
+        return self._call(routine, f"&{self._place(step.target)}", self._vectors(matrix))
 
     @_write.register
     def _product(self, _: steps.Product, step: Statement) -> list[str]:
         left, right, scale, addend = step.operands
-        (A, left_transposed), (B, right_transposed) = self._pointer(left), self._pointer(right)
-        form = Form(left_transposed, right_transposed, scaled=scale != ONE, added=addend != ZERO)
+        transposed = (self._pointer(factor)[1] for factor in (left, right))
+        form = Form(*transposed, scale != ONE, addend != ZERO, step.target.is_complex)  # type: ignore[call-arg]
         extras = [self._entry(scale).text] * form.scaled
         if form.added:
-            extras.append(self._pointer(addend)[0])
+            extras.append(self._vectors(addend))
         routine = product(self._routines, *left.shape, right.shape[1], form)  # type: ignore[call-arg]
-        return self._call(routine, self._names[step.target], A, B, *extras)
+        return self._call(routine, *map(self._vectors, (step.target, left, right)), *extras)
 
-    @_write.register(steps.ExpmState)
-    @_write.register(steps.ExpmTangent)
-    def _exponential(self, primitive: Primitive, step: Statement) -> list[str]:
-        routine = exponential(self._routines, step.operands[-1].shape[0])
-        if isinstance(primitive, steps.ExpmTangent):
-            routine = routine.variant("frechet")
-        operands = (self._pointer(operand)[0] for operand in step.operands)
-        return self._call(routine, self._names[step.target], *operands, "scratch")
+    @_write.register
+    def _routine(self, call: steps.RoutineCall, step: Statement) -> list[str]:
+        matrices = (step.target, *step.operands)
+        if call.routine in _EXPONENTIALS:
+            routine = _EXPONENTIALS[call.routine](self._routines, *call.sizes)
+            return self._call(routine, *map(self._vectors, matrices), "scratch")
+        routine = getattr(factorizations, call.routine)(self._routines, *call.sizes, *call.flags)
+        return self._call(routine, *(self._pointer(each)[0] for each in matrices), "scratch")

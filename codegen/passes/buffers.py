@@ -7,13 +7,10 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symkern.codegen import expm_scheme
 from symkern.codegen.passes.fusion import Fusion
 from symkern.codegen.passes.guards import Guards
 from symkern.codegen.passes.schedule import Part
-from symkern.codegen.steps import ExpmState, ExpmTangent
-from symkern.symbolic.program import Statement
-from symkern.symbolic.shapes import entry_count
+from symkern.codegen.steps import RoutineCall, vector_count
 from symkern.symbolic.values import Value
 
 
@@ -56,11 +53,12 @@ def assign_buffers(stages: Mapping[str, Sequence[Part]], fusion: Fusion, guards:
                 in_memory.add(value)
 
     # Routines work at the start of scratch.
-    memory.scratch_size = _upper_bound([_routine_scratch(unit[0]) for _, unit in units])
+    calls = (unit[0].primitive for _, unit in units)
+    memory.scratch_size = _upper_bound([x.scratch for x in calls if isinstance(x, RoutineCall)])
     free: defaultdict[sp.Expr, list[Slot]] = defaultdict(list)
     for at, (_, unit) in enumerate(units):
         for value in (step.target for step in unit):
-            size = entry_count(value.shape)
+            size = vector_count(value)
             if value in saved:
                 memory.slots[value] = Slot(True, memory.saved_size)
                 memory.saved_size += size
@@ -72,14 +70,8 @@ def assign_buffers(stages: Mapping[str, Sequence[Part]], fusion: Fusion, guards:
         # Freed only now, so that no unit writes over what it reads.
         for value in dict.fromkeys(value for step in unit for value in fusion.reads(step)):
             if last_read[value] == at and value in in_memory and value not in saved:
-                free[entry_count(value.shape)].append(memory.slots[value])
+                free[vector_count(value)].append(memory.slots[value])
     return memory
-
-
-def _routine_scratch(step: Statement) -> sp.Expr:
-    if isinstance(step.primitive, (ExpmState, ExpmTangent)):
-        return expm_scheme.scratch_size(step.operands[-1].shape[0])
-    return sp.S.Zero
 
 
 def _upper_bound(sizes: Sequence[sp.Expr]) -> sp.Expr:

@@ -27,9 +27,7 @@ def order_chains(program: Program) -> Program:
     uses = Counter(operand for each in program.statements for operand in each.operands)
     uses.update(program.outputs)
     builder = Builder()
-    values: dict[Value, Value] = {
-        each: builder.add_input(each.name, each.shape) for each in program.inputs
-    }
+    values: dict[Value, Value] = {each: builder.copy_input(each) for each in program.inputs}
     # For each product: its factors, and what multiplying them costs in the order recorded.
     chains: dict[Value, tuple[list[Value], int]] = {}
 

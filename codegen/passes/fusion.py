@@ -13,12 +13,12 @@ from symkern.codegen.passes.guards import Guards
 from symkern.codegen.steps import Product, Report, Store
 from symkern.symbolic.primitives import matrices
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.primitives.indexing import Assemble, Window
+from symkern.symbolic.primitives.indexing import Assemble, Triangle, Window
 from symkern.symbolic.program import Statement
 from symkern.symbolic.shapes import Shape
 from symkern.symbolic.values import Value, Variable
 
-_VIEWS = (matrices.Transpose, Window, matrices.Fill, matrices.Identity)
+_VIEWS = (matrices.Transpose, Window, matrices.Fill, matrices.Identity, Triangle)
 _READ_ENTRIES = (Elementwise, Assemble, matrices.Sum, matrices.Trace, matrices.AnyEntry, Report)
 _LARGEST_EXPRESSION = 6
 """Operations in one fused expression. More would not make it faster, only harder to read."""

@@ -23,7 +23,9 @@ def transpose_factors(steps: Sequence[Statement]) -> list[Statement]:
         del kept[product.target]
         factors = []
         for factor in product.operands[1::-1]:
-            factors.append(Variable("transposed", factor.shape[::-1], factor.sources))
+            factors.append(
+                Variable("transposed", factor.shape[::-1], 0, is_complex=factor.is_complex)
+            )
             kept[factors[-1]] = Statement(factors[-1], TRANSPOSE, (factor,))
         kept[step.target] = Statement(step.target, product.primitive, (*factors, ONE, ZERO))
     return list(kept.values())
@@ -57,7 +59,8 @@ def _fold(
     """The operands of one product that does the work of both."""
     left, right, scale, addend = product.operands
     other = step.operands[-1 - position] if len(step.operands) == 2 else ZERO
-    if addend != ZERO:
+    # The addend has the product's entries, and the scale is real.
+    if addend != ZERO or other.is_complex != bool(other.shape and product.target.is_complex):
         return None
     if step.primitive is scalars.ADD and other.shape:
         return left, right, scale, other

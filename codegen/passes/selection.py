@@ -1,55 +1,36 @@
-"""Turns statements into the steps that kernels have routines for, and adds loads and stores."""
+"""Turns statements into the steps that kernels have routines for, and adds loads and stores.
+
+All that is asked of one matrix reads one state: its factorization, or its exponential's tape.
+"""
+
+from functools import singledispatchmethod
 
 import sympy as sp
 
-from symkern.codegen.expm_scheme import state_size
-from symkern.codegen.steps import ExpmState, ExpmTangent, Load, Product, Report, Store, Target
+from symkern.codegen import expm_scheme
+from symkern.codegen.steps import Load, Product, Report, RoutineCall, Store, Target
 from symkern.symbolic.linearization import Linearization
+from symkern.symbolic.matrix_functions import SecondDifferences
+from symkern.symbolic.primitives import exponential, hermitian, matrices, scalars, systems
+from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.custom import WithRule
-from symkern.symbolic.primitives.exponential import EXPM, EXPM_FRECHET
 from symkern.symbolic.primitives.indexing import Placement, Window
-from symkern.symbolic.primitives.matrices import MATMUL
-from symkern.symbolic.primitives.scalars import STOP_GRADIENT
 from symkern.symbolic.program import Statement, needed_for
+from symkern.symbolic.shapes import Shape
 from symkern.symbolic.values import FALSE, ONE, ZERO, Value, Variable
 
 _0, _1 = sp.S.Zero, sp.S.One
 
 
 def select_steps(linearization: Linearization, target: Target) -> list[Statement]:
-    """An exponential and its derivatives get one state between them, as a factorization would."""
-    stages = linearization.stages
+    stages, selector = linearization.stages, _Selector(target)
     steps = [
         Statement(source, Load(mode, position), ())
         for mode, stage in stages.items()
         for position, source in stage.sources.items()
     ]
-    aliases: dict[Value, Value] = {}
-    states: dict[Value, Variable] = {}
-
-    def state_of(matrix: Value) -> Variable:
-        if matrix not in states:
-            size = matrix.shape[0]
-            states[matrix] = Variable(
-                "expm_state", (state_size(size, target.in_lanes), _1), matrix.sources
-            )
-            steps.append(Statement(states[matrix], ExpmState(size), (matrix,)))
-        return states[matrix]
-
-    for result, primitive, arguments in linearization.statements:
-        operands = tuple(aliases.get(argument, argument) for argument in arguments)
-        if primitive is STOP_GRADIENT or isinstance(primitive, WithRule):
-            aliases[result] = operands[0]
-            continue
-        if primitive is MATMUL:
-            primitive, operands = Product(), (*operands, ONE, ZERO)
-        elif primitive is EXPM:
-            leading_entries = Placement(down=(result.shape[1], _0), right=(_1, _0))
-            primitive, operands = Window(leading_entries, result.shape), (state_of(operands[0]),)
-        elif primitive is EXPM_FRECHET:
-            primitive, operands = ExpmTangent(), (state_of(operands[0]), *operands)
-        steps.append(Statement(result, primitive, operands))
-
+    for statement in linearization.statements:
+        selector.add(statement)
     effects = [
         (Store(mode, position), value)
         for mode, stage in stages.items()
@@ -57,7 +38,174 @@ def select_steps(linearization: Linearization, target: Target) -> list[Statement
     ]
     checks = [] if linearization.invalid == FALSE else [(Report(), linearization.invalid)]
     finals = [
-        Statement(Variable(effect.name, (), 0), effect, (aliases.get(value, value),))
+        Statement(Variable(effect.name, (), 0), effect, (selector.aliases.get(value, value),))
         for effect, value in (*effects, *checks)
     ]
-    return needed_for((step.target for step in finals), steps + finals)
+    return needed_for((step.target for step in finals), [*steps, *selector.steps.values(), *finals])
+
+
+def eigh_workspace(n: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """The numbers and the integers that LAPACK's solver wants, with room for its blocks."""
+    return 2 * n * n + 70 * n + 1, 5 * n + 3
+
+
+class _Selector:
+    def __init__(self, target: Target) -> None:
+        self.steps: dict[Value, Statement] = {}
+        self.aliases: dict[Value, Value] = {}
+        self._target = target
+        self._shared: dict[tuple[Primitive, tuple[Value, ...]], Variable] = {}
+
+    def add(self, statement: Statement) -> None:
+        result, primitive, arguments = statement
+        operands = tuple(self.aliases.get(argument, argument) for argument in arguments)
+        if primitive is scalars.STOP_GRADIENT or isinstance(primitive, WithRule):
+            self.aliases[result] = operands[0]
+        elif primitive is matrices.MATMUL:
+            factors = map(self._complex, operands) if result.is_complex else operands
+            self.steps[result] = Statement(result, Product(), (*factors, ONE, ZERO))
+        elif not primitive.expensive:
+            self.steps[result] = Statement(result, primitive, operands)
+        else:
+            # A routine computes in the dtype's entries, even if the operands are real.
+            value = self._select(primitive, *operands)
+            value.name = result.name
+            if result.boolean:
+                self.steps[result] = Statement(result, scalars.NOT_EQUAL, (value, ZERO))
+            elif value.is_complex and not result.is_complex:
+                self.steps[result] = Statement(result, scalars.REAL_PART, (value,))
+            else:
+                self.aliases[result] = value
+
+    def _step(self, name: str, shape: Shape, primitive: Primitive, *operands: Value) -> Variable:
+        """A value with the dtype's entries, computed once."""
+        if (primitive, operands) not in self._shared:
+            value = Variable(name, shape, 0, is_complex=self._target.parts == 2)
+            self.steps[value] = Statement(value, primitive, operands)
+            self._shared[primitive, operands] = value
+        return self._shared[primitive, operands]
+
+    def _complex(self, value: Value) -> Value:
+        if value.is_complex or self._target.parts == 1:
+            return value
+        return self._step("complex", value.shape, scalars.TO_COMPLEX, value)
+
+    def _call(self, call: RoutineCall, shape: Shape, *operands: Value) -> Variable:
+        shape = tuple(map(sp.expand, shape))
+        return self._step(f"{call.routine}_state", shape, call, *map(self._complex, operands))
+
+    def _part(
+        self, state: Value, start: sp.Expr, shape: Shape, by_columns: bool = False
+    ) -> Variable:
+        """A matrix or an entry that is stored in a state."""
+        down, right = (shape[1], _1) if shape else (_1, _1)
+        if by_columns:
+            down, right = _1, shape[0]
+        placement = Placement((sp.expand(start), _0), (down, _0), (right, _0))
+        return self._step("part", shape, Window(placement, shape), state)
+
+    def _untransposed(self, matrix: Value) -> tuple[Value, bool]:
+        """A system with the transposed matrix uses the same factors."""
+        step = self.steps.get(matrix)
+        transposed = step is not None and step.primitive is matrices.TRANSPOSE
+        return step.operands[0] if step and transposed else matrix, transposed
+
+    def _expm(self, matrix: Value, *tangent: Value) -> Variable:
+        n = matrix.shape[0]
+        scratch = expm_scheme.scratch_size(n, self._target.parts)
+        size = expm_scheme.state_size(n, self._target.in_lanes)
+        state = self._call(RoutineCall("expm", (n,), 8 * n**3, scratch), (size, _1), matrix)
+        if not tangent:
+            return self._part(state, _0, matrix.shape)
+        call = RoutineCall("expm_frechet", (n,), 16 * n**3, scratch)
+        return self._call(call, matrix.shape, state, matrix, *tangent)
+
+    def _lu(self, matrix: Value) -> Variable:
+        n = matrix.shape[0]
+        scratch = _0 if self._target.in_lanes else self._target.parts * n * n + n
+        call = RoutineCall("lu", (n,), n**3, scratch)
+        return self._call(call, (n * n + n + 2, _1), self._untransposed(matrix)[0])
+
+    def _cholesky(self, matrix: Value) -> Variable:
+        n = matrix.shape[0]
+        return self._call(RoutineCall("cholesky", (n,), n**3), (n * n + 1, _1), matrix)
+
+    def _eigh(self, matrix: Value, ordered: bool) -> Variable:
+        n, parts = matrix.shape[0], self._target.parts
+        numbers, integers = eigh_workspace(n)
+        on_lapack = n + integers + (2 * parts - 1) * numbers
+        scratch = sp.expand(3 * n + parts * n * n if self._target.in_lanes else on_lapack)
+        call = RoutineCall("eigh", (n,), 8 * n**3 + 100 * n * n, scratch)
+        state = self._call(call, (n + n * n, _1), matrix)
+        if not ordered:
+            return state
+        return self._call(RoutineCall("eigh_ordered", (n,), n**3), (n + 2 * n * n, _1), state)
+
+    @singledispatchmethod
+    def _select(self, primitive: Primitive, *operands: Value) -> Variable:
+        raise NotImplementedError(f"no routine for the primitive {primitive.name}")
+
+    @_select.register(exponential.Expm)
+    @_select.register(exponential.ExpmFrechet)
+    def _exponential(self, _: Primitive, *operands: Value) -> Variable:
+        return self._expm(*operands)
+
+    @_select.register
+    def _solve(self, _: systems.Solve, matrix: Value, right: Value) -> Variable:
+        (n, columns), flags = right.shape, self._untransposed(matrix)[1:]
+        call = RoutineCall("lu_solve", right.shape, 2 * n * n * columns, flags=flags)
+        return self._call(call, right.shape, self._lu(matrix), right)
+
+    @_select.register
+    def _triangular(self, solve: systems.SolveTriangular, matrix: Value, right: Value) -> Variable:
+        (n, columns), (stored, transposed) = right.shape, self._untransposed(matrix)
+        flags = (solve.lower != transposed, transposed)
+        call = RoutineCall("triangular", right.shape, n * n * columns, flags=flags)
+        return self._call(call, right.shape, stored, right)
+
+    @_select.register
+    def _singular(self, _: systems.Singular, matrix: Value) -> Variable:
+        state = self._lu(matrix)
+        return self._part(state, state.shape[0] - 1, ())
+
+    @_select.register(systems.Determinant)
+    @_select.register(systems.DeterminantSign)
+    @_select.register(systems.LogAbsDeterminant)
+    def _determinant(self, primitive: Primitive, matrix: Value) -> Variable:
+        results = (systems.DETERMINANT, systems.DETERMINANT_SIGN, systems.LOG_ABS_DETERMINANT)
+        call = RoutineCall("determinant", matrix.shape[:1], 10 * matrix.shape[0])
+        state = self._call(call, (sp.Integer(len(results)), _1), self._lu(matrix))
+        return self._part(state, sp.Integer(results.index(primitive)), ())
+
+    @_select.register
+    def _cofactors(self, _: systems.Cofactors, matrix: Value) -> Variable:
+        n = matrix.shape[0]
+        call = RoutineCall("cofactors", (n,), 2 * n**3, 3 * n)
+        cofactors = self._call(call, matrix.shape, self._lu(matrix))
+        if self._untransposed(matrix)[1]:
+            return self._step("cofactors", matrix.shape, matrices.TRANSPOSE, cofactors)
+        return cofactors
+
+    @_select.register
+    def _factor(self, _: hermitian.Cholesky, matrix: Value) -> Variable:
+        return self._part(self._cholesky(matrix), _0, matrix.shape)
+
+    @_select.register
+    def _indefinite(self, _: hermitian.Indefinite, matrix: Value) -> Variable:
+        return self._part(self._cholesky(matrix), matrix.shape[0] ** 2, ())
+
+    @_select.register
+    def _eigenvalues(self, primitive: hermitian.Eigenvalues, matrix: Value) -> Variable:
+        return self._part(self._eigh(matrix, primitive.ordered), _0, (matrix.shape[0], _1))
+
+    @_select.register(hermitian.Eigenvectors)
+    @_select.register(hermitian.Peaks)
+    def _eigenvectors(self, primitive: hermitian.Eigenvectors, matrix: Value) -> Variable:
+        n = matrix.shape[0]
+        start = n + n * n if isinstance(primitive, hermitian.Peaks) else n
+        return self._part(self._eigh(matrix, primitive.ordered), start, matrix.shape, True)
+
+    @_select.register
+    def _second_differences(self, _: SecondDifferences, *operands: Value) -> Variable:
+        n = operands[0].shape[0]
+        return self._call(RoutineCall("second_differences", (n,), 12 * n**3), (n, n), *operands)

@@ -12,7 +12,7 @@ from symkern.symbolic.builder import Builder
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
 from symkern.symbolic.lowering.slicing import take
 from symkern.symbolic.nodes import Entrywise
-from symkern.symbolic.primitives import matrices, scalars
+from symkern.symbolic.primitives import matrices, scalars, systems
 from symkern.symbolic.primitives.base import require_square
 from symkern.symbolic.primitives.indexing import DIAGONAL, Assemble, Placement, Regroup, Window
 from symkern.symbolic.shapes import describe_shape, entry_count, extent, shape_of
@@ -36,16 +36,16 @@ def multiply(builder: Builder, left: Value, right: Value) -> Value:
 def power(builder: Builder, matrix: Value, exponent: sp.Basic) -> Value:
     """An integer power, by repeated squaring."""
     size = require_square("a matrix power", matrix.shape)[0]
-    if not exponent.is_Integer or exponent < 0:
+    if not exponent.is_Integer:
         raise DefinitionError(
-            f"cannot compile a matrix to the power {exponent}: the exponent must be a "
-            f"non-negative integer. Write sy.elementwise(lambda a: a**({exponent}), A) "
-            "to act on each entry."
+            f"cannot compile a matrix to the power {exponent}: the exponent must be an "
+            f"integer. Write sy.spectral(lambda a: a**({exponent}), A) for a symmetric matrix, "
+            f"or sy.elementwise(lambda a: a**({exponent}), A) to act on each entry."
         )
     if exponent == 0:
         return builder.apply(matrices.Identity(size), ONE)
-    value = matrix
-    for bit in f"{int(exponent):b}"[1:]:
+    value = matrix = builder.apply(systems.INVERSE, matrix) if exponent < 0 else matrix
+    for bit in f"{int(abs(exponent)):b}"[1:]:
         value = builder.apply(matrices.MATMUL, value, value)
         if bit == "1":
             value = builder.apply(matrices.MATMUL, value, matrix)
@@ -67,15 +67,23 @@ def _product(node: sp.MatMul, scope: Scope) -> Walk[Value]:
 
 @lower_node.register(sp.MatPow)
 def _power(node: sp.MatPow, scope: Scope) -> Walk[Value]:
-    if isinstance(node, sp.Inverse):
-        raise unsupported(node)
     return power(scope.builder, (yield node.base), node.exp)
 
 
 @lower_node.register(sp.Transpose)
-@lower_node.register(sp.Adjoint)
 def _transpose(node: sp.MatrixExpr, scope: Scope) -> Walk[Value]:
     return scope.builder.apply(matrices.TRANSPOSE, (yield node.arg))
+
+
+@lower_node.register(sp.Adjoint)
+def _adjoint(node: sp.Adjoint, scope: Scope) -> Walk[Value]:
+    transposed = scope.builder.apply(matrices.TRANSPOSE, (yield node.arg))
+    return scope.builder.apply(scalars.CONJUGATE, transposed)
+
+
+@lower_node.register(sp.Determinant)
+def _determinant(node: sp.Determinant, scope: Scope) -> Walk[Value]:
+    return scope.builder.apply(systems.DETERMINANT, (yield node.arg))
 
 
 @lower_node.register(sp.Trace)

@@ -15,7 +15,7 @@ from symkern.symbolic.nodes import Select, describe
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.indexing import Placement, Window
 from symkern.symbolic.shapes import ONE_BY_ONE
-from symkern.symbolic.values import ONE, ZERO, Literal, Value
+from symkern.symbolic.values import ONE, Literal, Value
 
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -24,6 +24,7 @@ def matrix_hint(function: type) -> str:
     """How to spell a scalar function of a matrix, which SymPy would take in another sense."""
     name = {sp.Pow: "sqrt"}.get(function, function.__name__)
     whole = {sp.exp: "sy.expm(A) for the matrix exponential", sp.Abs: "sy.norm(A) for the norm"}
+    whole |= dict.fromkeys((sp.Pow, sp.log), f"sy.spectral(sp.{name}, A) for a symmetric matrix")
     entrywise = f"sy.elementwise(sp.{name}, A) to act on each entry"
     if issubclass(function, (Relational, BooleanFunction, sp.Piecewise)):
         return "Choose between matrices with sy.where, or entry by entry with sy.elementwise."
@@ -68,7 +69,7 @@ def _named_number(node: sp.NumberSymbol, scope: Scope) -> Value:
 
 @lower_node.register(type(sp.I))
 def _imaginary_unit(node: sp.Basic, scope: Scope) -> Value:
-    raise unsupported(node, "The imaginary unit needs a complex dtype, and this op's are real.")
+    return Literal(node)
 
 
 @lower_node.register(type(sp.zoo))
@@ -117,7 +118,7 @@ def _is_worth_dividing(ratio: sp.Rational) -> bool:
 def _power(node: sp.Pow, scope: Scope) -> Walk[Value]:
     base, exponent = yield from _scalars(node, node.args, scope)
     if isinstance(base, Literal) and base.value.is_negative and node.exp.is_Number and node.exp % 1:
-        raise unsupported(node, "It is complex, and this op's dtypes are real.")
+        base = scope.builder.apply(scalars.TO_COMPLEX, base)
     if node.exp == -1:
         return scope.builder.apply(scalars.DIVIDE, ONE, base)
     if node.exp == sp.S.Half:
@@ -153,18 +154,19 @@ def _digamma(node: sp.polygamma, scope: Scope) -> Walk[Value]:
     return scope.builder.apply(scalars.DIGAMMA, *(yield from _scalars(node, node.args[1:], scope)))
 
 
-@lower_node.register(sp.re)
-@lower_node.register(sp.conjugate)
-@lower_node.register(sp.adjoint)
 @lower_node.register(sp.transpose)
 @lower_node.register(sp.UnevaluatedExpr)
 def _unchanged(node: sp.Expr, scope: Scope) -> Walk[Value]:
     return (yield node.args[0])
 
 
+@lower_node.register(sp.re)
 @lower_node.register(sp.im)
-def _imaginary_part(node: sp.im, scope: Scope) -> Walk[Value]:
-    return scope.builder.broadcast(ZERO, (yield node.args[0]).shape)
+@lower_node.register(sp.conjugate)
+@lower_node.register(sp.adjoint)
+def _part(node: sp.Expr, scope: Scope) -> Walk[Value]:
+    primitive = scalars.BY_FUNCTION.get(type(node), scalars.CONJUGATE)
+    return scope.builder.apply(primitive, (yield node.args[0]))
 
 
 @lower_node.register(cfunctions.Sqrt)

@@ -68,7 +68,7 @@ class _Summation:
         elif isinstance(node, (sp.Add, sp.Pow, sp.Function, sp.Max, sp.Min)) and not isinstance(
             node, sp.Piecewise
         ):
-            parts = {each: sp.Dummy(real=True) for each in node.args if not each.is_number}
+            parts = {each: sp.Dummy() for each in node.args if not each.is_number}
             values = {parts[each]: self.product(self.factors(each), indices) for each in parts}
             entries = self.scope.extended(values).lower(node.xreplace(parts))
         else:

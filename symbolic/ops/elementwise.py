@@ -2,10 +2,11 @@
 
 import sympy as sp
 
+from symkern.core.interface import DTYPES
 from symkern.symbolic.frontend import define
 
 
-@define("()->()")
+@define("()->()", dtypes=DTYPES)
 def scale(x: sp.Expr, *, scale: sp.Expr = 1.0) -> sp.Expr:
     """Each entry of x times the parameter `scale`."""
     return scale * x

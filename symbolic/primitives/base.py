@@ -27,6 +27,9 @@ class Primitive:
     """Identifies it in stored Programs, so it never changes."""
     boolean: ClassVar[bool] = False
     """Whether the result is a condition."""
+    real_valued: ClassVar[bool] = False
+    """Whether the result is real even for complex operands."""
+    holomorphic: ClassVar[bool] = True
     expensive: ClassVar[bool] = False
     """Whether replaying it costs much more than keeping its intermediate values."""
 
@@ -40,12 +43,18 @@ class Primitive:
         """The shape rule. Raises DefinitionError for operands that do not fit."""
         raise NotImplementedError
 
+    def result_is_complex(self, *operands: bool) -> bool:
+        return any(operands) and not (self.real_valued or self.boolean)
+
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
         """The result in mpmath, by other means than the kernels use."""
         raise NotImplementedError
 
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
-        """The part of the result's tangent that comes from one operand's."""
+        """The part of the result's tangent that comes from one operand's.
+
+        For a real result, the real part of this is taken.
+        """
         if (position,) not in self.linear_groups(len(operands)):
             raise DefinitionError(f"{self.name} has no derivative rule for operand {position}")
         return self(*operands[:position], tangent, *operands[position + 1 :])
@@ -55,8 +64,16 @@ class Primitive:
         return ()
 
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
-        """The adjoint of the linear map from one operand to the result."""
+        """The transpose, without conjugation, of the linear map from one operand."""
         raise NotImplementedError
+
+    def fault(self, *operands: sp.Expr) -> sp.Basic:
+        """The condition that the operands are outside the domain. It is false for NaN."""
+        return sp.false
+
+    def expansion(self, builder: Any, *operands: Any) -> Any:
+        """The same value from other primitives, for one that has no kernel of its own."""
+        return None
 
     def label(self, *names: str) -> str:
         """A name for the result, from the names of the operands that are variables."""

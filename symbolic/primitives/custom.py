@@ -26,6 +26,9 @@ class WithRule(Primitive):
     def result_shape(self, *shapes: Shape) -> Shape:
         return shapes[0]
 
+    def result_is_complex(self, *operands: bool) -> bool:
+        return operands[0]
+
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
         return operands[0]
 

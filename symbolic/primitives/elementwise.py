@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import mpmath
@@ -15,8 +15,8 @@ from symkern.symbolic.primitives.base import Measure, Number, Primitive
 from symkern.symbolic.shapes import Shape, SizeMap, describe_shape
 
 # Formulas and rules are written in these: the operands, and the result.
-x, y, z = sp.symbols("x y z", real=True)
-result = sp.Symbol("result", real=True)
+x, y, z = sp.symbols("x y z")
+result = sp.Symbol("result")
 
 
 class Partial(NamedTuple):
@@ -39,10 +39,14 @@ class Elementwise(Primitive):
     rule: tuple[Any, ...] | None = None
     """The partial derivatives, where SymPy's are missing, wrong or inaccurate."""
     outside: sp.Basic = sp.false
-    """The condition under which the operands are outside the domain. It is false for NaN."""
+    """The condition under which real operands are outside the domain. It is false for NaN."""
     linear: tuple[tuple[int, ...], ...] = ()
     noun: str = ""
     """What to call the result, if not after the function and its operand."""
+    complex_rule: tuple[Any, ...] | None = None
+    """The partial derivatives for complex operands. Without them, those are refused."""
+    real_valued: bool = field(default=False, kw_only=True)  # type: ignore[misc]
+    holomorphic: bool = field(default=True, kw_only=True)  # type: ignore[misc]
     boolean: bool = field(default=False, kw_only=True)  # type: ignore[misc]
 
     def placeholders(self, count: int) -> tuple[sp.Symbol, ...]:
@@ -52,15 +56,21 @@ class Elementwise(Primitive):
         placeholders = self.placeholders(len(operands))
         return self.formula.xreplace(dict(zip(placeholders, operands, strict=True)))
 
-    def partials(self, count: int) -> Sequence[Partial]:
+    def partials(self, count: int, is_complex: bool = False) -> Sequence[Partial]:
         """The jvp rule: the result's tangent is the sum of each partial times its tangent."""
-        return [rule if isinstance(rule, Partial) else Partial(rule) for rule in self._rules]
+        rules = self.complex_rule if is_complex else self.rule
+        if rules is None:
+            rules = tuple(self.formula.fdiff(position + 1) for position in range(self.arity))
+        return [rule if isinstance(rule, Partial) else Partial(sp.S(rule)) for rule in rules]
 
-    @cached_property
-    def _rules(self) -> list[Any]:
-        if self.rule is None:
-            return [self.formula.fdiff(position + 1) for position in range(self.arity)]
-        return [rule if isinstance(rule, Partial) else sp.S(rule) for rule in self.rule]
+    def result_is_complex(self, *operands: bool) -> bool:
+        if any(operands) and self.complex_rule is None:
+            shown = self.formula_for(*self.placeholders(len(operands)))
+            raise DefinitionError(
+                f"{shown} needs real operands, and got a complex one. "
+                "Take re, im or Abs of it, or list the input in `real`."
+            )
+        return super().result_is_complex(*operands)
 
     def result_shape(self, *shapes: Shape) -> Shape:
         matrices = list(dict.fromkeys(filter(None, shapes)))
@@ -89,23 +99,27 @@ class Elementwise(Primitive):
         if not self.boolean and any(map(mpmath.isnan, operands)):
             return mpmath.nan
         placeholders = self.placeholders(len(operands))
-        if _in_mpmath(self.outside, placeholders)(*operands):
+        is_complex = any(isinstance(operand, mpmath.mpc) for operand in operands)
+        if not is_complex and _in_mpmath(self.outside, placeholders)(*operands):
             return mpmath.nan
         try:
             value = _in_mpmath(self.formula_for(*placeholders), placeholders)(*operands)
         except (ZeroDivisionError, ValueError):  # mpmath raises at a pole
-            return -mpmath.inf if operands[0] < 0 else mpmath.inf
-        return bool(value) if self.boolean else mpmath.mpf(mpmath.re(value))
+            return -mpmath.inf if operands[0].real < 0 else mpmath.inf
+        if self.boolean:
+            return bool(value)
+        return mpmath.mpc(value) if is_complex and not self.real_valued else mpmath.mpf(value.real)
 
     def display(self, *operands: sp.Basic) -> sp.Basic:
         matrices = [operand for operand in operands if operand.is_Matrix]
         if not matrices:
             return _as_piecewise(self.formula_for(*operands))
-        if self.linear == (tuple(range(len(matrices))),) and len(matrices) == len(operands):
+        linear = self.linear == (tuple(range(len(matrices))),) and self.holomorphic
+        if linear and len(matrices) == len(operands):
             return self.formula_for(*operands).doit(deep=False)
         if self.formula == x * y:
             return sp.HadamardProduct(*operands) if len(matrices) == 2 else sp.MatMul(*operands)
-        entries = {matrix: sp.Symbol(f"{matrix.name}_ij", real=True) for matrix in matrices}
+        entries = {matrix: sp.Symbol(f"{matrix.name}_ij") for matrix in matrices}
         body = self.formula_for(*(entries.get(operand, operand) for operand in operands))
         return Entrywise(sp.Lambda(tuple(entries.values()), _as_piecewise(body)), *entries)
 
@@ -122,7 +136,7 @@ class Extremum(Elementwise):
 
     # The operands that attain the extremum share its derivative equally. With a NaN among
     # them none is beaten and none attains it, so every share is NaN.
-    def partials(self, count: int) -> Sequence[Partial]:
+    def partials(self, count: int, is_complex: bool = False) -> Sequence[Partial]:
         operands = self.placeholders(count)
         beaten = sp.Lt if self.formula is sp.Max else sp.Gt
         ties = sp.Add(
@@ -135,6 +149,17 @@ class Extremum(Elementwise):
         if any(map(mpmath.isnan, operands)):
             return mpmath.nan
         return (max if self.formula is sp.Max else min)(operands)
+
+
+@dataclass(frozen=True, eq=False)
+class Promotion(Elementwise):
+    """A real value as a complex one."""
+
+    def result_is_complex(self, *operands: bool) -> bool:
+        return True
+
+    def _evaluate_entry(self, *operands: Number) -> Number:
+        return mpmath.mpc(*operands)
 
 
 @cache

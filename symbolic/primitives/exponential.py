@@ -6,13 +6,16 @@ import mpmath
 import numpy as np
 import sympy as sp
 
+from symkern.symbolic.nodes import Select
 from symkern.symbolic.primitives.base import Measure, Number, Primitive, require_square
-from symkern.symbolic.primitives.matrices import filled
+from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
+from symkern.symbolic.primitives.matrices import NORM, filled, is_finite
+from symkern.symbolic.primitives.scalars import DIVIDE, MULTIPLY
 from symkern.symbolic.shapes import Shape
 
 
 def _exponential(matrix: Number) -> Number:
-    if not matrix.size or not all(map(mpmath.isfinite, matrix.flat)):
+    if not matrix.size or not is_finite(matrix):
         return filled(matrix.shape, mpmath.nan)
     return np.array(mpmath.expm(mpmath.matrix(matrix.tolist())).tolist(), dtype=object)
 
@@ -47,6 +50,20 @@ class ExpmFrechet(Primitive):
         size = len(matrix)
         blocks = np.block([[matrix, direction], [filled(matrix.shape), matrix]])
         return _exponential(blocks)[:size, size:]
+
+    # Differentiate that block matrix's exponential along [[dA, 0], [0, dA]]. E goes in at norm 1,
+    # so that it does not affect the scaling.
+    def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        matrix, direction = operands
+        if position == 1:
+            return self(matrix, tangent)
+        size, zero = matrix.rows, sp.S.Zero
+        first, corner, last = map(Placement, ((zero, zero), (zero, size), (size, size)))
+        norm = NORM(direction)
+        unit = DIVIDE(direction, Select(sp.Eq(norm, 0), sp.S.One, norm))
+        blocks = Assemble((first, corner, last), (2 * size,) * 2)(matrix, unit, matrix)
+        along = Assemble((first, last), (2 * size,) * 2)(tangent, tangent)
+        return MULTIPLY(Window(corner, (size, size))(self(blocks, along)), norm)
 
     def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
         return ((1,),)

@@ -37,6 +37,8 @@ class Placement(NamedTuple):
 
 DIAGONAL = Placement(down=(_1, _1))
 """Of a column, along the main diagonal."""
+BY_ROW, BY_COLUMN = Placement(right=(_0, _0)), Placement(down=(_0, _0), right=(_1, _0))
+"""Windows that repeat a column: their entry (i, j) is its entry i, or its entry j."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,31 @@ class Assemble(Linear):
 
     def label(self, *names: str) -> str:
         return "matrix"
+
+
+@dataclass(frozen=True)
+class Triangle(Linear):
+    """One triangle of a matrix, with its diagonal scaled, and zeros elsewhere."""
+
+    name = "triangle"
+    lower: bool
+    diagonal: float = 1.0
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return shapes[0]
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        rows, columns = np.indices(operands[0].shape)
+        kept = np.where(rows == columns, operands[0] * self.diagonal, operands[0])
+        return np.where(rows >= columns if self.lower else rows <= columns, kept, filled(()))
+
+    def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        return self(cotangent)
+
+    def display(self, *operands: sp.Basic) -> sp.Basic:
+        name = "lower_triangle" if self.lower else "upper_triangle"
+        scale = [sp.Rational(self.diagonal)] * (self.diagonal != 1)
+        return nodes.call(name, self.record, operands[0].shape, *operands, *scale)
 
 
 @dataclass(frozen=True)

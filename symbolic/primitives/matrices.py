@@ -17,13 +17,17 @@ from symkern.symbolic.primitives.base import (
     require_matrix,
     require_square,
 )
-from symkern.symbolic.primitives.scalars import DIVIDE, MULTIPLY
+from symkern.symbolic.primitives.scalars import CONJUGATE, DIVIDE, MULTIPLY
 from symkern.symbolic.shapes import Shape, describe_shape
 
 
 def filled(shape: Sequence[int], entry: Number = 0) -> Number:
     """An mpmath matrix with one entry throughout."""
-    return np.full(shape, mpmath.mpf(entry), dtype=object)
+    return np.full(shape, mpmath.mpmathify(entry), dtype=object)
+
+
+def is_finite(matrix: Number) -> bool:
+    return all(map(mpmath.isfinite, matrix.flat))
 
 
 class MatMul(Primitive):
@@ -116,18 +120,20 @@ class Norm(Primitive):
     """The Frobenius norm."""
 
     name = "norm"
+    real_valued = True
+    holomorphic = False
 
     def result_shape(self, *shapes: Shape) -> Shape:
         require_matrix("a norm", shapes[0])
         return ()
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        return mpmath.sqrt(mpmath.fsum(operands[0].flat, squared=True))
+        return mpmath.sqrt(mpmath.fsum(operands[0].flat, absolute=True, squared=True))
 
     # d‖A‖ = ⟨A/‖A‖, dA⟩, and 0 at A = 0.
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
         direction = DIVIDE(operands[0], Select(sp.Eq(result, 0), sp.S.One, result))
-        return SUM(MULTIPLY(direction, tangent))
+        return SUM(MULTIPLY(CONJUGATE(direction), tangent))
 
 
 class AnyEntry(Primitive):
@@ -224,4 +230,19 @@ class Size(Primitive):
         return self.extent
 
 
+class Epsilon(Primitive):
+    """The spacing of the kernel's numbers at 1."""
+
+    name = "epsilon"
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return ()
+
+
 MATMUL, TRANSPOSE, TRACE, SUM, NORM, ANY = MatMul(), Transpose(), Trace(), Sum(), Norm(), AnyEntry()
+EPSILON = Epsilon()
+
+
+def adjoint(matrix: sp.Expr) -> sp.Expr:
+    """For rules: SymPy's own would rewrite the expression."""
+    return CONJUGATE(TRANSPOSE(matrix))

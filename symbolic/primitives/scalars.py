@@ -1,6 +1,7 @@
 """The table of scalar primitives: formula, derivative and domain.
 
-A primitive with no `rule` takes its derivative from SymPy's ``fdiff``.
+A primitive with no `rule` takes its derivative from SymPy's ``fdiff``. One with no
+`complex_rule` takes real operands only.
 """
 
 from typing import Any
@@ -9,7 +10,16 @@ import sympy as sp
 from sympy.codegen import cfunctions
 
 from symkern.symbolic.nodes import Select
-from symkern.symbolic.primitives.elementwise import Elementwise, Extremum, Partial, result, x, y, z
+from symkern.symbolic.primitives.elementwise import (
+    Elementwise,
+    Extremum,
+    Partial,
+    Promotion,
+    result,
+    x,
+    y,
+    z,
+)
 
 BY_NAME: dict[str, Elementwise] = {}
 BY_FUNCTION: dict[type, Elementwise] = {}
@@ -27,21 +37,31 @@ def _function(function: Any, arity: int = 1, name: str = "", **rules: Any) -> El
     return BY_FUNCTION[function]
 
 
-def _condition(name: str, function: Any, arity: int = 2) -> Elementwise:
-    return _function(function, arity, name, rule=(0,) * arity, noun="condition", boolean=True)
+def _arithmetic(name: str, formula: sp.Basic, arity: int = 1, **rules: Any) -> Elementwise:
+    """One rule serves real and complex operands."""
+    return _primitive(name, formula, arity, complex_rule=rules["rule"], **rules)
+
+
+def _analytic(function: Any, slope: sp.Expr | None = None, **rules: Any) -> Elementwise:
+    """A function that extends to complex operands, where its derivative is `slope`."""
+    return _function(function, complex_rule=(slope or function(x).fdiff(),), **rules)
+
+
+def _condition(name: str, function: Any, arity: int = 2, **rules: Any) -> Elementwise:
+    return _function(function, arity, name, noun="condition", boolean=True, **rules)
 
 
 def _partial_function(function: Any, outside: sp.Basic, slope: sp.Expr) -> Elementwise:
     """For a slope that is finite outside the domain too, where it would pass for a result."""
-    return _function(function, outside=outside, rule=(Select(outside, sp.nan, slope),))
+    return _analytic(function, slope, outside=outside, rule=(Select(outside, sp.nan, slope),))
 
 
-ADD = _primitive("add", x + y, 2, rule=(1, 1), linear=((0, 1),), noun="total")
-SUBTRACT = _primitive("subtract", x - y, 2, rule=(1, -1), linear=((0, 1),), noun="difference")
-NEGATE = _primitive("negate", -x, rule=(-1,), linear=((0,),))
-MULTIPLY = _primitive("multiply", x * y, 2, rule=(y, x), linear=((0,), (1,)), noun="product")
+ADD = _arithmetic("add", x + y, 2, rule=(1, 1), linear=((0, 1),), noun="total")
+SUBTRACT = _arithmetic("subtract", x - y, 2, rule=(1, -1), linear=((0, 1),), noun="difference")
+NEGATE = _arithmetic("negate", -x, rule=(-1,), linear=((0,),))
+MULTIPLY = _arithmetic("multiply", x * y, 2, rule=(y, x), linear=((0,), (1,)), noun="product")
 # -result/y, since the square in -x/y² overflows long before the quotient does.
-DIVIDE = _primitive(
+DIVIDE = _arithmetic(
     "divide",
     x / y,
     2,
@@ -51,7 +71,7 @@ DIVIDE = _primitive(
     noun="quotient",
 )
 # x⁰ and 0ʸ are constant, but the formulas give 0·∞ there.
-POWER = _primitive(
+POWER = _arithmetic(
     "power",
     x**y,
     2,
@@ -62,9 +82,9 @@ POWER = _primitive(
     outside=(x < 0) & (sp.floor(y) < y),
     noun="power",
 )
-SQRT = _primitive("sqrt", sp.sqrt(x), rule=(sp.S.Half / result,), outside=x < 0)
+SQRT = _arithmetic("sqrt", sp.sqrt(x), rule=(sp.S.Half / result,), outside=x < 0)
 # The root of a sum of squares is a norm, whose derivative at 0 is 0 by convention.
-ROOT_OF_SQUARES = _primitive(
+ROOT_OF_SQUARES = _arithmetic(
     "root_of_squares",
     sp.sqrt(x),
     rule=(Partial(sp.S.Half / result, unless=sp.Eq(x, 0)),),
@@ -73,13 +93,13 @@ ROOT_OF_SQUARES = _primitive(
 
 LESS = _condition("less", sp.Lt)
 LESS_EQUAL = _condition("less_equal", sp.Le)
-EQUAL = _condition("equal", sp.Eq)
-NOT_EQUAL = _condition("not_equal", sp.Ne)
+EQUAL = _condition("equal", sp.Eq, complex_rule=())
+NOT_EQUAL = _condition("not_equal", sp.Ne, complex_rule=())
 AND = _condition("and", sp.And)
 OR = _condition("or", sp.Or)
 NOT = _condition("not", sp.Not, 1)
 
-SELECT = _primitive(
+SELECT = _arithmetic(
     "select",
     Select(x, y, z),
     3,
@@ -89,7 +109,7 @@ SELECT = _primitive(
 )
 # The last piece of a Piecewise with no default: x where y holds, and outside the domain
 # where z does. Neither holds for NaN.
-RESTRICT = _primitive(
+RESTRICT = _arithmetic(
     "restrict",
     Select(y, x, sp.nan),
     3,
@@ -98,20 +118,33 @@ RESTRICT = _primitive(
     linear=((0,),),
     noun="restricted",
 )
-STOP_GRADIENT = _primitive("stop_gradient", x, rule=(0,), noun="held")
+STOP_GRADIENT = _arithmetic("stop_gradient", x, rule=(0,), noun="held")
+
+# A real result's tangent is the real part of what its rule gives: d Im z = Re(-i dz).
+_REAL_OF_COMPLEX = {"real_valued": True, "holomorphic": False}
+REAL_PART = _function(sp.re, complex_rule=(1,), linear=((0,),), **_REAL_OF_COMPLEX)
+IMAGINARY_PART = _function(sp.im, complex_rule=(-sp.I,), linear=((0,),), **_REAL_OF_COMPLEX)
+ARGUMENT = _function(
+    sp.arg, rule=(0,), complex_rule=(Partial(-sp.I / x, unless=sp.Eq(x, 0)),), **_REAL_OF_COMPLEX
+)
+# It has no partial derivative, and is applied to the tangent itself.
+CONJUGATE = _function(sp.conjugate, complex_rule=(), linear=((0,),), holomorphic=False)
+TO_COMPLEX = BY_NAME["to_complex"] = Promotion("to_complex", x, rule=(1,), linear=((0,),))
 
 BY_NAME["max"] = BY_FUNCTION[sp.Max] = Extremum("max", sp.Max, noun="largest")
 BY_NAME["min"] = BY_FUNCTION[sp.Min] = Extremum("min", sp.Min, noun="smallest")
 
 for _total in (
-    *(sp.exp, cfunctions.exp2, cfunctions.expm1, sp.erf, sp.erfc),
+    *(sp.exp, cfunctions.exp2, cfunctions.expm1),
     *(sp.sin, sp.cos, sp.tan, sp.cot, sp.sec, sp.csc, sp.atan, sp.acot),
     *(sp.sinh, sp.cosh, sp.coth, sp.sech, sp.csch),
 ):
-    _function(_total)
+    _analytic(_total)
+_function(sp.erf)
+_function(sp.erfc)
 
 # SymPy's 1 - tanh² cancels to 0 from |x| = 19.
-_function(sp.tanh, rule=(sp.cosh(x) ** -2,))
+_analytic(sp.tanh, sp.cosh(x) ** -2, rule=(sp.cosh(x) ** -2,))
 
 _partial_function(sp.log, x < 0, 1 / x)
 _partial_function(cfunctions.log2, x < 0, 1 / (x * sp.log(2)))
@@ -121,16 +154,22 @@ _partial_function(cfunctions.log1p, x < -1, 1 / (1 + x))
 # 1 - x² loses digits near ±1, where (1 - x)(1 + x) does not; 1 + x² overflows, hypot does not.
 _gap = (1 - x) * (1 + x)
 _gap_beyond_one = (x - 1) * (x + 1)
-_function(sp.asin, rule=(1 / sp.sqrt(_gap),), outside=abs(x) > 1)
-_function(sp.acos, rule=(-1 / sp.sqrt(_gap),), outside=abs(x) > 1)
-_function(sp.asec, rule=(1 / (abs(x) * sp.sqrt(_gap_beyond_one)),), outside=abs(x) < 1)
-_function(sp.acsc, rule=(-1 / (abs(x) * sp.sqrt(_gap_beyond_one)),), outside=abs(x) < 1)
-_function(sp.asinh, rule=(1 / cfunctions.hypot(1, x),))
-_function(sp.acosh, rule=(1 / (sp.sqrt(x - 1) * sp.sqrt(x + 1)),), outside=x < 1)
-_function(sp.acsch, rule=(-1 / (abs(x) * cfunctions.hypot(1, x)),))
+_analytic(sp.asin, rule=(1 / sp.sqrt(_gap),), outside=abs(x) > 1)
+_analytic(sp.acos, rule=(-1 / sp.sqrt(_gap),), outside=abs(x) > 1)
+_analytic(sp.asec, rule=(1 / (abs(x) * sp.sqrt(_gap_beyond_one)),), outside=abs(x) < 1)
+_analytic(sp.acsc, rule=(-1 / (abs(x) * sp.sqrt(_gap_beyond_one)),), outside=abs(x) < 1)
+_analytic(sp.asinh, rule=(1 / cfunctions.hypot(1, x),))
+_acosh_slope = 1 / (sp.sqrt(x - 1) * sp.sqrt(x + 1))
+_analytic(sp.acosh, _acosh_slope, rule=(_acosh_slope,), outside=x < 1)
+_analytic(sp.acsch, rule=(-1 / (abs(x) * cfunctions.hypot(1, x)),))
 _partial_function(sp.atanh, abs(x) > 1, 1 / _gap)
 _partial_function(sp.acoth, abs(x) < 1, 1 / _gap)
-_partial_function(sp.asech, (x < 0) | (x > 1), -1 / (x * sp.sqrt(_gap)))
+_analytic(
+    sp.asech,
+    -1 / (x**2 * sp.sqrt(1 / x - 1) * sp.sqrt(1 / x + 1)),
+    rule=(Select((x < 0) | (x > 1), sp.nan, -1 / (x * sp.sqrt(_gap))),),
+    outside=(x < 0) | (x > 1),
+)
 
 # x/h² as (x/h)/h, which SymPy would merge again, so that the square cannot overflow.
 _radius = cfunctions.hypot(x, y)
@@ -146,17 +185,18 @@ _function(
 _series = sp.S.Zero
 for _k in range(12, 0, -1):
     _series = _series * x**2 + sp.Float((-1) ** _k * 2 * _k / sp.factorial(2 * _k + 1), 60)
-_function(sp.sinc, rule=(Select(abs(x) < 1, x * _series, (sp.cos(x) - result) / x),))
+_sinc_slope = Select(abs(x) < 1, x * _series, (sp.cos(x) - result) / x)
+_analytic(sp.sinc, _sinc_slope, rule=(_sinc_slope,))
 
 _negative_integer = (x < 0) & sp.Eq(sp.floor(x), x)
 _function(sp.gamma, outside=_negative_integer)
-_partial_function(sp.loggamma, x < 0, sp.polygamma(0, x))
+_function(sp.loggamma, outside=x < 0, rule=(Select(x < 0, sp.nan, sp.polygamma(0, x)),))
 # Only the derivatives of gamma and loggamma use it.
 DIGAMMA = _primitive("digamma", sp.polygamma(0, x), outside=_negative_integer)
 
 # Steps have derivative 0 everywhere, in place of SymPy's DiracDelta or unevaluated Derivative.
-_function(sp.Abs)
-_function(sp.sign, rule=(0,))
+_function(sp.Abs, complex_rule=(CONJUGATE(sp.sign(x)),), **_REAL_OF_COMPLEX)
+SIGN = _function(sp.sign, rule=(0,), complex_rule=(), holomorphic=False)
 _function(sp.floor, rule=(0,))
 _function(sp.ceiling, rule=(0,))
 _function(sp.Heaviside, 2, rule=(0, Select(sp.Eq(x, 0), sp.S.One, sp.S.Zero)))

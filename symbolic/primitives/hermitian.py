@@ -1,0 +1,147 @@
+"""Factorizations of a Hermitian matrix. Each operand, and so each tangent, is Hermitian."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from symkern.symbolic.primitives.base import Measure, Number
+from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, DIAGONAL, Triangle, Window
+from symkern.symbolic.primitives.matrices import MATMUL, Fill, Identity, adjoint, filled, is_finite
+from symkern.symbolic.primitives.scalars import (
+    ADD,
+    DIVIDE,
+    IMAGINARY_PART,
+    MULTIPLY,
+    REAL_PART,
+    SUBTRACT,
+)
+from symkern.symbolic.primitives.systems import OfSquare, ScalarOfSquare, SolveTriangular
+from symkern.symbolic.shapes import Shape
+from symkern.symbolic.values import ComplexMatrixSymbol
+
+
+class Cholesky(OfSquare):
+    name = "cholesky"
+    holomorphic = False
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        rest, factor = operands[0].copy(), filled(operands[0].shape)
+        for k in range(len(rest)):
+            if not (is_finite(rest) and rest[k, k].real > 0):
+                return filled(rest.shape, mpmath.nan)
+            factor[k:, k] = rest[k:, k] / mpmath.sqrt(rest[k, k].real)
+            rest -= np.outer(factor[:, k], factor[:, k].conj())
+        return factor
+
+    # dL = L Φ(L⁻¹ dX L⁻ᴴ), where Φ keeps the lower triangle and halves the diagonal.
+    # Murray, Differentiation of the Cholesky decomposition (2016), equation 6.
+    def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        solve = SolveTriangular(lower=True)
+        whitened = solve(result, adjoint(solve(result, tangent)))
+        return MATMUL(result, Triangle(lower=True, diagonal=0.5)(whitened))
+
+    def fault(self, *operands: sp.Expr) -> sp.Basic:
+        return INDEFINITE(operands[0])
+
+
+class Indefinite(ScalarOfSquare):
+    """Whether a finite matrix has no Cholesky factor."""
+
+    name = "indefinite"
+    boolean = True
+
+
+def eigendecomposition(matrix: Number) -> tuple[Number, Number]:
+    """In mpmath: the ascending eigenvalues as a column, and the normalised eigenvectors."""
+    return _decomposed(tuple(matrix.flat), len(matrix), mpmath.mp.prec)
+
+
+@lru_cache(maxsize=32)
+def _decomposed(entries: tuple[Number, ...], size: int, precision: int) -> tuple[Number, Number]:
+    matrix = np.array(entries, dtype=object).reshape(size, size)
+    if not size or not is_finite(matrix):
+        return filled((size, 1), mpmath.nan), filled((size, size), mpmath.nan)
+    values, vectors = (
+        np.array(each.tolist(), dtype=object)
+        for each in mpmath.eigh(mpmath.matrix(matrix.tolist()))
+    )
+    peaks = vectors[np.abs(vectors).argmax(axis=0), range(size)]
+    return values, vectors * (np.abs(peaks) / peaks)
+
+
+@dataclass(frozen=True)
+class _Eigen(OfSquare):
+    holomorphic = False
+    ordered: bool = True
+    """Otherwise the order and the phases are the kernel's own, which serves a matrix function."""
+
+    def _rotated(self, matrix: sp.Expr, tangent: sp.Expr) -> sp.Expr:
+        """Vᴴ dX V"""
+        vectors = EIGENVECTORS(matrix)
+        return MATMUL(MATMUL(adjoint(vectors), tangent), vectors)
+
+    def label(self, *names: str) -> str:
+        return self.name
+
+
+class Eigenvalues(_Eigen):
+    name = "eigenvalues"
+    real_valued = True
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return (super().result_shape(*shapes)[0], sp.S.One)
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return eigendecomposition(operands[0])[0]
+
+    # dλ = diag(Vᴴ dX V). Giles, Collected matrix derivative results (2008), section 3.1.
+    def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        return Window(DIAGONAL, result.shape)(self._rotated(operands[0], tangent))
+
+
+class Eigenvectors(_Eigen):
+    name = "eigenvectors"
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return eigendecomposition(operands[0])[1]
+
+    # dV = V K, with Kᵢⱼ = (Vᴴ dX V)ᵢⱼ / (λⱼ - λᵢ) off the diagonal (ibid.). A complex column
+    # also turns by the phase that keeps its largest entry real.
+    def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        (matrix,), square = operands, result.shape
+        values = EIGENVALUES(matrix)
+        gaps = SUBTRACT(Window(BY_COLUMN, square)(values), Window(BY_ROW, square)(values))
+        gaps = ADD(gaps, Identity(result.rows)(sp.oo))
+        moved = MATMUL(result, DIVIDE(self._rotated(matrix, tangent), gaps))
+        if not isinstance(matrix, ComplexMatrixSymbol):
+            return moved
+
+        def at_peak(entries: sp.Expr) -> sp.Expr:
+            return MATMUL(Fill(square)(sp.S.One), MULTIPLY(PEAKS(matrix), entries))
+
+        turn = DIVIDE(at_peak(IMAGINARY_PART(moved)), at_peak(REAL_PART(result)))
+        return SUBTRACT(moved, MULTIPLY(MULTIPLY(sp.I, result), turn))
+
+
+class Peaks(_Eigen):
+    """1 at the largest entry of each eigenvector, and 0 elsewhere."""
+
+    name = "peaks"
+    real_valued = True
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        magnitudes = np.abs(eigendecomposition(operands[0])[1])
+        peaks = filled(magnitudes.shape)
+        for column, entries in enumerate(magnitudes.T):
+            peaks[entries.argmax(), column] += 1
+        return peaks
+
+    def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        return sp.S.Zero
+
+
+CHOLESKY, INDEFINITE = Cholesky(), Indefinite()
+EIGENVALUES, EIGENVECTORS, PEAKS = Eigenvalues(), Eigenvectors(), Peaks()
