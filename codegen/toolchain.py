@@ -65,11 +65,14 @@ class Toolchain:
 
     def flags(self, dtype: str, in_lanes: bool, level: Level, with_fixed_sizes: bool) -> list[str]:
         lanes = level.lanes(dtype) if in_lanes else 1
+        is_complex = field_of(dtype) == "complex"
         return [
             *_FLAGS,
+            # GCC 12 miscompiles a loop of complex products if it vectorises across the pairs.
+            *["-fno-tree-vectorize"] * (is_complex and not in_lanes),
             *level.flags,
             f"-DSK_SINGLE={int(is_single(dtype))}",
-            f"-DSK_COMPLEX={int(field_of(dtype) == 'complex')}",
+            f"-DSK_COMPLEX={int(is_complex)}",
             f"-DSK_LANES={lanes}",
             f"-DSK_WITH_FIXED_SIZES={int(with_fixed_sizes)}",
             *self.user_flags,

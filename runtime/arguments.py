@@ -116,7 +116,8 @@ class Checker:
                     else "The op has no complex dtype"
                 )
                 raise DTypeError(
-                    f"{self._name}: {slot.name} must hold real numbers, got {np.dtype(kind)}. {cure}."
+                    f"{self._name}: {slot.name} must hold real numbers, "
+                    f"got {np.dtype(kind)}. {cure}."
                 )
         asked = np.result_type(*(kind(0) if isinstance(kind, type) else kind for kind in kinds))
         asked = asked if asked.kind in "fc" else np.dtype(np.float64)
@@ -201,9 +202,7 @@ class Checker:
             name = f"the {what} of {slot.name}"
             seed = _readable(self.array(name, value))
             if slot.is_real and seed.dtype.kind == "c":
-                raise DTypeError(
-                    f"{self._name}: {name} must hold real numbers as {slot.name} does, got {seed.dtype}"
-                )
+                raise DTypeError(f"{self._name}: {name} must hold real numbers, got {seed.dtype}")
             batches[name] = seed.shape[: max(seed.ndim - len(item), 0)]
             if seed.shape != batches[name] + item:
                 try:

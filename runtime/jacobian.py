@@ -73,8 +73,8 @@ def jacobians(evaluation: Evaluation, wrt: Any, mode: str) -> Any:
     for name in (interface.inputs[at].name for at in positions):
         if name in interface.not_holomorphic_in:
             raise DTypeError(
-                f"{interface.name} is not holomorphic in the complex {name}, so it has no Jacobian. "
-                "Use jvp and vjp, or define it on the real and imaginary parts."
+                f"{interface.name} is not holomorphic in the complex {name}, so it has no "
+                "Jacobian. Use jvp and vjp, or define it on the real and imaginary parts."
             )
     edges = list(accumulate((math.prod(shapes.inputs[at]) for at in positions), initial=0))
     arrays = {
