@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from symkern import ops
-from symkern.core.errors import ParamError, ShapeError
+from symkern.core.errors import ParamError, ShapeError, SymkernError
 
 _STALLED = 1e-6
 """Below this, a gradient that stops shrinking is rounding noise."""
@@ -22,7 +22,10 @@ def spd_mean(
     It stops when the gradient's norm is at most `tol`, or as small as rounding lets it get, and
     warns if `max_iter` steps do not get there. Other leading axes hold separate means.
     """
-    ops.logeig.validate_inputs(X)
+    try:
+        ops.logeig.validate_inputs(X)
+    except SymkernError as error:
+        raise type(error)(str(error).replace("logeig", "spd_mean", 1)) from None
     matrices = np.asarray(X)
     if matrices.ndim < 3 or not len(matrices):
         raise ShapeError(

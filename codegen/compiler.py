@@ -114,7 +114,7 @@ def _prepare(
             dtype,
             level,
             fixed,
-            toolchain.flags(dtype, module.target.in_lanes, level, fixed),
+            toolchain.flags(dtype, module.target.in_lanes, level, not fixed),
         )
         for module in modules
         for dtype in options.dtypes

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from symkern.codegen.emit.modules import Module, emit_module
-from symkern.codegen.plan import Plan, make_plan, matrix_shapes, specialise
+from symkern.codegen.emit.modules import Module, Planned, emit_module
+from symkern.codegen.plan import make_plan, matrix_shapes, specialise
 from symkern.codegen.steps import Target
 from symkern.core.interface import BuildOptions, Sizes
 from symkern.symbolic.definition import Definition, defining
@@ -26,12 +26,15 @@ def _modules(definition: Definition, options: BuildOptions, field: str) -> list[
     choices: list[Sizes | None] = (
         [*options.sizes_in(field), None] if interface.signature.size_names else [{}]
     )
-    plans: defaultdict[Target, list[tuple[Sizes | None, Plan]]] = defaultdict(list)
-    for sizes in choices:
-        linearization = specialise(forward, interface, options.modes, sizes or {})
+    kernels = [(sizes, 1) for sizes in choices] + [(choices[-1], 2)] * ("hvp" in options.modes)
+    plans: defaultdict[Target, list[Planned]] = defaultdict(list)
+    for sizes, order in kernels:
+        modes = ("hvp",) if order == 2 else tuple(mode for mode in options.modes if mode != "hvp")
+        linearization = specialise(forward, interface, modes, sizes or {})
+        batched = len(interface.inputs) + len(interface.outputs) * (order == 2)
         for in_lanes in (True, False) if sizes is None else (_fits_lanes(linearization),):
             target = Target(in_lanes, field)
-            plans[target].append((sizes, make_plan(linearization, interface, target)))
+            plans[target].append(Planned(sizes, order, make_plan(linearization, batched, target)))
     return [emit_module(interface, target, each) for target, each in plans.items()]
 
 

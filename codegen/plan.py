@@ -57,9 +57,10 @@ def matrix_shapes(linearization: Linearization) -> list[Shape]:
     return list(dict.fromkeys(value.shape for value in values if value.shape))
 
 
-def make_plan(linearization: Linearization, interface: Interface, target: Target) -> Plan:
+def make_plan(linearization: Linearization, batched: int, target: Target) -> Plan:
+    """`batched` is the number of the forward stage's sources that are not parameters."""
     steps = transpose_factors(select_steps(linearization, target))
-    guards = assign_guards(steps, linearization, len(interface.inputs))
+    guards = assign_guards(steps, linearization, batched)
     fusion = Fusion(fold_into_products(steps, guards, target), guards)
     stages = {stage: schedule(fusion, guards, stage) for stage in linearization.stages}
     return Plan(linearization, stages, guards, fusion, assign_buffers(stages, fusion, guards))

@@ -63,18 +63,20 @@ class Toolchain:
         versions = core.VERSION, Cython.__version__, MODULE_SUFFIX
         return [*versions, self.compiler, self.user_flags, headers]
 
-    def flags(self, dtype: str, in_lanes: bool, level: Level, with_fixed_sizes: bool) -> list[str]:
+    def flags(self, dtype: str, in_lanes: bool, level: Level, is_fallback: bool) -> list[str]:
         lanes = level.lanes(dtype) if in_lanes else 1
         is_complex = field_of(dtype) == "complex"
         return [
             *_FLAGS,
+            # For a CPU that it was not built for: a third of the compile time, at 2/3 the speed.
+            *["-Og"] * is_fallback,
             # GCC 12 miscompiles a loop of complex products if it vectorises across the pairs.
             *["-fno-tree-vectorize"] * (is_complex and not in_lanes),
             *level.flags,
             f"-DSK_SINGLE={int(is_single(dtype))}",
             f"-DSK_COMPLEX={int(is_complex)}",
             f"-DSK_LANES={lanes}",
-            f"-DSK_WITH_FIXED_SIZES={int(with_fixed_sizes)}",
+            f"-DSK_WITH_FIXED_SIZES={int(not is_fallback)}",
             *self.user_flags,
         ]
 

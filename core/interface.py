@@ -11,7 +11,7 @@ DTYPES = (*REAL_DTYPES, "complex64", "complex128")
 """The dtypes that kernels can be built for, narrowest first."""
 
 DEFAULT_MODES = ("forward", "jvp", "vjp")
-MODES = DEFAULT_MODES
+MODES = (*DEFAULT_MODES, "hvp")
 
 Sizes = Mapping[str, int]
 

@@ -86,6 +86,8 @@ class KernelEntry(NamedTuple):
     """None for a general kernel."""
     in_lanes: bool
     """One item per SIMD lane, or else one item at a time on BLAS."""
+    order: int
+    """With 2, the forward stage takes the cotangents after the inputs, and its jvp is the hvp."""
     module: str
     position: int
     """Its row in the module's table of kernels."""

@@ -33,6 +33,7 @@ cdef struct Array:
     bint shared  # one item for the whole batch
     bint packed  # an item is as the kernel wants it
     bint in_place  # so is a run of items
+    Py_ssize_t directions
     Py_ssize_t buffer  # where its staging area or its lane totals start in a workspace
 
 
@@ -54,6 +55,7 @@ cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, 
     array.size = array.rows * array.columns * array.parts
     array.data = cnp.PyArray_BYTES(values) if array.size else NULL
     array.direction_stride = values.strides[end] if directed else 0
+    array.directions = values.shape[end] if directed else 1
     array.segment_stride = values.strides[0] if start else 0
 
     array.evenly_spaced, array.item_stride = True, 0

@@ -100,6 +100,7 @@ cdef class Launcher:
         if not job.batch.items:
             return False
 
+        job.array_count = operands
         job.lanes, job.segment_items = self.lanes, segment_items
         job.saved_bytes = self.saved * self.lanes * self.real_bytes
         job.retained = retained.start if retained is not None else NULL
@@ -162,6 +163,8 @@ cdef class Launcher:
         for at in range(operands):
             if arrays[at].in_place:
                 items = self.lanes if job.batch.items % self.lanes and not arrays[at].shared else 0
+            elif arrays[at].role == TOTAL and arrays[at].shared:
+                items = self.lanes * arrays[at].directions
             else:
                 items = self.lanes if arrays[at].shared else job.tile_items
             arrays[at].buffer = size

@@ -49,7 +49,7 @@ cdef struct Job:
     Batch batch
     Call call  # the fields that are the same for every worker
     Pass* passes
-    int pass_count, lanes
+    int pass_count, array_count, lanes
     Py_ssize_t segment_items, chunk_items, tile_items
     Py_ssize_t saved_bytes  # of one block
     char* retained  # NULL, or the shared block followed by every saved block
@@ -154,6 +154,8 @@ cdef void run_pass(
         if array.in_place and (array.shared or count >= job.lanes):
             operands[at] = Operand(data + first * array.item_stride, array.item_stride // job.batch.real_bytes)
             continue
+        if array.role == TOTAL and array.shared:
+            buffer += direction * array.size * job.lanes * job.batch.real_bytes
         operands[at] = Operand(buffer, 0 if array.shared else array.size)
         if array.role == SOURCE and not array.shared:
             transfer(array, &job.batch, data, first, count, buffer)
@@ -179,21 +181,22 @@ cdef void run_pass(
 cdef void add_lane_totals(Worker* worker, Py_ssize_t segment) noexcept nogil:
     # Add the lanes of each shared input's gradient to a segment's partial sum. With -1, clear them.
     cdef Job* job = worker.job
-    cdef const Pass* last = &job.passes[job.pass_count - 1]
     cdef const Array* array
     cdef double* partial
     cdef char* lanes
-    cdef Py_ssize_t entry
+    cdef Py_ssize_t direction, entry
     cdef int at, lane, real_bytes = job.batch.real_bytes
-    for at in range(last.sources, last.sources + last.results):
-        array = &last.arrays[at]
-        if not (array.data and array.shared):
+    for at in range(job.array_count):
+        array = &job.passes[0].arrays[at]
+        if not (array.data and array.shared and array.role == TOTAL):
             continue
         lanes = worker.workspace + array.buffer
         if segment < 0:
-            memset(lanes, 0, array.size * job.lanes * real_bytes)
+            memset(lanes, 0, array.directions * array.size * job.lanes * real_bytes)
             continue
-        partial = <double*> (array.data + segment * array.segment_stride)
-        for entry in range(array.size):
-            for lane in range(job.lanes):
-                partial[entry] += read_real(lanes + (entry * job.lanes + lane) * real_bytes, real_bytes)
+        for direction in range(array.directions):
+            partial = <double*> (array.data + segment * array.segment_stride + direction * array.direction_stride)
+            for entry in range(array.size):
+                for lane in range(job.lanes):
+                    partial[entry] += read_real(lanes, real_bytes)
+                    lanes += real_bytes

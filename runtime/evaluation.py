@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from symkern.core.errors import BuildError
+from symkern.core.errors import BuildError, ShapeError
 from symkern.core.interface import Slot
 from symkern.runtime import threads
 from symkern.runtime._driver import Memory, Role
 from symkern.runtime.arguments import Array, Checker, Inputs, Shape
 from symkern.runtime.kernels import KernelSet, Launch
+from symkern.runtime.memory import allocate
 from symkern.runtime.reporting import report_invalid
 
 Operand = tuple[Array, int, int, int] | None
 """An array, the number of axes of one item, its Role, and the real numbers in an entry."""
 Pass = tuple[str, Sequence[Operand], Sequence[Operand], int | None]
 """A mode, its sources, its results, and the length of their axis of directions if they have one."""
+
+Gradients = tuple[Array | None, ...]
 
 SOURCE, RESULT, TOTAL = map(int, (Role.SOURCE, Role.RESULT, Role.TOTAL))
 
@@ -38,6 +41,7 @@ class Evaluation:
         self.modes = modes
         self._kernels = kernels
         self._retained: Memory | None = None
+        self._cotangents: list[Operand] = []
         self._reported = False
 
     def require(self, mode: str) -> None:
@@ -47,10 +51,20 @@ class Evaluation:
                 f"in its definition, or call sk.compile(op, modes={(*self.modes, mode)!r})."
             )
 
+    def unit_cotangents(self, caller: str) -> list[float | None]:
+        """Those for the sum over the batch of the one output that has a derivative, a scalar."""
+        slots = self.interface.outputs
+        if [slot.dims for slot in slots if slot.differentiable] != [()]:
+            raise ShapeError(
+                f"{self.interface.name}: {caller} needs one scalar output with a derivative, and "
+                f"the signature is {self.interface.signature}. Use vjp or hvp."
+            )
+        return [1.0 if slot.differentiable else None for slot in slots]
+
     def new_outputs(self) -> list[Array]:
         shapes = self.inputs.shapes
         return [
-            np.empty(shapes.batch + item, self.inputs.dtype_of(slot))
+            allocate(self.interface.name, shapes.batch + item, self.inputs.dtype_of(slot))
             for slot, item in zip(self.interface.outputs, shapes.outputs, strict=True)
         ]
 
@@ -104,24 +118,58 @@ class Evaluation:
             )
         return results
 
-    def vjp(self, cotangents: Any, wrt: Any) -> tuple[Array | None, ...]:
+    def vjp(self, cotangents: Any, wrt: Any, outputs: list[Array] | None = None) -> Gradients:
+        """The gradients. The value goes into `outputs`, if given."""
         self.require("vjp")
-        arrays, _, _, shapes, interface = self.inputs
-        dtypes = list(map(self.inputs.dtype_of, interface.inputs))
-        wanted = set(self.checker.wrt(wrt))
+        interface, shapes = self.interface, self.inputs.shapes
+        wanted = self.checker.wrt(wrt)
         seeds, batch = self.checker.seeds(
             "cotangent", cotangents, interface.outputs, shapes.outputs, shapes.batch
         )
-        items = math.prod(batch)
-        if not (items and wanted and any(seed is not None for seed in seeds)):
+        return self._gradients(
+            "vjp", operands(seeds, interface.outputs, SOURCE), batch, wanted, outputs
+        )
+
+    def hvp(self, tangents: Any, cotangents: Any, wrt: Any = None) -> Gradients:
+        gradient, batch = self.of_gradient(cotangents)
+        slots, items = self.interface.inputs, self.inputs.shapes.inputs
+        seeds, batch = self.checker.seeds("tangent", tangents, slots, items, batch)
+        wanted = self.checker.wrt(wrt)
+        sources = operands(seeds, slots, SOURCE) if any(gradient._cotangents) else []
+        return gradient._gradients("jvp", sources, batch, wanted)
+
+    def of_gradient(self, cotangents: Any) -> tuple["Evaluation", Shape]:
+        """The vjp with these cotangents as a function of the inputs, and its batch."""
+        self.require("hvp")
+        slots, shapes = self.interface.outputs, self.inputs.shapes
+        seeds, batch = self.checker.seeds(
+            "cotangent", cotangents, slots, shapes.outputs, shapes.batch
+        )
+        gradient = Evaluation(self.checker, self._kernels.second_order, self.modes, self.inputs)
+        gradient._cotangents = operands(seeds, slots, SOURCE)
+        return gradient, batch
+
+    def _gradients(
+        self,
+        stage: str,
+        seeds: list[Operand],
+        batch: Shape,
+        wanted: list[int],
+        outputs: list[Array] | None = None,
+    ) -> Gradients:
+        """The results of a stage that has one for each input, each in that input's shape."""
+        arrays, _, _, shapes, interface = self.inputs
+        dtypes, items = list(map(self.inputs.dtype_of, interface.inputs)), math.prod(batch)
+        if not (items and wanted and any(seeds)):
+            if outputs:
+                self.run(shapes.batch, outputs, [])
             return tuple(
                 np.zeros(array.shape, dtypes[at]) if at in wanted else None
                 for at, array in enumerate(arrays)
             )
-
         # An input that several items share gets the sum of their gradients.
         summed = {at for at in wanted if arrays[at].size != items * math.prod(shapes.inputs[at])}
-        segment_items = self._segment_items(batch, 8 * sum(arrays[at].size for at in summed))
+        segment_items = self.segment_items(batch, 8 * sum(arrays[at].size for at in summed))
         results: list[Operand] = [None] * len(arrays)
         for at in wanted:
             shape, slot = arrays[at].shape, interface.inputs[at]
@@ -130,14 +178,9 @@ class Evaluation:
                 results[at] = operand(sums, slot, TOTAL)
             else:
                 results[at] = operand(np.empty(shape, dtypes[at]), slot, RESULT)
-        self.run(
-            batch,
-            None,
-            [("vjp", operands(seeds, interface.outputs, SOURCE), results, None)],
-            segment_items,
-        )
+        self.run(batch, outputs, [(stage, seeds, results, None)], segment_items)
         return tuple(
-            result and (_total(result[0], dtype) if result[2] == TOTAL else result[0])
+            result and (total(result[0], dtype) if result[2] == TOTAL else result[0])
             for result, dtype in zip(results, dtypes, strict=True)
         )
 
@@ -150,13 +193,12 @@ class Evaluation:
     ) -> None:
         """The forward pass and then the linear ones, tile by tile."""
         interface, inputs, launch = self.interface, self.inputs, self._launch(batch)
-        sources = operands(inputs.arrays, interface.inputs, SOURCE)
+        sources = operands(inputs.arrays, interface.inputs, SOURCE) + self._cotangents
         sources += [(param, 0, SOURCE, 1) for param in inputs.params]
         results = operands(outputs or [None] * len(interface.outputs), interface.outputs, RESULT)
-
         items = math.prod(batch)
         repeats = 1 + sum(2 * (each[3] or 1) for each in linear)
-        segment_items = segment_items or self._segment_items(batch, 0, repeats)
+        segment_items = segment_items or self.segment_items(batch, 0, repeats)
         work = items * launch.block_work * repeats // launch.lanes
         count = threads.thread_count(-(-items // segment_items), work) if launch.threaded else 1
         retained = self._retained if batch == inputs.shapes.batch else None
@@ -174,7 +216,7 @@ class Evaluation:
             self.inputs.dtype.char, self.inputs.shapes.sizes, math.prod(batch)
         )
 
-    def _segment_items(self, batch: Shape, summed_bytes: int, repeats: int = 3) -> int:
+    def segment_items(self, batch: Shape, summed_bytes: int, repeats: int = 3) -> int:
         launch = self._launch(batch)
         return threads.segment_items(
             math.prod(batch), launch.lanes, launch.block_work * repeats, summed_bytes
@@ -192,8 +234,7 @@ class Evaluation:
                     arrays[at] = array.copy()
 
 
-def _total(partial_sums: Array, dtype: np.dtype[Any]) -> Array:
+def total(terms: Array, dtype: np.dtype[Any]) -> Array:
+    """The sum over the first axis, added in double precision."""
     with np.errstate(all="ignore"):
-        return np.asarray(
-            partial_sums[0] if len(partial_sums) == 1 else partial_sums.sum(axis=0), dtype
-        )
+        return np.asarray(terms.sum(axis=0, dtype=np.promote_types(dtype, float)), dtype)

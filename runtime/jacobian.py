@@ -1,4 +1,4 @@
-"""Dense Jacobians, from one forward pass and a linear pass for each column or row."""
+"""Dense Jacobians and Hessians, from one forward pass and a linear pass for each column or row."""
 
 import builtins
 import math
@@ -10,7 +10,17 @@ import numpy as np
 from symkern.core.errors import DTypeError, ParamError
 from symkern.core.interface import Slot
 from symkern.runtime.arguments import Array, Shape
-from symkern.runtime.evaluation import RESULT, SOURCE, Evaluation, Operand, Pass, operand
+from symkern.runtime.evaluation import (
+    RESULT,
+    SOURCE,
+    TOTAL,
+    Evaluation,
+    Operand,
+    Pass,
+    operand,
+    total,
+)
+from symkern.runtime.memory import allocate
 from symkern.runtime.outputs import pack
 
 
@@ -67,19 +77,18 @@ class Jacobian:
 def jacobians(evaluation: Evaluation, wrt: Any, mode: str) -> Any:
     inputs, interface, shapes = evaluation.inputs, evaluation.interface, evaluation.inputs.shapes
     evaluation.checker.option("mode", mode, ("auto", "forward", "reverse"))
-    positions = evaluation.checker.wrt(wrt)
-    if len(set(positions)) < len(positions):
-        raise ParamError(f"{interface.name}: wrt names an input twice: {wrt!r}")
+    positions, edges = _columns(evaluation, wrt)
     for name in (interface.inputs[at].name for at in positions):
         if name in interface.not_holomorphic_in:
             raise DTypeError(
                 f"{interface.name} is not holomorphic in the complex {name}, so it has no "
                 "Jacobian. Use jvp and vjp, or define it on the real and imaginary parts."
             )
-    edges = list(accumulate((math.prod(shapes.inputs[at]) for at in positions), initial=0))
     arrays = {
-        at: np.empty(
-            (*shapes.batch, math.prod(item), edges[-1]), inputs.dtype_of(interface.outputs[at])
+        at: allocate(
+            interface.name,
+            (*shapes.batch, math.prod(item), edges[-1]),
+            inputs.dtype_of(interface.outputs[at]),
         )
         for at, item in enumerate(shapes.outputs)
         if interface.outputs[at].differentiable
@@ -119,11 +128,44 @@ def jacobians(evaluation: Evaluation, wrt: Any, mode: str) -> Any:
     )
 
 
+def hessian(evaluation: Evaluation, wrt: Any) -> Array:
+    inputs, interface, shapes = evaluation.inputs, evaluation.interface, evaluation.inputs.shapes
+    gradient, batch = evaluation.of_gradient(evaluation.unit_cotangents("hessian"))
+    positions, edges = _columns(evaluation, wrt)
+    for slot in (interface.inputs[at] for at in positions):
+        if not slot.is_real:
+            raise DTypeError(f"{interface.name}: the complex {slot.name} has no Hessian. Use hvp.")
+    dtype, square = np.finfo(inputs.dtype).dtype, (edges[-1],) * 2
+    items, segment_items = math.prod(batch), 0
+    summed = batch != () and all(inputs.arrays[at].shape == shapes.inputs[at] for at in positions)
+    if summed:
+        segment_items = gradient.segment_items(batch, 8 * math.prod(square), 2 * edges[-1])
+        result = allocate(interface.name, (-(-items // segment_items), *square), np.dtype(float))
+        result.fill(0)
+    else:
+        result = allocate(interface.name, batch + square, dtype)
+    ranges = dict(zip(positions, map(slice, edges, edges[1:]), strict=True))
+    blocks = {(i, j): result[..., ranges[i], ranges[j]] for i in positions for j in positions}
+    side = list(zip(interface.inputs, shapes.inputs, strict=True))
+    passes = _passes("jvp", blocks, [side, side], dtype, TOTAL if summed else RESULT)
+    gradient.run(batch, None, passes, segment_items)
+    return total(result, dtype) if summed else result
+
+
+def _columns(evaluation: Evaluation, wrt: Any) -> tuple[list[int], list[int]]:
+    """The inputs that `wrt` names, and where the columns of each start and end."""
+    positions, items = evaluation.checker.wrt(wrt), evaluation.inputs.shapes.inputs
+    if len(set(positions)) < len(positions):
+        raise ParamError(f"{evaluation.interface.name}: wrt names an input twice: {wrt!r}")
+    return positions, list(accumulate((math.prod(items[at]) for at in positions), initial=0))
+
+
 def _passes(
     mode: str,
     blocks: dict[tuple[int, int], Array],
     sides: list[list[tuple[Slot, Shape]]],
     dtype: np.dtype[Any],
+    role: int = RESULT,
 ) -> list[Pass]:
     """A pass for each seed. ``blocks[seed, result]`` has a row for each of the seed's entries."""
     passes: list[Pass] = []
@@ -133,7 +175,7 @@ def _passes(
         sources[seed] = operand(_unit_items(seed_item, np.finfo(dtype).dtype), seed_slot, SOURCE)
         # Splitting an axis never copies, so the results land in the Jacobian.
         results: list[Operand] = [
-            operand(block.reshape(block.shape[:-1] + item), slot, RESULT)
+            operand(block.reshape(block.shape[:-1] + item), slot, role)
             if (block := blocks.get((seed, at))) is not None
             else None
             for at, (slot, item) in enumerate(sides[1])

@@ -15,6 +15,7 @@ from symkern.core.interface import Sizes, format_sizes, is_single
 from symkern.core.manifest import Binary, KernelEntry, Manifest
 from symkern.core.signature import evaluate
 from symkern.runtime._driver import Launcher
+from symkern.runtime.memory import require_room
 
 # By the entries in a kernel's largest matrix. Lanes win on small matrices even when most of
 # them are spare, and on middling ones when at least half are filled.
@@ -22,8 +23,8 @@ _SMALL, _MIDDLING, _MIDDLING_WITHOUT_PRODUCTS = 8 * 8, 20 * 20, 32 * 32
 _BLAS_STARTS_THREADS = 64 * 64
 _BLAS_SPEEDUP = 8
 """About how many of one item's operations take the time of one vector operation."""
-_LARGEST_BLAS_SIZE = 2**31 - 1
-_LARGEST_WORKSPACE = 2**48
+_LARGEST_ON_BLAS = 2**29
+"""Entries in one matrix. LAPACK counts its workspace, of a few times that, in 32 bits."""
 
 
 class KernelInfo(NamedTuple):
@@ -57,7 +58,7 @@ class Launch(NamedTuple):
 class KernelSet:
     """The kernels of one op that this CPU may run."""
 
-    def __init__(self, folder: str, manifest: Manifest) -> None:
+    def __init__(self, folder: str, manifest: Manifest, order: int = 1) -> None:
         self._folder = folder
         self._name = manifest.recipe.interface.name
         self._launches: dict[tuple[Any, ...], Launch] = {}
@@ -66,15 +67,23 @@ class KernelSet:
             for level in reversed(isa.usable())
             for binary in manifest.binaries
             for entry in manifest.kernels
-            if (binary.isa, binary.module) == (level.name, entry.module)
+            if (binary.isa, binary.module, order) == (level.name, entry.module, entry.order)
             and (binary.has_fixed or not entry.sizes)
         ]
         """Widest instruction set first."""
+        self.second_order: KernelSet = KernelSet(folder, manifest, 2) if order == 1 else self
+        """The kernels for the hvp."""
 
     def only(self, kernel: Kernel) -> "KernelSet":
-        """A set that runs this kernel whatever the batch."""
+        """A set that runs this kernel whatever the batch, and its module's for the hvp."""
+        pinned = self._with([kernel])
+        beside = [each for each in self.second_order.available if each.binary == kernel.binary]
+        pinned.second_order = self._with(beside or self.second_order.available)
+        return pinned
+
+    def _with(self, kernels: list[Kernel]) -> "KernelSet":
         pinned = copy.copy(self)
-        pinned.available, pinned._launches = [kernel], {}
+        pinned.available, pinned._launches = kernels, {}
         return pinned
 
     def is_loadable(self) -> bool:
@@ -126,17 +135,21 @@ class KernelSet:
         saved, scratch, work = (
             evaluate(size, sizes) for size in (entry.saved, entry.scratch, entry.work)
         )
-        if saved + scratch > _LARGEST_WORKSPACE or (
-            entry.blas and max(sizes.values(), default=0) > _LARGEST_BLAS_SIZE
-        ):
-            raise ShapeError(f"{self._name}: the matrices are too large ({format_sizes(sizes)})")
+        if entry.blas and _largest_matrix(entry, sizes) > _LARGEST_ON_BLAS:
+            raise ShapeError(
+                f"{self._name}: the matrices are too large for BLAS's integers "
+                f"({format_sizes(sizes)}). The limit is {_LARGEST_ON_BLAS:,} entries in each."
+            )
+        real_bytes = np.finfo(dtype).dtype.itemsize
+        what = f"the workspace for {format_sizes(sizes)}"
+        require_room(self._name, what, (saved + scratch) * lanes * real_bytes)
         launcher = Launcher(
             _load_table(self._name, os.path.join(self._folder, kernel.binary.file), kernel.binary),
             entry.position,
             tuple(sizes.values()),
             [_blas_routine(name, dtype) for name in entry.blas],
             lanes,
-            np.finfo(dtype).dtype.itemsize,
+            real_bytes,
             saved,
             scratch,
             work,

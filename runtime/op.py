@@ -15,8 +15,8 @@ from symkern.core.errors import ShapeError
 from symkern.core.interface import CheckpointHint, Slot
 from symkern.core.manifest import Manifest
 from symkern.runtime.arguments import Array, Checker, Shape
-from symkern.runtime.evaluation import Evaluation
-from symkern.runtime.jacobian import jacobians
+from symkern.runtime.evaluation import Evaluation, total
+from symkern.runtime.jacobian import hessian, jacobians
 from symkern.runtime.kernels import Kernel, KernelInfo, KernelSet
 from symkern.runtime.linearized import Linearized
 from symkern.runtime.outputs import pack
@@ -79,9 +79,40 @@ class Op:
 
         With one output `cotangents` is an array; with several, a tuple in which None is zero.
         """
-        return self._at(primals, params).vjp(
-            (cotangents,) if self.num_outputs == 1 else cotangents, wrt
-        )
+        return self._at(primals, params).vjp(self._cotangents(cotangents), wrt)
+
+    def value_and_grad(
+        self, /, *inputs: ArrayLike, wrt: Wrt = None, **params: float
+    ) -> tuple[Any, tuple[Array | None, ...]]:
+        """For one scalar output: its sum over the batch, and what ``vjp`` gives for that sum."""
+        evaluation = self._at(inputs, params)
+        cotangents, outputs = evaluation.unit_cotangents("value_and_grad"), evaluation.new_outputs()
+        gradients = evaluation.vjp(cotangents, wrt, outputs)
+        values = outputs[cotangents.index(1.0)]
+        return total(values.reshape(-1), values.dtype)[()], gradients
+
+    def hvp(
+        self,
+        /,
+        primals: Sequence[ArrayLike],
+        tangents: Sequence[ArrayLike | None],
+        cotangents: Any,
+        *,
+        wrt: Wrt = None,
+        **params: float,
+    ) -> tuple[Array | None, ...]:
+        """The derivative of ``vjp(primals, cotangents, wrt=wrt)`` along the tangents."""
+        return self._at(primals, params).hvp(tangents, self._cotangents(cotangents), wrt)
+
+    def _cotangents(self, given: Any) -> Any:
+        return (given,) if self.num_outputs == 1 else given
+
+    def hessian(self, /, *inputs: ArrayLike, wrt: Wrt = 0, **params: float) -> Array:
+        """Of one scalar output's sum over the batch.
+
+        It is one square block if the batch shares the inputs in `wrt`, else a block for each item.
+        """
+        return hessian(self._at(inputs, params), wrt)
 
     def linearize(
         self, /, *inputs: ArrayLike, checkpoint: str = "auto", **params: float

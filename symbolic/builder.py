@@ -10,6 +10,7 @@ from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.indexing import Window
 from symkern.symbolic.program import Program, Statement, needed_for
 from symkern.symbolic.shapes import Shape, SizeMap, resize
 from symkern.symbolic.values import (
@@ -71,7 +72,8 @@ class Builder:
         for operand in operands:
             sources |= operand.sources
         name = self._name(primitive, operands, sources)
-        target = Variable(name, shape, sources, primitive.boolean, is_complex)
+        boolean = primitive.boolean or (isinstance(primitive, Window) and operands[0].boolean)
+        target = Variable(name, shape, sources, boolean, is_complex)
         self._known[primitive, operands] = target
         self._producers[target] = Statement(target, primitive, operands)
         self.statements.append(self._producers[target])

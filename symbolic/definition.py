@@ -174,8 +174,9 @@ class Definition:
 
         Every program takes the inputs, then the parameters. The jvp also takes the tangents,
         and returns the outputs and then theirs. The vjp also takes the cotangents, and returns
-        the gradients. What has no derivative is left out of these. Real and complex dtypes have
-        different programs; the default is that of the op's first dtype.
+        the gradients. The hvp takes both, and returns the gradients' tangents. What has no
+        derivative is left out of these. Real and complex dtypes have different programs; the
+        default is that of the op's first dtype.
         """
         if mode not in MODES:
             raise ParamError(f"{self.name}: unknown mode {mode!r}. {choices(mode, MODES)}")

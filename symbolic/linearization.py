@@ -31,7 +31,8 @@ class Linearization:
     def program(self, mode: str) -> Program:
         """One mode as a program of its own. Its arguments follow the forward program's."""
         forward, stage = self.stages["forward"], self.stages[mode]
-        seeds = () if mode == "forward" else stage.sources.values()
+        seeds = [] if mode == "forward" else list(stage.sources.values())
+        seeds += self.stages["vjp"].sources.values() if mode == "hvp" else ()
         outputs = (*(forward.results.values() if mode == "jvp" else ()), *stage.results.values())
         return Program(
             self.name if mode == "forward" else f"{self.name}.{mode}",
@@ -51,16 +52,24 @@ def linearize(forward: Program, interface: Interface, modes: Sequence[str]) -> L
 def linearize_for_kernels(
     forward: Program, interface: Interface, modes: Sequence[str]
 ) -> Linearization:
-    """The same in the primitives that have kernels, with results of their slots' types."""
+    """The same in the primitives that have kernels, with results of their slots' types.
+
+    The hvp is a kernel of its own, whose jvp stage has the tangents of the gradients.
+    """
     builder = Builder()
     stages = _stages(builder, forward, interface, modes)
     expanded = _expand(builder, needed_for(_results(stages), builder.statements))
     for mode, stage in stages.items():
-        slots = interface.inputs if mode == "vjp" else interface.outputs
+        slots = interface.inputs if mode in ("vjp", "hvp") else interface.outputs
         for at, value in stage.results.items():
             stage.results[at] = builder.as_field(expanded.get(value, value), not slots[at].is_real)
     outputs = list(stages["forward"].results.values())
     invalid = outside_domain(builder, needed_for(outputs, builder.statements), outputs)
+    if "hvp" in modes:
+        count, own = len(interface.inputs), stages["forward"].sources
+        sources = {at + len(outputs) * (at >= count): each for at, each in own.items()}
+        sources |= {count + at: each for at, each in stages["vjp"].sources.items()}
+        stages = {"forward": Stage(sources, {}), "jvp": stages["hvp"]}
     statements = needed_for([invalid, *_results(stages)], builder.statements)
     return Linearization(forward.name, statements, stages, invalid)
 
@@ -88,28 +97,30 @@ def _stages(
     inputs = list(map(builder.copy_input, forward.inputs))
     outputs = lookup(builder.inline(forward, inputs, {}), forward.outputs)
     stages = {"forward": Stage(dict(enumerate(inputs)), dict(enumerate(outputs)))}
-    if "jvp" in modes or "vjp" in modes:
-        jvp = _jvp(builder, list(builder.statements), stages["forward"], interface)
+    if set(modes) - {"forward"}:
+        moving = {
+            at: outputs[at] for at, slot in enumerate(interface.outputs) if slot.differentiable
+        }
+        jvp = _jvp(builder, inputs, moving, interface)
         if "jvp" in modes:
             stages["jvp"] = jvp
-        if "vjp" in modes:
+        if "vjp" in modes or "hvp" in modes:
             stages["vjp"] = _vjp(builder, jvp, interface)
+        if "hvp" in modes:
+            stages["hvp"] = _jvp(builder, inputs, stages["vjp"].results, interface)
     return stages
 
 
 def _jvp(
-    builder: Builder, primal: Sequence[Statement], forward: Stage, interface: Interface
+    builder: Builder, inputs: Sequence[Variable], outputs: dict[int, Value], interface: Interface
 ) -> Stage:
     seeds = {
-        at: builder.add_input(f"d_{slot.name}", forward.sources[at].shape, not slot.is_real)
+        at: builder.add_input(f"d_{slot.name}", inputs[at].shape, not slot.is_real)
         for at, slot in enumerate(interface.inputs)
         if slot.differentiable
     }
-    outputs = {
-        at: each for at, each in forward.results.items() if interface.outputs[at].differentiable
-    }
-    tangents: Tangents = {forward.sources[at]: seed for at, seed in seeds.items()}
-    push_forward(builder, needed_for(outputs.values(), primal), tangents)
+    tangents: Tangents = {inputs[at]: seed for at, seed in seeds.items()}
+    push_forward(builder, needed_for(outputs.values(), builder.statements), tangents)
     results = {
         at: tangents.get(output) or builder.broadcast(ZERO, output.shape)
         for at, output in outputs.items()

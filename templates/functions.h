@@ -102,4 +102,18 @@ SK_OUTLINE sk_vec sk_digamma(sk_vec x) {
     return result + sk_log(x) - sk_splat(0.5) / x - series;
 }
 
+/* The derivative of each of those formulas. */
+SK_OUTLINE sk_vec sk_trigamma(sk_vec x) {
+    static const double bernoulli[] = {7.0 / 6,  -691.0 / 2730, 5.0 / 66, -1.0 / 30,
+                                       1.0 / 42, -1.0 / 30,     1.0 / 6};
+    const sk_vec pi = sk_splat(3.141592653589793), reflected = sk_less(x, sk_splat(0));
+    const sk_vec pole = pi / sk_sin(pi * (x - sk_floor(x + sk_splat(0.5))));
+    sk_vec result = sk_splat(0), series = sk_splat(0);
+    x = sk_select(reflected, 1 - x, x);
+    for (int step = 0; step < 12; step++, x += 1) result += 1 / (x * x);
+    for (int k = 0; k < 7; k++) series = (series + sk_splat(bernoulli[k])) / (x * x);
+    result += (1 + sk_splat(0.5) / x + series) / x;
+    return sk_select(reflected, pole * pole - result, result);
+}
+
 #endif

@@ -15,11 +15,26 @@ from symkern import symbolic as sy
 
 ROOT = Path(__file__).parent.parent
 TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
+ALL_TOLERANCES = TOLERANCE | {"complex64": 2e-5, "complex128": 1e-12}
+
+
+def normal(rng, *shape, dtype="float64"):
+    """Values that the dtype holds exactly, in double precision."""
+    real, imaginary = rng.normal(size=(2, *shape))
+    values = (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
+    return values.astype(np.promote_types(dtype, float))
+
+
+def definite(rng, *shape, dtype="float64"):
+    """Hermitian, with eigenvalues between about 1 and 9."""
+    factor = normal(rng, *shape, dtype=dtype)
+    X = (factor @ factor.conj().mT / max(shape[-1], 1) + np.eye(shape[-1])).astype(dtype)
+    return ((X + X.conj().mT) / 2).astype(factor.dtype)
 
 
 def assert_close(found, expected, tolerance=1e-12):
     """Relative to the largest expected entry, or to 1 where all are 0."""
-    expected = np.asarray(expected, dtype=float)
+    expected = np.asarray(expected) + 0.0
     assert np.shape(found) == expected.shape
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) or 1
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale)

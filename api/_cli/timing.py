@@ -36,10 +36,12 @@ def time_op(op: Op, sizes: Sizes, dtype: str, batch: int) -> Iterator[dict[str, 
         rng.standard_normal(each.shape).astype(each.dtype)
         for each in op._at(inputs, {}).new_outputs()
     ]
+    cotangents = seeds[0] if len(seeds) == 1 else seeds
     calls: dict[str, Callable[[], object]] = {
         "forward": lambda: op(*inputs),
         "jvp": lambda: op.jvp(inputs, tangents),
-        "vjp": lambda: op.vjp(inputs, seeds[0] if len(seeds) == 1 else seeds),
+        "vjp": lambda: op.vjp(inputs, cotangents),
+        "hvp": lambda: op.hvp(inputs, tangents, cotangents),
     }
     kernel = op.kernel_for(*inputs)
     for mode in op.modes:

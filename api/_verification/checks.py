@@ -1,6 +1,7 @@
 """``sk.verify``."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -31,7 +32,7 @@ def verify(
     seed: int = 0,
 ) -> Report:
     """Compare every kernel that this CPU can run with the op's SymPy programs at 50 digits,
-    the symbolic jvp with differences, and the symbolic vjp with the jvp.
+    the symbolic jvp and hvp with differences, and the symbolic vjp with the jvp.
 
     `sizes` default to the fixed ones and one for the general kernels. `at` adds input tuples.
     """
@@ -95,15 +96,15 @@ def _chosen_cases(
 
 
 def _check_rules(reference: Reference, points: list[Point]) -> Iterator[Row]:
-    checks = [
-        ("jvp", "against differences", reference.difference_error, reference.rule_tolerance),
-        ("vjp", "against the jvp", reference.adjoint_error, _ADJOINT_TOLERANCE),
-    ]
-    for mode, against, measure, tolerance in checks:
-        if mode in reference.modes or (mode == "jvp" and "vjp" in reference.modes):
-            errors = [error for error in map(measure, points) if error is not None]
-            if errors:
-                yield Row(points[0].sizes, "mpmath", mode, against, float(max(errors)), tolerance)
+    for mode in reference.derived[1:]:
+        if mode == "vjp":
+            against, tolerance = "against the jvp", _ADJOINT_TOLERANCE
+            measured = map(reference.adjoint_error, points)
+        else:
+            against, tolerance = "against differences", reference.rule_tolerance
+            measured = map(partial(reference.difference_error, mode=mode), points)
+        if errors := [error for error in measured if error is not None]:
+            yield Row(points[0].sizes, "mpmath", mode, against, float(max(errors)), tolerance)
 
 
 def _check_kernel(
@@ -178,6 +179,8 @@ def _results(
     evaluation = op._at(inputs, params)
     if mode == "forward":
         return evaluation.value()
+    if mode == "hvp":
+        return [each for each in evaluation.hvp(tangents, cotangents) if each is not None]
     if mode == "vjp":
         return [each for each in evaluation.vjp(cotangents, None) if each is not None]
     outputs = evaluation.new_outputs()

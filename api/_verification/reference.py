@@ -7,7 +7,7 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from symkern.core.interface import Sizes
+from symkern.core.interface import MODES, Sizes
 from symkern.symbolic.definition import Definition
 from symkern.symbolic.domains import Array
 from symkern.symbolic.evaluation import Values, evaluate
@@ -38,9 +38,8 @@ class Reference:
     def __init__(self, definition: Definition, field: str, modes: Sequence[str]) -> None:
         self.interface, self.forward = definition._variant(field)
         self.domain = definition._domain
-        self.modes = modes
-        # The vjp is checked against the jvp, whether or not that has kernels.
-        derived = [*modes, "jvp"] if len(modes) > 1 else modes
+        # Each mode is checked against those before it, whether or not they have kernels.
+        self.derived = derived = MODES[: 1 + max(map(MODES.index, modes))]
         linearization = linearize(self.forward, self.interface, derived)
         self._programs = {mode: linearization.program(mode) for mode in derived}
         primitives = (statement.primitive for statement in self.forward.statements)
@@ -59,21 +58,24 @@ class Reference:
         with mpmath.workprec(bits):
             return _to_floats(evaluate(self._programs[mode], point.sizes, arguments)[0])
 
-    def difference_error(self, point: Point) -> float | None:
-        """How far the jvp is from differences of the forward program. None at a kink."""
-        results, values = self._results(point, "jvp")
+    def difference_error(self, point: Point, mode: str) -> float | None:
+        """How far the jvp is from differences of the value, or the hvp from those of the vjp.
+        None at a kink."""
+        results, values = self._results(point, mode)
+        base = "forward" if mode == "jvp" else "vjp"
         magnitudes = [float(np.abs(each).max(initial=0)) or 1.0 for each in point.inputs]
         if not np.isfinite(magnitudes).all():
             return None
         smallest, largest = np.log10(min(*magnitudes, 1.0)), np.log10(max(*magnitudes, 1.0))
         with mpmath.workdps(3 * _STEP_DIGITS + int(largest - smallest)):
             step = mpmath.mpf(10) ** int(smallest - _STEP_DIGITS)
-            middle, held = self._moved(point, mpmath.mpf(0), None)
-            ahead, behind = (self._moved(point, each, held)[0] for each in (step, -step))
+            middle, held = self._moved(point, base, mpmath.mpf(0), None)
+            ahead, behind = (self._moved(point, base, each, held)[0] for each in (step, -step))
             # Where the derivative is 0, only rounding noise is left to compare.
             noise = 1e-20 * _largest(list(values.values()))
             errors = [0.0]
-            for at, tangent in zip(point.cotangents, results[len(middle) :], strict=True):
+            moving = list(point.cotangents if mode == "jvp" else range(len(middle)))
+            for at, tangent in zip(moving, results[len(results) - len(moving) :], strict=True):
                 right, left = (ahead[at] - middle[at]) / step, (middle[at] - behind[at]) / step
                 scale = _largest([right, left, tangent]) + noise or 1
                 if not _largest([right - left], keep_nan=True) <= _KINK * scale:
@@ -104,17 +106,18 @@ class Reference:
         return point.results[mode]
 
     def _arguments(self, point: Point, mode: str) -> list[Number]:
-        seeds = {"forward": {}, "jvp": point.tangents, "vjp": point.cotangents}[mode]
+        seeds = list(point.tangents.values()) if mode in ("jvp", "hvp") else []
+        seeds += point.cotangents.values() if mode in ("vjp", "hvp") else ()
         with mpmath.workdps(DIGITS):
-            return list(map(_to_mpmath, (*point.inputs, *point.params.values(), *seeds.values())))
+            return list(map(_to_mpmath, (*point.inputs, *point.params.values(), *seeds)))
 
     def _moved(
-        self, point: Point, step: Number, held: Values | None
+        self, point: Point, mode: str, step: Number, held: Values | None
     ) -> tuple[list[Number], Values]:
-        arguments = self._arguments(point, "forward")
+        arguments = self._arguments(point, mode)
         for at, tangent in point.tangents.items():
             arguments[at] = arguments[at] + _to_mpmath(tangent) * step
-        return evaluate(self._programs["forward"], point.sizes, arguments, held)
+        return evaluate(self._programs[mode], point.sizes, arguments, held)
 
 
 def _to_mpmath(item: Any) -> Number:

@@ -34,7 +34,7 @@ class Report:
     rows: tuple[Row, ...]
     """One for each kernel and mode, against the SymPy program in mpmath."""
     symbolic: tuple[Row, ...]
-    """The symbolic jvp against differences, and the symbolic vjp against the jvp."""
+    """The symbolic jvp and hvp against differences, and the symbolic vjp against the jvp."""
 
     @property
     def failures(self) -> list[Row]:

@@ -8,7 +8,7 @@ from symkern.codegen.emit.stages import StageWriter
 from symkern.codegen.emit.templating import render
 from symkern.codegen.plan import Plan, matrix_shapes
 from symkern.codegen.steps import Target
-from symkern.core.interface import MODES, Interface, Sizes
+from symkern.core.interface import DEFAULT_MODES, Interface, Sizes
 from symkern.core.manifest import KernelEntry
 from symkern.symbolic.names import to_identifier
 from symkern.symbolic.shapes import to_dim
@@ -21,6 +21,13 @@ class Module(NamedTuple):
     kernels: tuple[KernelEntry, ...]
 
 
+class Planned(NamedTuple):
+    sizes: Sizes | None
+    """None for a general kernel."""
+    order: int
+    plan: Plan
+
+
 class _Kernel(NamedTuple):
     title: str
     functions: list[str]
@@ -28,14 +35,11 @@ class _Kernel(NamedTuple):
     optional: bool
 
 
-def emit_module(
-    interface: Interface, target: Target, plans: Sequence[tuple[Sizes | None, Plan]]
-) -> Module:
-    """`plans` pairs each plan with its fixed sizes, or with None if it is general."""
+def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) -> Module:
     op = to_identifier(interface.name)
     name = f"{op}_{target.field}_{'lanes' if target.in_lanes else 'blas'}"
     routines = Routines(target)
-    kernels = [_kernel(interface, routines, sizes, plan) for sizes, plan in plans]
+    kernels = [_kernel(interface, routines, each) for each in plans]
     source = render(
         "module.pyx",
         op=op,
@@ -47,6 +51,7 @@ def emit_module(
         KernelEntry(
             sizes=sizes,
             in_lanes=target.in_lanes,
+            order=order,
             module=name,
             position=position,
             saved=to_dim(plan.memory.saved_size),
@@ -55,18 +60,20 @@ def emit_module(
             matrices=[list(map(to_dim, shape)) for shape in matrix_shapes(plan.linearization)],
             blas=routines.blas,
         )
-        for position, (sizes, plan) in enumerate(plans)
+        for position, (sizes, order, plan) in enumerate(plans)
     )
     return Module(name, target, source, tuple(entries))
 
 
-def _kernel(interface: Interface, routines: Routines, sizes: Sizes | None, plan: Plan) -> _Kernel:
+def _kernel(interface: Interface, routines: Routines, planned: Planned) -> _Kernel:
+    sizes, order, plan = planned
     writer = StageWriter(plan, routines, interface.signature.size_names)
-    suffix = "_" + "x".join(map(str, sizes.values())) if sizes else ""
+    suffix = "_" + "x".join(map(str, sizes.values())) if sizes else "_of_gradient" * (order == 2)
     named = ", ".join(f"{to_identifier(name)} = {size}" for name, size in (sizes or {}).items())
+    title = "Any size" if sizes is None else f"Fixed size{': ' + named if named else ''}"
     return _Kernel(
-        title="Any size" if sizes is None else f"Fixed size{': ' + named if named else ''}",
+        title=title + ". The hvp: the jvp of the gradient" * (order == 2),
         functions=[writer.write(stage, stage + suffix) for stage in plan.stages],
-        stages=[mode + suffix if mode in plan.stages else "NULL" for mode in MODES],
+        stages=[mode + suffix if mode in plan.stages else "NULL" for mode in DEFAULT_MODES],
         optional=bool(sizes),
     )

@@ -21,7 +21,6 @@ _CHEAP = (scalars.ADD, scalars.SUBTRACT, scalars.MULTIPLY, scalars.NEGATE, scala
 
 
 def assign_guards(steps: Sequence[Statement], linearization: Linearization, batched: int) -> Guards:
-    """`batched` is the number of inputs. The forward stage's other sources are parameters."""
     seeds = {mode: _bits(stage.sources) for mode, stage in linearization.stages.items()}
     derivatives = seeds.get("jvp", 0)
     if "vjp" in seeds:

@@ -148,10 +148,12 @@ def _function(node: sp.Function, scope: Scope) -> Walk[Value]:
 
 
 @lower_node.register(sp.polygamma)
-def _digamma(node: sp.polygamma, scope: Scope) -> Walk[Value]:
-    if node.args[0] != 0:
+def _polygamma(node: sp.polygamma, scope: Scope) -> Walk[Value]:
+    if node.args[0] not in scalars.POLYGAMMA:
         raise unsupported(node)
-    return scope.builder.apply(scalars.DIGAMMA, *(yield from _scalars(node, node.args[1:], scope)))
+    return scope.builder.apply(
+        scalars.POLYGAMMA[node.args[0]], *(yield from _scalars(node, node.args[1:], scope))
+    )
 
 
 @lower_node.register(sp.transpose)

@@ -1,6 +1,6 @@
 """Linear algebra, for real and complex matrices."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import sympy as sp
@@ -8,15 +8,11 @@ from sympy import Expr, MatrixExpr
 
 from symkern import symbolic as sy
 from symkern.core.interface import DTYPES
-from symkern.symbolic.definition import Definition
-from symkern.symbolic.frontend import define
+from symkern.symbolic.ops.common import SMALL, built_in
 
-_SQUARE = [{"n": n} for n in (2, 3, 4)]
 _SYSTEMS = [{"n": n, "k": k} for n in (2, 3, 4) for k in (1, n)]
 
-
-def _op(signature: str, **options: Any) -> Callable[[Callable[..., Any]], Definition]:
-    return define(signature, **{"sizes": _SQUARE, "dtypes": DTYPES, "complex_sizes": ()} | options)
+_op = partial(built_in, sizes=SMALL, dtypes=DTYPES)
 
 
 @_op("(n,n)->(n,n)", sizes=[{"n": n} for n in (2, 3, 4, 6, 8)])

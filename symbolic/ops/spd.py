@@ -1,20 +1,17 @@
 """Layers of networks on symmetric positive definite matrices."""
 
 from collections.abc import Callable
-from typing import Any
 
 import sympy as sp
 from sympy import Expr, MatrixExpr
 
 from symkern import symbolic as sy
-from symkern.symbolic.definition import Definition
-from symkern.symbolic.frontend import define
+from symkern.symbolic.ops.common import SMALL, Decorator, built_in
 
 
-def spd_op(signature: str, *definite: str) -> Callable[[Callable[..., Any]], Definition]:
+def spd_op(signature: str, *definite: str) -> Decorator:
     """An op whose named inputs are positive definite."""
-    sizes = [{"n": n} for n in (2, 3, 4)]
-    return define(signature, sizes=sizes, domain=dict.fromkeys(definite, "spd"))
+    return built_in(signature, sizes=SMALL, domain=dict.fromkeys(definite, "spd"))
 
 
 def of_definite(f: Callable[[Expr], Expr], X: MatrixExpr) -> MatrixExpr:
@@ -22,7 +19,7 @@ def of_definite(f: Callable[[Expr], Expr], X: MatrixExpr) -> MatrixExpr:
     return sy.spectral(lambda x: sp.Piecewise((f(x), x > 0)), X)
 
 
-@define("(m,n),(n,n)->(m,m)", sizes=[{"m": 2, "n": 3}, {"m": 3, "n": 3}, {"m": 4, "n": 8}])
+@built_in("(m,n),(n,n)->(m,m)", sizes=[{"m": 2, "n": 3}, {"m": 3, "n": 3}, {"m": 4, "n": 8}])
 def bimap(W: MatrixExpr, X: MatrixExpr) -> MatrixExpr:
     """The bilinear map W X Wᵀ. X need not be symmetric."""
     return W * X * W.T

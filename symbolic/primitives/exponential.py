@@ -9,15 +9,47 @@ import sympy as sp
 from symkern.symbolic.nodes import Select
 from symkern.symbolic.primitives.base import Measure, Number, Primitive, require_square
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
-from symkern.symbolic.primitives.matrices import NORM, filled, is_finite
+from symkern.symbolic.primitives.matrices import NORM, filled, is_finite, multiplied
 from symkern.symbolic.primitives.scalars import DIVIDE, MULTIPLY
 from symkern.symbolic.shapes import Shape
 
+_EXTRA_HALVINGS = 6
 
-def _exponential(matrix: Number) -> Number:
-    if not matrix.size or not is_finite(matrix):
-        return filled(matrix.shape, mpmath.nan)
-    return np.array(mpmath.expm(mpmath.matrix(matrix.tolist())).tolist(), dtype=object)
+_Jet = list[Number]
+"""A matrix, and its tangent if it has one."""
+
+
+def _times(left: _Jet, right: _Jet) -> _Jet:
+    value = [multiplied(left[0], right[0])]
+    return value + [multiplied(np.hstack(left), np.vstack(right[::-1])) for _ in left[1:]]
+
+
+def _exponential(jet: _Jet) -> Number:
+    """exp(A), or its derivative along E: Taylor's series and squaring, with digits to spare.
+
+    mpmath's own would need the block matrix [[A, E], [0, A]], and take ten times as long.
+    """
+    if not jet[0].size or not all(map(is_finite, jet)):
+        return filled(jet[0].shape, mpmath.nan)
+    halvings = max(mpmath.mag(np.abs(jet[0]).sum(axis=0).max()), 0) + _EXTRA_HALVINGS
+    with mpmath.extraprec(2 * halvings + 10):
+        coefficients = [mpmath.mpf(1)]
+        while (
+            mpmath.ldexp(coefficients[-1], -_EXTRA_HALVINGS * (len(coefficients) - 2)) > mpmath.eps
+        ):
+            coefficients.append(coefficients[-1] / len(coefficients))
+        identity = [np.eye(len(each), dtype=object) * (at == 0) for at, each in enumerate(jet)]
+        powers = [identity, [each * mpmath.ldexp(1, -halvings) for each in jet]]
+        while len(powers) ** 2 <= len(coefficients):
+            powers.append(_times(powers[-1], powers[1]))
+        stride, total = powers.pop(), [filled(each.shape) for each in jet]
+        for start in reversed(range(0, len(coefficients), len(powers))):  # Horner's rule in blocks
+            total = _times(total, stride)
+            for power, coefficient in zip(powers, coefficients[start:], strict=False):
+                total = [old + new * coefficient for old, new in zip(total, power, strict=True)]
+        for _ in range(halvings):
+            total = _times(total, total)
+    return +total[-1]
 
 
 class Expm(Primitive):
@@ -28,7 +60,7 @@ class Expm(Primitive):
         return require_square("expm", shapes[0])
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        return _exponential(operands[0])
+        return _exponential(list(operands))
 
     # d exp(A) = L(A, dA). Higham, Functions of Matrices (2008), section 10.2.
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
@@ -44,15 +76,11 @@ class ExpmFrechet(Primitive):
     def result_shape(self, *shapes: Shape) -> Shape:
         return shapes[0]
 
-    # exp([[A, E], [0, A]]) has L(A, E) as its upper right block.
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        matrix, direction = operands
-        size = len(matrix)
-        blocks = np.block([[matrix, direction], [filled(matrix.shape), matrix]])
-        return _exponential(blocks)[:size, size:]
+        return _exponential(list(operands))
 
-    # Differentiate that block matrix's exponential along [[dA, 0], [0, dA]]. E goes in at norm 1,
-    # so that it does not affect the scaling.
+    # L(A, E) is the upper right block of exp([[A, E], [0, A]]), so differentiate that along
+    # [[dA, 0], [0, dA]]. E goes in at norm 1, where it does not affect the scaling.
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
         matrix, direction = operands
         if position == 1:

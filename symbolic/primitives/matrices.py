@@ -8,7 +8,6 @@ import numpy as np
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.nodes import Select
 from symkern.symbolic.primitives.base import (
     Linear,
     Measure,
@@ -17,7 +16,7 @@ from symkern.symbolic.primitives.base import (
     require_matrix,
     require_square,
 )
-from symkern.symbolic.primitives.scalars import CONJUGATE, DIVIDE, MULTIPLY
+from symkern.symbolic.primitives.scalars import CONJUGATE, DIVIDE, MULTIPLY, SELECT
 from symkern.symbolic.shapes import Shape, describe_shape
 
 
@@ -28,6 +27,13 @@ def filled(shape: Sequence[int], entry: Number = 0) -> Number:
 
 def is_finite(matrix: Number) -> bool:
     return all(map(mpmath.isfinite, matrix.flat))
+
+
+def multiplied(left: Number, right: Number) -> Number:
+    product = filled((len(left), right.shape[1]))
+    for row, column in np.ndindex(product.shape):
+        product[row, column] = mpmath.fdot(left[row], right[:, column])
+    return product
 
 
 class MatMul(Primitive):
@@ -42,11 +48,7 @@ class MatMul(Primitive):
         return (left[0], right[1])
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        left, right = operands
-        product = filled((len(left), right.shape[1]))
-        for row, column in np.ndindex(product.shape):
-            product[row, column] = mpmath.fdot(left[row], right[:, column])
-        return product
+        return multiplied(*operands)
 
     def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
         return ((0,), (1,))
@@ -132,7 +134,7 @@ class Norm(Primitive):
 
     # d‖A‖ = ⟨A/‖A‖, dA⟩, and 0 at A = 0.
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
-        direction = DIVIDE(operands[0], Select(sp.Eq(result, 0), sp.S.One, result))
+        direction = SELECT(sp.Eq(result, 0), sp.S.Zero, DIVIDE(operands[0], result))
         return SUM(MULTIPLY(CONJUGATE(direction), tangent))
 
 

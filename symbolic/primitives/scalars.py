@@ -191,8 +191,13 @@ _analytic(sp.sinc, _sinc_slope, rule=(_sinc_slope,))
 _negative_integer = (x < 0) & sp.Eq(sp.floor(x), x)
 _function(sp.gamma, outside=_negative_integer)
 _function(sp.loggamma, outside=x < 0, rule=(Select(x < 0, sp.nan, sp.polygamma(0, x)),))
-# Only the derivatives of gamma and loggamma use it.
-DIGAMMA = _primitive("digamma", sp.polygamma(0, x), outside=_negative_integer)
+# For the derivatives of gamma and loggamma.
+POLYGAMMA = {
+    order: _primitive(
+        name, sp.polygamma(order, x), outside=_negative_integer, rule=(sp.polygamma(order + 1, x),)
+    )
+    for order, name in enumerate(("digamma", "trigamma"))
+}
 
 # Steps have derivative 0 everywhere, in place of SymPy's DiracDelta or unevaluated Derivative.
 _function(sp.Abs, complex_rule=(CONJUGATE(sp.sign(x)),), **_REAL_OF_COMPLEX)

@@ -19,7 +19,7 @@ def test_every_built_in_kernel(name):
         for dtype in ("float32", "float64"):
             assert {(tuple(size.items()), dtype, mode) for mode in op.modes} <= checked
     assert len(report.rows) == len(op._kernels.available) * len(op.modes)
-    assert {row.mode for row in report.symbolic} == {"jvp", "vjp"}
+    assert {row.mode for row in report.symbolic} == {"jvp", "vjp", "hvp"}
 
 
 def fresh_exponential(monkeypatch, tmp_path):

@@ -47,3 +47,15 @@ def test_an_exponential_is_computed_once_for_every_mode():
 def test_work_on_one_input_is_skipped_while_that_stays_the_same():
     source = kernels_of("(2,2),(2)->(2)", lambda A, x: sy.expm(A) * x, modes=["forward"])
     assert re.search(r"if changed\(call, block, 0b01\):  # A\n.*load.*\n +_expm_2\(", source)
+
+
+def test_functions_of_one_matrix_share_its_eigendecomposition():
+    sqrtm, invsqrtm = sk.ops.sqrtm.definition, sk.ops.invsqrtm.definition
+    source = kernels_of("(3,3)->(3,3),(3)", lambda P: (sqrtm(P) + invsqrtm(P), sy.eigh(P)[0]))
+    assert calls(source, "eigh") == ["_eigh", "_eigh_ordered"]
+
+
+def test_one_lu_in_the_forward_stage_serves_every_mode():
+    source = kernels_of("(3,3),(3)->(3)", lambda A, b: sy.solve(A, b) * A.det() + A.T.I * b)
+    assert calls(source, "lu_3") == calls(source.partition("cdef int jvp")[0], "lu_3") == ["_lu_3"]
+    assert re.search(r"if changed\(call, block, 0b01\):  # A\n.*load.*\n +_lu_3\(", source)

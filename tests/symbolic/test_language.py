@@ -17,6 +17,7 @@ import symkern as sk
 from symkern import symbolic as sy
 from symkern.codegen.generator import generate
 
+MODES = ("forward", "jvp", "vjp", "hvp")
 HALF = sp.Rational(1, 2)
 i, j = sp.symbols("i j")
 
@@ -124,6 +125,11 @@ def twice_applied(M, v, *, shift=1.0):
     return M * (M * v) + shift * v
 
 
+def shifted(A):
+    """Far from singular."""
+    return A + 8 * (np.eye if isinstance(A, np.ndarray) else sp.Identity)(A.shape[0])
+
+
 # Functions of A (n,n), B (n,m), x (n), u (3) and a scalar t, with the signature of the result.
 MATRICES = {
     "sums": (
@@ -169,6 +175,11 @@ MATRICES = {
         "()",
         lambda x, **_: sp.exp(-x.T * x / 9) + sp.sqrt(x.T * x)[0],
         lambda x, **_: np.exp(-x @ x / 9) + (x @ x) ** 0.5,
+    ),
+    "steps of a 1×1": (
+        "()",
+        lambda x, **_: sp.floor(x.T * x) + sp.Heaviside(x.T * x - 2) + sp.re(x.T * x),
+        lambda x, **_: np.floor(x @ x) + (x @ x > 2) + x @ x,
     ),
     "dot": (
         "()",
@@ -260,6 +271,43 @@ MATRICES = {
         lambda A, **_: sy.stop_gradient(A * A) * A,
         lambda A, **_: A @ A @ A,
     ),
+    "solve": (
+        "(n,m)",
+        lambda A, B, **_: sy.solve(shifted(A), B) + shifted(A).T.I * B,
+        lambda A, B, **_: np.linalg.solve(shifted(A), B) + np.linalg.solve(shifted(A).T, B),
+    ),
+    "solve_triangular": (
+        "(n)",
+        lambda A, x, **_: sy.solve_triangular(shifted(A), x, lower=False),
+        lambda A, x, **_: scipy.linalg.solve_triangular(shifted(A), x),
+    ),
+    "Determinant": (
+        "()",
+        lambda A, **_: sp.Determinant(A.T) + sp.det(A) * sp.Mul(*sy.slogdet(shifted(A))),
+        lambda A, **_: np.linalg.det(A) * (1 + np.prod(np.linalg.slogdet(shifted(A)))),
+    ),
+    "negative power": (
+        "(n,n)",
+        lambda A, **_: shifted(A) ** -2,
+        lambda A, **_: np.linalg.matrix_power(shifted(A), -2),
+    ),
+    "cholesky": (
+        "(n,n)",
+        lambda A, **_: sy.cholesky(shifted(A)),
+        lambda A, **_: np.linalg.cholesky(shifted(A + A.T) / 2 + 4 * np.eye(len(A))),
+    ),
+    "eigh": (
+        "(n)",
+        lambda A, x, **_: (
+            sy.eigh(A).eigenvalues + sy.eigh(A).eigenvectors.applyfunc(lambda v: v**2) * x
+        ),
+        lambda A, x, **_: (parts := np.linalg.eigh(A + A.T))[0] / 2 + parts[1] ** 2 @ x,
+    ),
+    "spectral": (
+        "(n,n)",
+        lambda A, t, **_: sy.spectral(lambda e: sp.cos(t * e) + e * sp.Trace(A), A),
+        lambda A, t, **_: scipy.linalg.cosm(t * (A + A.T) / 2) + (A + A.T) / 2 * A.trace(),
+    ),
     "an input": ("(n,m)", lambda B, **_: B, lambda B, **_: B),
     "a number": ("()", lambda **_: 3, lambda **_: 3),
 }
@@ -280,7 +328,7 @@ def scalar_op(names):
     outputs = ",".join(["()"] * len(names) + ["(n,n)"] * len(names))
     domain = dict.fromkeys("xyXY", (0.1, 0.9))
 
-    @sk.define(f"(),(),(n,n),(n,n)->{outputs}", sizes=[{"n": 2}], domain=domain)
+    @sk.define(f"(),(),(n,n),(n,n)->{outputs}", sizes=[{"n": 2}], domain=domain, modes=MODES)
     def scalars(x, y, X, Y):
         functions = [SCALARS[name][0] for name in names]
         return [f(x, y) for f in functions] + [sy.elementwise(f, X, Y) for f in functions]
@@ -292,7 +340,9 @@ def scalar_op(names):
 def matrix_op(names):
     outputs = ",".join(MATRICES[name][0] for name in names)
 
-    @sk.define(f"(n,n),(n,m),(n),(3),()->{outputs}", sizes=[FIXED], domain={"t": (0.5, 1.5)})
+    @sk.define(
+        f"(n,n),(n,m),(n),(3),()->{outputs}", sizes=[FIXED], modes=MODES, domain={"t": (0.5, 1.5)}
+    )
     def matrices(A, B, x, u, t):
         values = {"A": A, "B": B, "x": x, "u": u, "t": t, "n": B.rows, "m": B.cols}
         return [MATRICES[name][1](**values) for name in names]
@@ -336,8 +386,8 @@ def test_matrix_values(name, dtype, rng):
 def test_derivatives(table, build, group):
     report = sk.verify(build(tuple(table)[group::GROUPS]))
     report.raise_on_failure()
-    assert len(report.rows) == 3 * 2 * 3  # kinds of kernel, dtypes, modes
-    assert {row.mode for row in report.symbolic} == {"jvp", "vjp"}
+    assert len(report.rows) == 3 * 2 * 4  # kinds of kernel, dtypes, modes
+    assert {row.mode for row in report.symbolic} == set(MODES[1:])
 
 
 @pytest.mark.parametrize("group", range(GROUPS))

@@ -1,0 +1,118 @@
+"""Random programs: every kernel agrees with mpmath, and each mode with the others.
+
+Compiling takes seconds, so an op holds many programs and a failure is not shrunk.
+"""
+
+import sympy as sp
+from hypothesis import HealthCheck, Phase, given, note, settings
+from hypothesis import strategies as st
+
+import symkern as sk
+from symkern import symbolic as sy
+
+PROGRAMS_IN_AN_OP = 6
+
+
+def bounded(A):
+    return A / (1 + sy.norm(A))
+
+
+def definite(A):
+    return bounded(A) * bounded(A).H + sp.Identity(A.rows)
+
+
+def invertible(A):
+    return bounded(A) + 2 * sp.Identity(A.rows)
+
+
+# Of two scalars. `re` makes a complex one fit a function of real numbers.
+SCALAR_STEPS = [
+    lambda x, y: x + y,
+    lambda x, y: x * y - 1,
+    lambda x, y: x / (2 + abs(y) ** 2),
+    lambda x, y: sp.sin(x) * sp.exp(-(abs(y) ** 2)),
+    lambda x, y: sp.conjugate(x) * sp.tanh(sp.re(y)),
+    lambda x, y: (1 + abs(x) ** 2) ** sp.cos(sp.re(y)),
+    lambda x, y: sp.Max(sp.re(x), 0.3 * sp.re(y) + 0.1),
+    lambda x, y: sp.atan2(sp.re(x), 2 + sp.erf(sp.re(y))),
+    lambda x, y: sp.Piecewise((sp.log(sp.re(x) + 0.9), sp.re(x) > 0.1), (y, True)),
+    lambda x, y: sy.stop_gradient(x) * y,
+    lambda x, y: sp.loggamma(2 + sp.sinc(sp.re(x))) + y,
+]
+# Of two matrices, to a scalar.
+REDUCTIONS = [
+    lambda A, B: sp.Trace(A * B),
+    lambda A, B: sy.dot(A, B),
+    lambda A, B: A[0, -1] + sy.sum(B[1:, :]),
+    lambda A, B: sy.norm(A + sp.Identity(A.rows)),
+    lambda A, B: sp.Determinant(invertible(A)),
+    lambda A, B: sp.Add(*sy.slogdet(invertible(B))),
+    lambda A, B: sy.eigh(definite(A) + sp.OneMatrix(*A.shape))[0][-1],
+]
+# Of two matrices, a scalar, and a scalar step.
+MATRIX_STEPS = [
+    lambda A, B, x, f: A * B.T,
+    lambda A, B, x, f: A - x * B.H,
+    lambda A, B, x, f: (A * B).T * x + B,
+    lambda A, B, x, f: sp.hadamard_product(A, B[::-1, :]),
+    lambda A, B, x, f: sy.elementwise(f, A, B.T),
+    lambda A, B, x, f: sy.elementwise(f, A, x),
+    lambda A, B, x, f: sy.where(sp.re(x) > 0.2, A * A, B),
+    lambda A, B, x, f: sp.DiagMatrix(sp.DiagonalOf(A)) * B + A[:, 0] * B[-1, :],
+    lambda A, B, x, f: sp.BlockMatrix([[A[1:, :]], [B[:1, :]]]) + A,
+    lambda A, B, x, f: sp.KroneckerProduct(A, sp.Matrix([[x, 1]]))[:, : A.cols],
+    lambda A, B, x, f: sy.expm(bounded(A) * 3),
+    lambda A, B, x, f: sy.solve(invertible(A).T, B),
+    lambda A, B, x, f: invertible(A).I,
+    lambda A, B, x, f: sy.solve_triangular(invertible(A), B, lower=False),
+    lambda A, B, x, f: sy.cholesky(definite(A)),
+    lambda A, B, x, f: sy.spectral(lambda e: sp.log(e) * x + sp.sqrt(e), definite(A)),
+    lambda A, B, x, f: sy.spectral(lambda e: sp.tanh(e * sp.re(x)), A),
+]
+
+EARLIER = st.integers(0, 99)
+STEP = st.tuples(
+    *(st.integers(0, len(table) - 1) for table in (MATRIX_STEPS, REDUCTIONS, SCALAR_STEPS)),
+    *[EARLIER] * 3,
+)
+PROGRAM = st.lists(STEP, min_size=1, max_size=3)
+
+
+def run(program, matrices, scalars):
+    """Each step adds a scalar and a matrix, from the last matrix and any earlier values."""
+    for matrix_step, reduction, scalar_step, i, j, k in program:
+        f, other = SCALAR_STEPS[scalar_step], matrices[i % len(matrices)]
+        reduced = REDUCTIONS[reduction](bounded(matrices[j % len(matrices)]), bounded(other))
+        scalars.append(f(reduced / (1 + abs(reduced)), scalars[k % len(scalars)]))
+        matrices.append(bounded(MATRIX_STEPS[matrix_step](matrices[-1], other, scalars[-1], f)))
+    return matrices[-1]
+
+
+@settings(
+    max_examples=max(3, settings().max_examples // 150),
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+@given(
+    programs=st.lists(
+        PROGRAM, min_size=PROGRAMS_IN_AN_OP, max_size=PROGRAMS_IN_AN_OP, unique_by=tuple
+    ),
+    dtype=st.sampled_from(["float64", "complex128", "float32"]),
+    n=st.integers(2, 4),
+    second_order=st.booleans(),
+)
+def test_random_programs(programs, dtype, n, second_order):
+    @sk.define(
+        "(n,n),(n,n),(),()->" + ",".join(["(n,n)"] * len(programs)),
+        sizes=[{"n": n}],
+        dtypes=[dtype],
+        real=["B", "y"],
+        modes=["jvp", "vjp", *["hvp"] * second_order],
+    )
+    def random(A, B, x, y):
+        return [run(program, [B, A], [x, y]) for program in programs]
+
+    note(str(random.program()))
+    report = sk.verify(sk.compile(random), sizes=[{"n": n}])
+    report.raise_on_failure()
+    assert len({row.kernel for row in report.rows}) == 3
