@@ -49,7 +49,7 @@ setup(
         Extension(
             "symkern.runtime._driver",
             ["runtime/_driver.pyx"],
-            depends=["core/kernel.h", "runtime/_arrays.pxi", "runtime/_workers.pxi"],
+            depends=["core/kernel.h", *map(str, Path("runtime").glob("*.pxi"))],
             include_dirs=["core", np.get_include()],
             define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
             extra_compile_args=["-O3", "-g0", "-pthread"],

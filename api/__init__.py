@@ -20,6 +20,7 @@ from symkern.core.errors import (
 if _typing.TYPE_CHECKING:
     from symkern import ops, symbolic
     from symkern._building import compile
+    from symkern._scanning import scan
     from symkern._statistics import spd_mean
     from symkern._verification.checks import verify
     from symkern.core.interface import CheckpointHint
@@ -49,6 +50,7 @@ __all__ = [
     "from_sympy",
     "get_num_threads",
     "ops",
+    "scan",
     "set_num_threads",
     "spd_mean",
     "symbolic",
@@ -66,6 +68,7 @@ _HOMES = {
     "define": "symbolic.frontend",
     "from_sympy": "symbolic.frontend",
     "get_num_threads": "runtime.threads",
+    "scan": "_scanning",
     "set_num_threads": "runtime.threads",
     "spd_mean": "_statistics",
     "verify": "_verification.checks",

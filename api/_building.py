@@ -12,6 +12,7 @@ from symkern.core.interface import Sizes
 from symkern.core.manifest import Recipe
 from symkern.runtime.op import Op
 from symkern.runtime.pickling import BUILT_IN_PACKAGE
+from symkern.runtime.recurrence import Scan
 from symkern.symbolic.definition import Definition, defining
 from symkern.symbolic.options import as_list, build_options
 
@@ -27,6 +28,9 @@ def compile(
 
     The options replace a definition's own. Given an op, `sizes` are added to those that it has.
     """
+    if isinstance(definition_or_op, Scan):
+        step = compile(definition_or_op.step, sizes=sizes, dtypes=dtypes, modes=modes)
+        return Scan(step, definition_or_op._carries, definition_or_op._sequences)
     if isinstance(definition_or_op, Op):
         definition, current = definition_or_op.definition, definition_or_op._options
         added = as_list(() if sizes is None else sizes)

@@ -19,7 +19,7 @@ if hasattr(os, "sched_setaffinity"):
 ROUNDS = 15
 TURN_SECONDS = 0.02
 HOPELESS = 3
-"""A rival this many times slower than the best other, after three rounds, gets no more turns."""
+"""A rival this many times slower than the best other, after three rounds or a slow one, gets no more turns."""
 
 
 def race(calls):
@@ -32,7 +32,7 @@ def race(calls):
             while (start := time.perf_counter()) < deadline:
                 calls[name]()
                 best[name] = min(best[name], time.perf_counter() - start)
-        if round_number >= 2:
+        if round_number >= 2 or max(best.values()) > 1:
             peers = [name for name in peers if best[name] < HOPELESS * min(map(best.get, peers))]
     return best
 
@@ -51,6 +51,16 @@ def require_agreement(calls, tolerance=1e-9):
             error = np.abs(found - right).max() / np.abs(right).max()
             if not error <= tolerance:
                 raise AssertionError(f"{name} differs from {ours} by {error:.1e}")
+
+
+def ratio_cells(seconds, items):
+    """Our time for an item, and the ratio to the fastest peer."""
+    ours, *peers = seconds
+    fastest, each = min(peers, key=seconds.get), 1e9 * seconds[ours] / items
+    return (
+        f"{each:,.0f}" if each >= 10 else f"{each:.2g}",
+        f"**{seconds[fastest] / seconds[ours]:.1f}×** {fastest}",
+    )
 
 
 def machine():

@@ -92,7 +92,63 @@ def _renamed(table, suffix):
     }
 
 
+def _logeig_parts(xp, X):
+    values, vectors = xp.linalg.eigh(X)
+    return values, vectors, xp.log(values)
+
+
+def _logeig(xp):
+    def logeig(X):
+        _, vectors, logarithms = _logeig_parts(xp, X)
+        return (vectors * logarithms[..., None, :]) @ vectors.mT
+
+    return logeig
+
+
+def _logeig_vjp(xp):
+    """Daleckii and Krein's formula, as SPD networks write their backward pass."""
+
+    def vjp(X, G):
+        values, V, logarithms = _logeig_parts(xp, X)
+        gaps = values[..., None] - values[..., None, :]
+        rises = logarithms[..., None] - logarithms[..., None, :]
+        slopes = xp.where(gaps == 0, 1 / values[..., None], rises / xp.where(gaps == 0, 1, gaps))
+        return V @ (slopes * (V.mT @ ((G + G.mT) / 2) @ V)) @ V.mT
+
+    return vjp
+
+
+def _numpy_solve_vjp(A, B, G):
+    inverse = np.linalg.inv(A)
+    gradient = inverse.mT @ G
+    return -gradient @ (inverse @ B).mT, gradient
+
+
+def _numpy_maximum_vjp(a, b, g):
+    share = (0.5 * np.sign(a - b) + 0.5) * g
+    return share, g - share
+
+
 PEERS = {
+    "logeig": joined(
+        frameworks(_logeig(torch), _logeig(jnp)),
+        {
+            "value": {"NumPy": plain(_logeig(np))},
+            "vjp": {
+                "NumPy by hand": plain(_logeig_vjp(np)),
+                "PyTorch": in_torch(_logeig_vjp(torch)),
+                "JAX by hand": in_jax(_logeig_vjp(jnp)),
+            },
+        },
+    ),
+    "solve": joined(
+        frameworks(torch.linalg.solve, jnp.linalg.solve),
+        {"value": {"NumPy": plain(np.linalg.solve)}, "vjp": {"NumPy": plain(_numpy_solve_vjp)}},
+    ),
+    "maximum": joined(
+        frameworks(torch.maximum, jnp.maximum),
+        {"value": {"NumPy": plain(np.maximum)}, "vjp": {"NumPy": plain(_numpy_maximum_vjp)}},
+    ),
     "expm": joined(
         frameworks(torch.linalg.matrix_exp, jax.scipy.linalg.expm),
         {

@@ -31,7 +31,9 @@ def state_size(n: sp.Expr, in_lanes: bool) -> sp.Expr:
     return sp.expand(n * n + 3 + POLYNOMIAL * n * n + KEPT * square)
 
 
-def scratch_size(n: sp.Expr, parts: int) -> sp.Expr:
+def scratch_size(n: sp.Expr, parts: int, in_lanes: bool) -> sp.Expr:
     """The careful path needs the most: six matrices with tangents, twofold, and an offset; and
     three more to embed a complex matrix. The ordinary one needs ten matrices and two offsets."""
-    return sp.expand((24 if parts == 1 else 27) * (parts * n) ** 2 + 2 * parts * n)
+    side = parts * (n if in_lanes else sp.Integer(CAREFUL_SIZE))
+    careful = (24 if parts == 1 else 27) * side**2 + 2 * side
+    return sp.expand(careful if in_lanes else careful + 10 * parts * n * n + 2 * n)

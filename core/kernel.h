@@ -22,6 +22,9 @@ typedef struct {
                        and a result is one vector per entry, to add the lanes to. */
 } sk_operand;
 
+/* In place of a step: the data is one block already in lanes, with a vector for each entry. */
+#define SK_IN_LANES PTRDIFF_MIN
+
 typedef struct {
     const ptrdiff_t *sizes;    /* the named sizes, in the signature's order */
     const sk_operand *sources; /* inputs then parameters; or tangents; or cotangents */

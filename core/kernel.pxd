@@ -7,6 +7,7 @@ cdef extern from "kernel.h" nogil:
     const int LAST_OPERAND "SK_LAST_OPERAND"
     const Set VALUE "SK_VALUE"
     const Set EVERY_BLOCK "SK_EVERY_BLOCK"
+    const ptrdiff_t IN_LANES "SK_IN_LANES"
     const char* CAPSULE_NAME "SK_CAPSULE_NAME"
 
     ctypedef struct Operand "sk_operand":

@@ -34,14 +34,16 @@ cdef struct Array:
     bint packed  # an item is as the kernel wants it
     bint in_place  # so is a run of items
     Py_ssize_t directions
+    Py_ssize_t vectors  # where a recurrence keeps it in lanes; 0 if it has a time axis
     Py_ssize_t buffer  # where its staging area or its lane totals start in a workspace
 
 
-cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, bint directed) except -1:
+cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, bint directed, bint timed) except -1:
     # `operand` is (ndarray, axes of one item, role, parts). If `directed`, an axis of directions
-    # comes just before an item's.
+    # comes just before an item's. If `timed`, the item's own first axis is taken for that.
     cdef cnp.ndarray values = operand[0]
-    cdef int rank = operand[1], core = values.ndim - rank, axis, own, kept = 0
+    cdef int rank = operand[1] - timed, core = values.ndim - rank, axis, own, kept = 0
+    directed |= timed
     cdef int end = core - directed, start = operand[2] == TOTAL
     cdef Py_ssize_t stride
 

@@ -23,12 +23,32 @@ class Launcher:
         work: int,
     ) -> None: ...
     def reserve(self, items: int) -> Memory: ...
-    def run(
+    def prepare(
         self,
         shape: tuple[int, ...],
         passes: list[tuple[str, Sequence[Any], Sequence[Any], int | None]],
         segment_items: int,
-        threads: int,
-        retained: Memory | None = None,
-        replay: bool = True,
-    ) -> bool: ...
+        retained: Memory | None,
+        replay: bool,
+        recurrence: tuple[Any, ...] | None,
+    ) -> Run: ...
+
+class Run:
+    workspace_bytes: int
+    def start(self, threads: int) -> bool: ...
+
+class Shortcut:
+    def __init__(
+        self,
+        run: Run,
+        useful_threads: int,
+        links: list[tuple[int, int, int]],
+        results: list[Any],
+        constants: list[Any],
+    ) -> None: ...
+
+class Shortcuts:
+    def __init__(self, params: dict[str, float]) -> None: ...
+    def call(
+        self, task: Any, inputs: Any, seeds: Any, option: Any, params: dict[str, Any]
+    ) -> list[Any]: ...

@@ -2,17 +2,23 @@
 """The one compiled driver: it takes arrays of any layout to the kernels of every op."""
 
 cimport numpy as cnp
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.long cimport PyLong_AsLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport Py_TYPE
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
+from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from kernel cimport CAPSULE_NAME, EVERY_BLOCK, LAST_OPERAND, VALUE, Call, Kernel, Operand, Set, Stage
+from kernel cimport CAPSULE_NAME, EVERY_BLOCK, IN_LANES, LAST_OPERAND, VALUE, Call, Kernel, Operand, Set, Stage
 
 cnp.import_array()
 
 include "_arrays.pxi"
 include "_workers.pxi"
+include "_recurrence.pxi"
+include "_shortcuts.pxi"
 
 cdef enum:
     ALIGNMENT = 64
@@ -78,90 +84,99 @@ cdef class Launcher:
         """Room for what the forward stage saves over a whole batch."""
         return Memory((1 + (items + self.lanes - 1) // self.lanes) * self.saved * self.lanes * self.real_bytes)
 
-    def run(
-        self, tuple shape, list passes, Py_ssize_t segment_items, int threads,
-        Memory retained=None, bint replay=True,
+    def prepare(
+        self, tuple shape, list passes, Py_ssize_t segment_items,
+        Memory retained=None, bint replay=True, tuple recurrence=None,
     ):
-        """Run the passes over a batch, and return whether an item was outside the domain.
+        """The Run of these passes over a batch that is not empty.
 
         A pass is (mode, sources, results, directions), and the first is the forward one. It
         fills `retained`, if given; without `replay` it is skipped and `retained` is read.
+        A recurrence is (steps, the sequence inputs, each carry's input and real numbers).
         """
-        cdef Job job
-        cdef Py_ssize_t operands = sum([len(each[1]) + len(each[2]) for each in passes])
-        cdef Memory descriptions = zeroed(len(passes) * sizeof(Pass) + operands * sizeof(Array))
-        memset(&job, 0, sizeof(Job))
+        cdef Run run = Run.__new__(Run)
+        cdef Job* job = &run.job
+        job.array_count = sum([len(each[1]) + len(each[2]) for each in passes])
+        run.description_bytes = len(passes) * sizeof(Pass) + job.array_count * sizeof(Array)
+        run.descriptions, run.kept = zeroed(run.description_bytes), [self, retained]
         job.batch.items, job.batch.real_bytes = 1, self.real_bytes
         for length in shape:
             job.batch.items *= <Py_ssize_t> length
             if length != 1:
                 job.batch.shape[job.batch.ndim] = length
                 job.batch.ndim += 1
-        if not job.batch.items:
-            return False
-
-        job.array_count = operands
         job.lanes, job.segment_items = self.lanes, segment_items
         job.saved_bytes = self.saved * self.lanes * self.real_bytes
         job.retained = retained.start if retained is not None else NULL
         job.call.sizes, job.call.blas = <ptrdiff_t*> self.sizes.start, <void**> self.blas.start
         job.call.saved_step = self.saved if retained is not None or len(passes) > 1 else 0
-        job.passes, job.pass_count = <Pass*> descriptions.start, len(passes)
-        self.describe_passes(&job, passes, shape)
+        job.passes, job.pass_count = <Pass*> run.descriptions.start, len(passes)
+        self.describe_passes(job, passes, shape, recurrence)
+        if recurrence is not None:
+            run.kept.append(describe_recurrence(job, recurrence))
         if not replay:
             job.passes[0].stage = NULL
         elif retained is not None:
             job.passes[0].wanted = ~(<Set> 0)
-        return self.launch(&job, self.lay_out(&job, operands), threads)
+        run.workspace_bytes = self.lay_out(job)
+        return run
 
-    cdef int describe_passes(self, Job* job, list passes, tuple shape) except -1:
+    cdef int describe_passes(self, Job* job, list passes, tuple shape, tuple recurrence) except -1:
         cdef Array* arrays = <Array*> (job.passes + job.pass_count)
         cdef Pass* forward = job.passes
         cdef Pass* current = job.passes
-        cdef int at
+        cdef int at, position
+        cdef bint timed = False
         for mode, sources, results, directions in passes:
             current.arrays, current.sources, current.results = arrays, len(sources), len(results)
             current.directions = 1 if directions is None else directions
+            current.is_forward, current.reverse = mode == "forward", mode == "vjp"
             for at, operand in enumerate([*sources, *results]):
                 if operand is None:
                     continue
-                describe(arrays + at, operand, shape, &job.batch, directions is not None)
+                position = at if at < current.sources else at - current.sources
+                if recurrence is not None:
+                    of_input = (at < current.sources) != current.reverse
+                    timed = position in recurrence[1] if of_input else position >= len(recurrence[2])
+                    arrays[at].vectors = not timed
+                describe(arrays + at, operand, shape, &job.batch, directions is not None, timed)
                 if at < current.sources:
-                    current.present |= operand_bit(at)
+                    current.present |= operand_bit(position)
                 else:
-                    current.wanted |= operand_bit(at - current.sources)
-            if mode == "forward":
+                    current.wanted |= operand_bit(position)
+            if current.is_forward:
                 current.stage, current.wanted = self.kernel.forward, VALUE if current.wanted else 0
             else:
-                current.stage = self.kernel.jvp if mode == "jvp" else self.kernel.vjp
-                forward.wanted |= current.present if mode == "jvp" else current.wanted
+                current.stage = self.kernel.vjp if current.reverse else self.kernel.jvp
+                forward.wanted |= current.wanted if current.reverse else current.present
             arrays += current.sources + current.results
             current += 1
-
         job.call.varying = EVERY_BLOCK
         for at in range(forward.sources):
             if not forward.arrays[at].shared:
                 job.call.varying |= operand_bit(at)
         return 0
 
-    cdef Py_ssize_t lay_out(self, Job* job, Py_ssize_t operands) noexcept:
+    cdef Py_ssize_t lay_out(self, Job* job) noexcept:
         # Choose the tile, place everything in one worker's workspace, and return its size.
         cdef Array* arrays = job.passes[0].arrays
-        cdef Py_ssize_t at, items, blocks = CHUNK_BLOCKS, size = aligned(operands * sizeof(Operand))
+        cdef Py_ssize_t at, items, blocks = CHUNK_BLOCKS, size = aligned(job.array_count * sizeof(Operand))
         cdef Py_ssize_t vector_bytes = self.lanes * self.real_bytes
         cdef Py_ssize_t tiled = 0 if job.retained else job.call.saved_step
-        for at in range(operands):
+        for at in range(job.array_count):
             if arrays[at].role == TOTAL:
                 blocks = SUMMED_CHUNK_BLOCKS
             if not (arrays[at].in_place or arrays[at].shared):
                 tiled += arrays[at].size
         job.chunk_items = blocks * self.lanes
         blocks = min(blocks, TILE_BYTES // max(tiled * vector_bytes, 1), TILE_WORK // self.work)
-        blocks = max(1, min(blocks, job.batch.items // self.lanes))
+        blocks = 1 if job.recurrence else max(1, min(blocks, job.batch.items // self.lanes))
         job.tile_items = blocks * self.lanes
-
-        for at in range(operands):
-            if arrays[at].in_place:
+        for at in range(job.array_count):
+            if arrays[at].vectors:
+                arrays[at].vectors, items = size, self.lanes
+                size += aligned(arrays[at].size * vector_bytes)
+            elif arrays[at].in_place:
                 items = self.lanes if job.batch.items % self.lanes and not arrays[at].shared else 0
             elif arrays[at].role == TOTAL and arrays[at].shared:
                 items = self.lanes * arrays[at].directions
@@ -169,24 +184,70 @@ cdef class Launcher:
                 items = self.lanes if arrays[at].shared else job.tile_items
             arrays[at].buffer = size
             size += aligned(items * arrays[at].size * self.real_bytes)
-        job.shared_offset = size
+        job.tape_offset = size
+        for at in range(job.recurrence.carries if job.recurrence and job.passes[job.pass_count - 1].reverse else 0):
+            size += job.recurrence.steps * job.recurrence.sizes[at] * vector_bytes
+        job.shared_offset = aligned(size)
         job.saved_offset = job.shared_offset + aligned(job.saved_bytes)
         blocks = 0 if job.retained else blocks if job.call.saved_step else 1
         job.scratch_offset = job.saved_offset + aligned(blocks * job.saved_bytes)
         return job.scratch_offset + aligned(self.scratch * vector_bytes)
 
-    cdef bint launch(self, Job* job, Py_ssize_t workspace_bytes, int threads) except -1:
-        cdef Memory workspaces = Memory.__new__(Memory, threads * workspace_bytes)
-        cdef Memory records = zeroed(threads * sizeof(Worker))
-        cdef Worker* workers = <Worker*> records.start
-        cdef int at
-        cdef bint invalid = False
-        for at in range(threads):
-            workers[at].job, workers[at].workspace = job, workspaces.start + at * workspace_bytes
-        with nogil:
-            run_workers(workers, threads)
-        if job.interrupted:
-            propagate_exception()
-        for at in range(threads):
-            invalid |= workers[at].invalid
-        return invalid
+
+cdef Memory describe_recurrence(Job* job, tuple given):
+    # Carries take part in every pass, whether or not the caller has an array for them.
+    steps, sequences, carries = given
+    cdef Memory memory = zeroed(sizeof(Recurrence) + len(carries) * (sizeof(Py_ssize_t) + sizeof(int)))
+    cdef Recurrence* recurrence = <Recurrence*> memory.start
+    cdef Pass* current
+    cdef int at, carry, source, result
+    recurrence.steps, recurrence.carries = steps, len(carries)
+    recurrence.sizes = <Py_ssize_t*> (recurrence + 1)
+    recurrence.inputs = <int*> (recurrence.sizes + recurrence.carries)
+    job.recurrence, job.call.varying = recurrence, EVERY_BLOCK
+    for at in sequences:
+        job.call.varying |= operand_bit(at)
+    for carry in range(recurrence.carries):
+        recurrence.inputs[carry], recurrence.sizes[carry] = carries[carry]
+        job.call.varying |= operand_bit(recurrence.inputs[carry])
+        for at in range(job.pass_count):
+            current = &job.passes[at]
+            source, result = ends_of(job, current, carry)
+            current.arrays[source].vectors = current.arrays[result].vectors = True
+            current.arrays[source].size = current.arrays[result].size = recurrence.sizes[carry]
+            if at:
+                current.present |= operand_bit(source)
+                current.wanted |= operand_bit(result - current.sources)
+                job.passes[0].wanted |= operand_bit(recurrence.inputs[carry])
+    return memory
+
+
+cdef class Run:
+    """A job that is ready to start."""
+
+    cdef Job job
+    cdef Memory descriptions
+    cdef list kept  # all that the job points into, but for the arrays
+    cdef Py_ssize_t description_bytes
+    cdef readonly Py_ssize_t workspace_bytes
+
+    def start(self, int threads):
+        """Returns whether an item was outside the domain."""
+        return launch(self.job, self.workspace_bytes, threads)
+
+
+cdef bint launch(Job job, Py_ssize_t workspace_bytes, int threads) except -1:
+    cdef Memory memory = Memory.__new__(Memory, threads * (workspace_bytes + sizeof(Worker)))
+    cdef Worker* workers = <Worker*> (memory.start + threads * workspace_bytes)
+    cdef int at
+    cdef bint invalid = False
+    memset(workers, 0, threads * sizeof(Worker))
+    for at in range(threads):
+        workers[at].job, workers[at].workspace = &job, memory.start + at * workspace_bytes
+    with nogil:
+        run_workers(workers, threads)
+    if job.interrupted:
+        propagate_exception()
+    for at in range(threads):
+        invalid |= workers[at].invalid
+    return invalid

@@ -44,6 +44,14 @@ cdef struct Pass:
     int sources, results
     Py_ssize_t directions
     Set present, wanted
+    bint is_forward, reverse
+
+cdef struct Recurrence:
+    Py_ssize_t steps
+    int carries
+    int* inputs  # the position of each carry
+    Py_ssize_t* sizes  # and its real numbers
+
 
 cdef struct Job:
     Batch batch
@@ -54,7 +62,8 @@ cdef struct Job:
     Py_ssize_t saved_bytes  # of one block
     char* retained  # NULL, or the shared block followed by every saved block
     Py_ssize_t shared_offset, saved_offset, scratch_offset  # in a workspace, after its operands
-    Py_ssize_t next_segment, interrupted
+    Recurrence* recurrence  # NULL for a plain op
+    Py_ssize_t tape_offset, next_segment, interrupted
 
 cdef struct Worker:
     Job* job
@@ -62,6 +71,10 @@ cdef struct Worker:
     pthread_t thread
     bint started, invalid
     double next_signal_check  # 0 unless it is the calling thread
+
+
+cdef struct Tile:
+    Py_ssize_t segment, first, count
 
 
 cdef void run_workers(Worker* workers, int count) noexcept nogil:
@@ -106,6 +119,7 @@ cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t segment, Py_ssize_t f
     # Returns False if the job has been interrupted.
     cdef Job* job = worker.job
     cdef Py_ssize_t count, direction
+    cdef Tile tile
     cdef int at
     add_lane_totals(worker, -1)
     while first < stop:
@@ -115,11 +129,16 @@ cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t segment, Py_ssize_t f
         call.live = min(count, job.lanes)
         if job.retained:
             call.saved = job.retained + (1 + first // job.lanes) * job.saved_bytes
-        for at in range(job.pass_count):
+        tile = Tile(segment, first, count)
+        if job.recurrence:
+            run_recurrence(worker, call, tile)
+        for at in range(0 if job.recurrence else job.pass_count):
             for direction in range(job.passes[at].directions if job.passes[at].stage else 0):
                 if is_interrupted(worker):
                     return False
-                run_pass(worker, call, &job.passes[at], direction, segment, first, count)
+                run_pass(worker, call, &job.passes[at], direction, tile)
+        if atomic_read(&job.interrupted):
+            return False
         call.first = False
         first += count
     add_lane_totals(worker, segment)
@@ -133,49 +152,56 @@ cdef inline bint is_interrupted(Worker* worker) noexcept nogil:
     return atomic_read(&worker.job.interrupted)
 
 
-cdef void run_pass(
-    Worker* worker, Call* call, const Pass* current,
-    Py_ssize_t direction, Py_ssize_t segment, Py_ssize_t first, Py_ssize_t count,
-) noexcept nogil:
-    cdef Job* job = worker.job
-    cdef Operand* operands = <Operand*> worker.workspace
-    cdef const Array* array
-    cdef char* data
-    cdef char* buffer
-    cdef Py_ssize_t spare, item_bytes
-    cdef int at
+cdef inline Operand* operands_of(Worker* worker, const Pass* current) noexcept nogil:
+    return <Operand*> worker.workspace + (current.arrays - worker.job.passes[0].arrays)
 
+
+cdef void run_pass(Worker* worker, Call* call, const Pass* current, Py_ssize_t direction, Tile tile) noexcept nogil:
+    # A recurrence sets the operands that it keeps in lanes itself.
+    cdef Job* job = worker.job
+    cdef Operand* operands = operands_of(worker, current)
+    cdef const Array* array
+    cdef char* buffer
+    cdef int at
     for at in range(current.sources + current.results):
-        array = &current.arrays[at]
-        if not array.data:
-            operands[at] = Operand(NULL, 0)
-            continue
-        data, buffer = array.data + direction * array.direction_stride, worker.workspace + array.buffer
-        if array.in_place and (array.shared or count >= job.lanes):
-            operands[at] = Operand(data + first * array.item_stride, array.item_stride // job.batch.real_bytes)
-            continue
-        if array.role == TOTAL and array.shared:
-            buffer += direction * array.size * job.lanes * job.batch.real_bytes
-        operands[at] = Operand(buffer, 0 if array.shared else array.size)
-        if array.role == SOURCE and not array.shared:
-            transfer(array, &job.batch, data, first, count, buffer)
-            # Spare lanes repeat a real item, so that they neither fail nor take longer.
-            item_bytes = array.size * job.batch.real_bytes
-            for spare in range(count, job.lanes):
-                memcpy(buffer + spare * item_bytes, buffer, item_bytes)
-        elif array.role == SOURCE and (call.first or array.direction_stride):
-            transfer(array, &job.batch, data, 0, 1, buffer)
+        if not current.arrays[at].vectors:
+            operands[at] = bind(worker, &current.arrays[at], direction, tile, call.first)
 
     call.sources, call.results = operands, operands + current.sources
     call.present, call.wanted = current.present, current.wanted
-    worker.invalid |= current.stage(call, (count + job.lanes - 1) // job.lanes) != 0
+    worker.invalid |= current.stage(call, (tile.count + job.lanes - 1) // job.lanes) != 0
 
     for at in range(current.sources, current.sources + current.results):
         array = &current.arrays[at]
         buffer = worker.workspace + array.buffer
         if array.data and operands[at].data == buffer and not array.shared:
-            data = array.data + direction * array.direction_stride + segment * array.segment_stride
-            transfer(array, &job.batch, data, first, count, buffer)
+            transfer(array, &job.batch, start_of(array, direction, tile), tile.first, tile.count, buffer)
+
+
+cdef inline char* start_of(const Array* array, Py_ssize_t direction, Tile tile) noexcept nogil:
+    return array.data + direction * array.direction_stride + tile.segment * array.segment_stride
+
+
+cdef inline Operand bind(Worker* worker, const Array* array, Py_ssize_t direction, Tile tile, bint first) noexcept nogil:
+    # Where the kernel finds a tile of an array: in place, or in its staging area.
+    cdef Job* job = worker.job
+    cdef char* data = start_of(array, direction, tile)
+    cdef char* buffer = worker.workspace + array.buffer
+    cdef Py_ssize_t spare, item_bytes = array.size * job.batch.real_bytes
+    if not array.data:
+        return Operand(NULL, 0)
+    if array.in_place and (array.shared or tile.count >= job.lanes):
+        return Operand(data + tile.first * array.item_stride, array.item_stride // job.batch.real_bytes)
+    if array.role == TOTAL and array.shared:
+        buffer += direction * job.lanes * item_bytes
+    elif array.role == SOURCE and not array.shared:
+        transfer(array, &job.batch, data, tile.first, tile.count, buffer)
+        # Spare lanes repeat a real item, so that they neither fail nor take longer.
+        for spare in range(tile.count, job.lanes):
+            memcpy(buffer + spare * item_bytes, buffer, item_bytes)
+    elif array.role == SOURCE and (first or array.direction_stride):
+        transfer(array, &job.batch, data, 0, 1, buffer)
+    return Operand(buffer, 0 if array.shared else array.size)
 
 
 cdef void add_lane_totals(Worker* worker, Py_ssize_t segment) noexcept nogil:
@@ -188,7 +214,7 @@ cdef void add_lane_totals(Worker* worker, Py_ssize_t segment) noexcept nogil:
     cdef int at, lane, real_bytes = job.batch.real_bytes
     for at in range(job.array_count):
         array = &job.passes[0].arrays[at]
-        if not (array.data and array.shared and array.role == TOTAL):
+        if not (array.data and array.shared and array.role == TOTAL and not array.vectors):
             continue
         lanes = worker.workspace + array.buffer
         if segment < 0:

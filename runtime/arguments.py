@@ -265,9 +265,13 @@ class Checker:
             raise ParamError(f"{self._name}: unknown {name} {value!r}. {choices(value, known)}")
 
 
+def is_readable(value: Any) -> bool:
+    return type(value) is not np.ndarray or value.dtype.char not in _READABLE
+
+
 def _readable(array: Array) -> Array:
     """The driver converts every dtype on the fly but half and extended precision."""
-    if array.dtype.char not in _READABLE:
+    if is_readable(array):
         return array
     with np.errstate(over="ignore"):
         return array.astype(_READABLE[array.dtype.char])

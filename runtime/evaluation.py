@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symkern.core.errors import BuildError, ShapeError
+from symkern.core.errors import BuildError
 from symkern.core.interface import Slot
 from symkern.runtime import threads
-from symkern.runtime._driver import Memory, Role
+from symkern.runtime._driver import Memory, Role, Run
 from symkern.runtime.arguments import Array, Checker, Inputs, Shape
 from symkern.runtime.kernels import KernelSet, Launch
-from symkern.runtime.memory import allocate
+from symkern.runtime.memory import allocate, require_room
 from symkern.runtime.reporting import report_invalid
 
 Operand = tuple[Array, int, int, int] | None
@@ -20,7 +20,15 @@ Operand = tuple[Array, int, int, int] | None
 Pass = tuple[str, Sequence[Operand], Sequence[Operand], int | None]
 """A mode, its sources, its results, and the length of their axis of directions if they have one."""
 
-Gradients = tuple[Array | None, ...]
+
+class PartialSums(NamedTuple):
+    """A result that is still to be summed over its first axis."""
+
+    array: Array
+    dtype: np.dtype[Any]
+
+
+Results = Sequence[Array | PartialSums | None]
 
 SOURCE, RESULT, TOTAL = map(int, (Role.SOURCE, Role.RESULT, Role.TOTAL))
 
@@ -39,10 +47,18 @@ class Evaluation:
     ) -> None:
         self.checker, self.interface, self.inputs = checker, inputs.interface, inputs
         self.modes = modes
+        self.runs: list[tuple[Run, int, list[Pass]]] | None = None
+        """If it is a list: what has run, each with the threads that it can use."""
         self._kernels = kernels
         self._retained: Memory | None = None
         self._cotangents: list[Operand] = []
         self._reported = False
+
+    def with_inputs(self, inputs: Inputs) -> "Evaluation":
+        """The same call over another batch. What has been reported is not reported again."""
+        other = Evaluation(self.checker, self._kernels, self.modes, inputs)
+        other._reported = self._reported
+        return other
 
     def require(self, mode: str) -> None:
         if mode not in self.modes:
@@ -50,16 +66,6 @@ class Evaluation:
                 f"{self.interface.name} was built without the mode {mode!r}. Add it to `modes` "
                 f"in its definition, or call sk.compile(op, modes={(*self.modes, mode)!r})."
             )
-
-    def unit_cotangents(self, caller: str) -> list[float | None]:
-        """Those for the sum over the batch of the one output that has a derivative, a scalar."""
-        slots = self.interface.outputs
-        if [slot.dims for slot in slots if slot.differentiable] != [()]:
-            raise ShapeError(
-                f"{self.interface.name}: {caller} needs one scalar output with a derivative, and "
-                f"the signature is {self.interface.signature}. Use vjp or hvp."
-            )
-        return [1.0 if slot.differentiable else None for slot in slots]
 
     def new_outputs(self) -> list[Array]:
         shapes = self.inputs.shapes
@@ -118,7 +124,7 @@ class Evaluation:
             )
         return results
 
-    def vjp(self, cotangents: Any, wrt: Any, outputs: list[Array] | None = None) -> Gradients:
+    def vjp(self, cotangents: Any, wrt: Any, outputs: list[Array] | None = None) -> Results:
         """The gradients. The value goes into `outputs`, if given."""
         self.require("vjp")
         interface, shapes = self.interface, self.inputs.shapes
@@ -130,7 +136,7 @@ class Evaluation:
             "vjp", operands(seeds, interface.outputs, SOURCE), batch, wanted, outputs
         )
 
-    def hvp(self, tangents: Any, cotangents: Any, wrt: Any = None) -> Gradients:
+    def hvp(self, tangents: Any, cotangents: Any, wrt: Any = None) -> Results:
         gradient, batch = self.of_gradient(cotangents)
         slots, items = self.interface.inputs, self.inputs.shapes.inputs
         seeds, batch = self.checker.seeds("tangent", tangents, slots, items, batch)
@@ -146,6 +152,7 @@ class Evaluation:
             "cotangent", cotangents, slots, shapes.outputs, shapes.batch
         )
         gradient = Evaluation(self.checker, self._kernels.second_order, self.modes, self.inputs)
+        gradient.runs = self.runs
         gradient._cotangents = operands(seeds, slots, SOURCE)
         return gradient, batch
 
@@ -156,17 +163,17 @@ class Evaluation:
         batch: Shape,
         wanted: list[int],
         outputs: list[Array] | None = None,
-    ) -> Gradients:
+    ) -> Results:
         """The results of a stage that has one for each input, each in that input's shape."""
         arrays, _, _, shapes, interface = self.inputs
         dtypes, items = list(map(self.inputs.dtype_of, interface.inputs)), math.prod(batch)
         if not (items and wanted and any(seeds)):
             if outputs:
                 self.run(shapes.batch, outputs, [])
-            return tuple(
+            return [
                 np.zeros(array.shape, dtypes[at]) if at in wanted else None
                 for at, array in enumerate(arrays)
-            )
+            ]
         # An input that several items share gets the sum of their gradients.
         summed = {at for at in wanted if arrays[at].size != items * math.prod(shapes.inputs[at])}
         segment_items = self.segment_items(batch, 8 * sum(arrays[at].size for at in summed))
@@ -179,10 +186,10 @@ class Evaluation:
             else:
                 results[at] = operand(np.empty(shape, dtypes[at]), slot, RESULT)
         self.run(batch, outputs, [(stage, seeds, results, None)], segment_items)
-        return tuple(
-            result and (total(result[0], dtype) if result[2] == TOTAL else result[0])
+        return [
+            result and (PartialSums(result[0], dtype) if result[2] == TOTAL else result[0])
             for result, dtype in zip(results, dtypes, strict=True)
-        )
+        ]
 
     def run(
         self,
@@ -196,16 +203,23 @@ class Evaluation:
         sources = operands(inputs.arrays, interface.inputs, SOURCE) + self._cotangents
         sources += [(param, 0, SOURCE, 1) for param in inputs.params]
         results = operands(outputs or [None] * len(interface.outputs), interface.outputs, RESULT)
-        items = math.prod(batch)
+        if not (items := math.prod(batch)):
+            return
         repeats = 1 + sum(2 * (each[3] or 1) for each in linear)
         segment_items = segment_items or self.segment_items(batch, 0, repeats)
         work = items * launch.block_work * repeats // launch.lanes
-        count = threads.thread_count(-(-items // segment_items), work) if launch.threaded else 1
+        useful = threads.useful_threads(-(-items // segment_items), work) if launch.threaded else 1
         retained = self._retained if batch == inputs.shapes.batch else None
         replay = retained is None or not linear
         passes = [("forward", sources, results, None), *linear]
+        run = launch.launcher.prepare(
+            batch, passes, segment_items, retained, replay, launch.recurrence
+        )
+        require_room(interface.name, "the workspace", run.workspace_bytes)
+        if self.runs is not None:
+            self.runs.append((run, useful, passes))
         if (
-            launch.launcher.run(batch, passes, segment_items, count, retained, replay)
+            run.start(useful if useful == 1 else min(useful, threads.get_num_threads()))
             and not self._reported
         ):
             self._reported = True
@@ -232,6 +246,10 @@ class Evaluation:
                     and array.__array_interface__ == output.__array_interface__
                 ):
                     arrays[at] = array.copy()
+
+
+def finished(results: Results) -> list[Array | None]:
+    return [total(*each) if isinstance(each, PartialSums) else each for each in results]
 
 
 def total(terms: Array, dtype: np.dtype[Any]) -> Array:

@@ -2,6 +2,7 @@
 
 import builtins
 import math
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -17,11 +18,11 @@ from symkern.runtime.evaluation import (
     Evaluation,
     Operand,
     Pass,
+    Results,
     operand,
     total,
 )
 from symkern.runtime.memory import allocate
-from symkern.runtime.outputs import pack
 
 
 class Jacobian:
@@ -74,8 +75,9 @@ class Jacobian:
         return f"<Jacobian {self.array.shape} {self.dtype}>"
 
 
-def jacobians(evaluation: Evaluation, wrt: Any, mode: str) -> Any:
-    inputs, interface, shapes = evaluation.inputs, evaluation.interface, evaluation.inputs.shapes
+def columns_of(evaluation: Evaluation, wrt: Any, mode: str) -> tuple[list[int], list[int], str]:
+    """For a Jacobian: the inputs, the edges of their columns, and the stage to use."""
+    inputs, interface = evaluation.inputs, evaluation.interface
     evaluation.checker.option("mode", mode, ("auto", "forward", "reverse"))
     positions, edges = _columns(evaluation, wrt)
     for name in (interface.inputs[at].name for at in positions):
@@ -84,53 +86,62 @@ def jacobians(evaluation: Evaluation, wrt: Any, mode: str) -> Any:
                 f"{interface.name} is not holomorphic in the complex {name}, so it has no "
                 "Jacobian. Use jvp and vjp, or define it on the real and imaginary parts."
             )
-    arrays = {
-        at: allocate(
-            interface.name,
-            (*shapes.batch, math.prod(item), edges[-1]),
-            inputs.dtype_of(interface.outputs[at]),
-        )
-        for at, item in enumerate(shapes.outputs)
-        if interface.outputs[at].differentiable
-    }
     if mode == "auto":
-        fewer_rows = sum(array.shape[-2] for array in arrays.values()) <= edges[-1]
+        outputs = zip(interface.outputs, inputs.shapes.outputs, strict=True)
+        fewer_rows = (
+            sum(math.prod(item) for slot, item in outputs if slot.differentiable) <= edges[-1]
+        )
         usable = "vjp" in evaluation.modes and (fewer_rows or "jvp" not in evaluation.modes)
         mode = "reverse" if usable else "forward"
     if inputs.dtype.kind == "c" and any(interface.inputs[at].is_real for at in positions):
         mode = "forward"  # A real input's gradient has lost the imaginary part.
-    evaluation.require("jvp" if mode == "forward" else "vjp")
+    stage = "jvp" if mode == "forward" else "vjp"
+    evaluation.require(stage)
+    return positions, edges, stage
 
+
+def new_jacobians(evaluation: Evaluation, columns: int) -> list[Array | None]:
+    inputs, interface = evaluation.inputs, evaluation.interface
+    return [
+        allocate(
+            interface.name, (*inputs.shapes.batch, math.prod(item), columns), inputs.dtype_of(slot)
+        )
+        if slot.differentiable
+        else None
+        for slot, item in zip(interface.outputs, inputs.shapes.outputs, strict=True)
+    ]
+
+
+def jacobians(evaluation: Evaluation, _: object, option: tuple[Any, str]) -> Results:
+    """The outputs, and then their Jacobians."""
+    inputs, interface, shapes = evaluation.inputs, evaluation.interface, evaluation.inputs.shapes
+    positions, edges, stage = columns_of(evaluation, *option)
+    arrays = new_jacobians(evaluation, edges[-1])
     blocks = {
         (output, source): array[..., start:stop]
-        for output, array in arrays.items()
+        for output, array in enumerate(arrays)
+        if array is not None
         for source, start, stop in zip(positions, edges, edges[1:], strict=False)
     }
     sides = [
         list(zip(interface.inputs, shapes.inputs, strict=True)),
         list(zip(interface.outputs, shapes.outputs, strict=True)),
     ]
-    if mode == "forward":
-        columns = {
-            (source, output): block.swapaxes(-1, -2) for (output, source), block in blocks.items()
-        }
-        passes = _passes("jvp", columns, sides, inputs.dtype)
-    else:
-        passes = _passes("vjp", blocks, sides[::-1], inputs.dtype)
+    if stage == "jvp":
+        blocks = {(source, output): each.mT for (output, source), each in blocks.items()}
     values = evaluation.new_outputs()
+    passes = _passes(stage, blocks, sides if stage == "jvp" else sides[::-1], inputs.dtype)
     evaluation.run(shapes.batch, values, passes)
-    if mode == "reverse" and inputs.dtype.kind == "c":
-        for array in arrays.values():
-            np.conjugate(array, out=array)
-    return pack(
-        interface.outputs,
-        [Jacobian(arrays[at], each) if at in arrays else None for at, each in enumerate(values)],
-    )
+    if stage == "vjp" and inputs.dtype.kind == "c":
+        evaluation.runs = []  # The driver alone cannot repeat this.
+        for block in blocks.values():
+            np.conjugate(block, out=block)
+    return [*values, *arrays]
 
 
-def hessian(evaluation: Evaluation, wrt: Any) -> Array:
+def hessian(evaluation: Evaluation, cotangents: Sequence[float | None], wrt: Any) -> Array:
     inputs, interface, shapes = evaluation.inputs, evaluation.interface, evaluation.inputs.shapes
-    gradient, batch = evaluation.of_gradient(evaluation.unit_cotangents("hessian"))
+    gradient, batch = evaluation.of_gradient(cotangents)
     positions, edges = _columns(evaluation, wrt)
     for slot in (interface.inputs[at] for at in positions):
         if not slot.is_real:
@@ -172,7 +183,7 @@ def _passes(
     for seed in dict.fromkeys(seed for seed, _ in blocks):
         sources: list[Operand] = [None] * len(sides[0])
         seed_slot, seed_item = sides[0][seed]
-        sources[seed] = operand(_unit_items(seed_item, np.finfo(dtype).dtype), seed_slot, SOURCE)
+        sources[seed] = operand(unit_items(seed_item, np.finfo(dtype).dtype), seed_slot, SOURCE)
         # Splitting an axis never copies, so the results land in the Jacobian.
         results: list[Operand] = [
             operand(block.reshape(block.shape[:-1] + item), slot, role)
@@ -184,7 +195,7 @@ def _passes(
     return passes
 
 
-def _unit_items(item: Shape, dtype: np.dtype[Any]) -> Array:
+def unit_items(item: Shape, dtype: np.dtype[Any]) -> Array:
     """The rows of an identity matrix as items: windows that slide over a single 1."""
     size = math.prod(item)
     line = np.zeros(2 * size + 1, dtype)

@@ -53,6 +53,8 @@ class Launch(NamedTuple):
     block_work: int
     threaded: bool
     """False where BLAS has threads of its own."""
+    recurrence: tuple[int, tuple[int, ...], tuple[tuple[int, int], ...]] | None = None
+    """The steps, the sequence inputs, and each carry's input and count of real numbers."""
 
 
 class KernelSet:

@@ -5,7 +5,7 @@ from typing import Any
 from symkern.core.errors import ParamError
 from symkern.core.interface import CheckpointHint
 from symkern.runtime.arguments import Array
-from symkern.runtime.evaluation import Evaluation
+from symkern.runtime.evaluation import Evaluation, finished
 from symkern.runtime.outputs import pack
 
 
@@ -43,7 +43,7 @@ class Linearized:
 
     def vjp(self, *cotangents: Any, wrt: Any = None) -> tuple[Array | None, ...]:
         """The gradients, as ``Op.vjp`` gives them, from one cotangent or None for each output."""
-        return self._evaluation.vjp(cotangents, wrt)
+        return tuple(finished(self._evaluation.vjp(cotangents, wrt)))
 
     def __repr__(self) -> str:
         return f"<Linearized {self._evaluation.interface.name}, checkpoint={self.checkpoint!r}>"

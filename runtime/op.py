@@ -13,13 +13,14 @@ from numpy.typing import ArrayLike
 
 from symkern.core.errors import ShapeError
 from symkern.core.interface import CheckpointHint, Slot
-from symkern.core.manifest import Manifest
+from symkern.core.manifest import Manifest, Recipe
 from symkern.runtime.arguments import Array, Checker, Shape
-from symkern.runtime.evaluation import Evaluation, total
-from symkern.runtime.jacobian import hessian, jacobians
+from symkern.runtime.evaluation import Evaluation, Results, total
+from symkern.runtime.jacobian import Jacobian, hessian, jacobians
 from symkern.runtime.kernels import Kernel, KernelInfo, KernelSet
 from symkern.runtime.linearized import Linearized
 from symkern.runtime.outputs import pack
+from symkern.runtime.shortcuts import Calls
 
 Wrt = int | str | Sequence[int | str] | None
 
@@ -27,6 +28,25 @@ Wrt = int | str | Sequence[int | str] | None
 def generator() -> Any:
     """The runtime's one way to SymPy and the compiler, for ``definition`` and for unpickling."""
     return importlib.import_module("symkern._building")
+
+
+def _value(evaluation: Evaluation, *_: object) -> Results:
+    return evaluation.value()
+
+
+def _value_and_jvp(evaluation: Evaluation, tangents: Any, _: object) -> Results:
+    outputs = evaluation.new_outputs()
+    return [*outputs, *evaluation.jvp(tangents, outputs)]
+
+
+def _value_and_vjp(evaluation: Evaluation, cotangents: Any, wrt: Wrt) -> Results:
+    outputs = evaluation.new_outputs()
+    return [*outputs, *evaluation.vjp(cotangents, wrt, outputs)]
+
+
+def _hvp(evaluation: Evaluation, seeds: Any, wrt: Wrt) -> Results:
+    count = len(evaluation.interface.outputs)
+    return evaluation.hvp(seeds[count:], seeds[:count], wrt)
 
 
 class Op:
@@ -39,10 +59,12 @@ class Op:
         self._folder = os.path.abspath(folder)
         self._package = package
         manifest = Manifest.read(self._folder)
-        self._recipe = manifest.recipe
-        self._interface, self._options = self._recipe.interface, self._recipe.options
-        self._checker = Checker(self._recipe)
-        self._kernels = KernelSet(self._folder, manifest)
+        self._set_up(manifest.recipe, KernelSet(self._folder, manifest))
+
+    def _set_up(self, recipe: Recipe, kernels: KernelSet) -> None:
+        self._recipe, self._interface, self._options = recipe, recipe.interface, recipe.options
+        self._checker, self._kernels = Checker(recipe), kernels
+        self._call = Calls(self._interface, self._at).call
         self.__doc__ = self.description
 
     def _at(self, inputs: Sequence[Any], params: dict[str, Any]) -> Evaluation:
@@ -52,15 +74,17 @@ class Op:
 
     def _pinned(self, kernel: Kernel) -> "Op":
         """This op with one kernel, so that each can be verified and timed."""
-        pinned = object.__new__(Op)
-        dtype, recipe = kernel.binary.dtype, self._recipe
-        checker = Checker(recipe._replace(options=recipe.options._replace(dtypes=(dtype,))))
-        vars(pinned).update(vars(self), _kernels=self._kernels.only(kernel), _checker=checker)
+        pinned, options = object.__new__(Op), self._options._replace(dtypes=(kernel.binary.dtype,))
+        vars(pinned).update(vars(self))
+        pinned._set_up(self._recipe._replace(options=options), self._kernels.only(kernel))
         return pinned
 
     def forward(self, /, *inputs: ArrayLike, out: Any = None, **params: float) -> Any:
         """The output, or a named tuple of several. `out` may overlap an input."""
-        return pack(self._interface.outputs, self._at(inputs, params).value(out))
+        if out is not None:
+            return pack(self._interface.outputs, self._at(inputs, params).value(out))
+        outputs = self._call(_value, inputs, (), None, params)
+        return outputs[0] if len(outputs) == 1 else pack(self._interface.outputs, outputs)
 
     __call__ = forward
 
@@ -68,9 +92,11 @@ class Op:
         self, /, primals: Sequence[ArrayLike], tangents: Sequence[ArrayLike | None], **params: float
     ) -> tuple[Any, Any]:
         """``(outputs, output_tangents)``. A tangent of None is zero."""
-        evaluation = self._at(primals, params)
-        outputs, slots = evaluation.new_outputs(), self._interface.outputs
-        return pack(slots, outputs), pack(slots, evaluation.jvp(tangents, outputs))
+        results, slots = (
+            self._call(_value_and_jvp, primals, tangents, None, params),
+            self._interface.outputs,
+        )
+        return pack(slots, results[: len(slots)]), pack(slots, results[len(slots) :])
 
     def vjp(
         self, /, primals: Sequence[ArrayLike], cotangents: Any, *, wrt: Wrt = None, **params: float
@@ -79,17 +105,28 @@ class Op:
 
         With one output `cotangents` is an array; with several, a tuple in which None is zero.
         """
-        return self._at(primals, params).vjp(self._cotangents(cotangents), wrt)
+        return tuple(self._call(Evaluation.vjp, primals, self._cotangents(cotangents), wrt, params))
 
     def value_and_grad(
         self, /, *inputs: ArrayLike, wrt: Wrt = None, **params: float
     ) -> tuple[Any, tuple[Array | None, ...]]:
         """For one scalar output: its sum over the batch, and what ``vjp`` gives for that sum."""
-        evaluation = self._at(inputs, params)
-        cotangents, outputs = evaluation.unit_cotangents("value_and_grad"), evaluation.new_outputs()
-        gradients = evaluation.vjp(cotangents, wrt, outputs)
-        values = outputs[cotangents.index(1.0)]
-        return total(values.reshape(-1), values.dtype)[()], gradients
+        cotangents = self._unit_cotangents
+        results = self._call(_value_and_vjp, inputs, cotangents, wrt, params)
+        values = results[cotangents.index(1.0)]
+        value = total(values.ravel(), values.dtype) if values.ndim else values
+        return value[()], tuple(results[len(cotangents) :])
+
+    @cached_property
+    def _unit_cotangents(self) -> list[float | None]:
+        """Those for the sum of the one output that has a derivative, a scalar."""
+        slots = self._interface.outputs
+        if [slot.dims for slot in slots if slot.differentiable] != [()]:
+            raise ShapeError(
+                f"{self.name}: value_and_grad and hessian need one scalar output with a "
+                f"derivative, and the signature is {self.signature}. Use vjp or hvp."
+            )
+        return [1.0 if slot.differentiable else None for slot in slots]
 
     def hvp(
         self,
@@ -102,17 +139,20 @@ class Op:
         **params: float,
     ) -> tuple[Array | None, ...]:
         """The derivative of ``vjp(primals, cotangents, wrt=wrt)`` along the tangents."""
-        return self._at(primals, params).hvp(tangents, self._cotangents(cotangents), wrt)
+        cotangents = self._cotangents(cotangents)
+        self._checker.count("tangents", tangents, self._interface.inputs)
+        self._checker.count("cotangents", cotangents, self._interface.outputs)
+        return tuple(self._call(_hvp, primals, (*cotangents, *tangents), wrt, params))
 
     def _cotangents(self, given: Any) -> Any:
-        return (given,) if self.num_outputs == 1 else given
+        return (given,) if len(self._interface.outputs) == 1 else given
 
     def hessian(self, /, *inputs: ArrayLike, wrt: Wrt = 0, **params: float) -> Array:
         """Of one scalar output's sum over the batch.
 
         It is one square block if the batch shares the inputs in `wrt`, else a block for each item.
         """
-        return hessian(self._at(inputs, params), wrt)
+        return hessian(self._at(inputs, params), self._unit_cotangents, wrt)
 
     def linearize(
         self, /, *inputs: ArrayLike, checkpoint: str = "auto", **params: float
@@ -132,7 +172,15 @@ class Op:
         A list for `wrt` puts those inputs' columns side by side. `mode` is ``"forward"``,
         ``"reverse"``, or ``"auto"`` for the one with fewer passes.
         """
-        return jacobians(self._at(inputs, params), wrt, mode)
+        option, slots = (
+            (tuple(wrt) if isinstance(wrt, list) else wrt, mode),
+            self._interface.outputs,
+        )
+        results = self._call(self._jacobians, inputs, (), option, params)
+        pairs = zip(results[len(slots) :], results, strict=False)
+        return pack(slots, [None if array is None else Jacobian(array, y) for array, y in pairs])
+
+    _jacobians = staticmethod(jacobians)
 
     def output_shapes(self, *input_shapes: Iterable[int]) -> tuple[Shape, ...]:
         """The shape of each output, for inputs of these shapes."""

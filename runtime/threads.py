@@ -46,6 +46,5 @@ def segment_items(items: int, lanes: int, block_work: int, summed_bytes: int) ->
     return max(1, -(-blocks // segments)) * lanes
 
 
-def thread_count(segments: int, total_work: int) -> int:
-    worthwhile = min(segments, total_work // (_SEGMENTS_PER_THREAD * _SEGMENT_WORK))
-    return 1 if worthwhile <= 1 else min(worthwhile, get_num_threads())
+def useful_threads(segments: int, total_work: int) -> int:
+    return max(1, min(segments, total_work // (_SEGMENTS_PER_THREAD * _SEGMENT_WORK)))

@@ -47,6 +47,9 @@ _HINTS = {
     "ufunc": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
     "as an integer": "A Python loop over a size needs an integer in the signature.",
     "to int": "A Python loop over a size needs an integer in the signature.",
+    "no attribute 'H'": "For one of SymPy's own matrix expressions, write .adjoint().",
+    "no attribute 'dot'": "For one of SymPy's own matrix expressions, write sy.dot.",
+    "no attribute 'norm'": "For one of SymPy's own matrix expressions, write sy.norm.",
     "is not an integer": "For a named size, write sp.Identity(n) or sp.ZeroMatrix(m, n).",
 }
 

@@ -54,7 +54,8 @@ def _power_slope() -> sp.Expr:
     factor = MULTIPLY(p * sp.sign(u) * _decay(abs(p) * MULTIPLY(logarithmic, abs(delta))), larger)
     at_zero = Select(sp.Eq(p, 0), sp.S.Zero, p * u ** (p - 1))
     across = Select(sp.Eq(u, v), at_zero, (fu - fv) / delta)
-    return Select(sp.sign(u) * sp.sign(v) > 0, MULTIPLY(factor, logarithmic), across)
+    one_side = sp.sign(u) * sp.sign(v) > 0
+    return MULTIPLY(Select(one_side, factor, across), Select(one_side, logarithmic, sp.S.One))
 
 
 def _kink(a: sp.Expr, b: sp.Expr) -> sp.Expr:
@@ -83,8 +84,12 @@ class _Secant(NamedTuple):
 
 def divided_differences(
     builder: Builder, function: Program, points: Value, arguments: Sequence[Value]
-) -> Value:
-    """The matrix of f[aᵢ, aⱼ] for a column of points. It is NaN where f is."""
+) -> list[Value]:
+    """The matrix of f[aᵢ, aⱼ] for a column of points. It is NaN where f is.
+
+    It comes as factors, to apply to a tangent in turn: the slope of 1/√x overflows at a small x
+    where its product with an equally small tangent does not.
+    """
     rules = _Rules(builder, points)
     given = (_Secant(points, ONE), *map(_Secant, arguments))
     secants: dict[Value, _Secant] = dict(zip(function.inputs, given, strict=True))
@@ -92,8 +97,15 @@ def divided_differences(
         secants[target] = rules.apply(primitive, *(secants.get(x) or _Secant(x) for x in operands))
     result = secants.get(function.outputs[0]) or _Secant(function.outputs[0])
     defined = sp.Eq(fu, fu, evaluate=False) & sp.Eq(fv, fv, evaluate=False)
-    slopes = rules.lower(Select(defined, first, sp.nan), result.values, first=result.slopes)
-    return builder.broadcast(slopes, rules.gaps.shape)
+    factors, product = [result.slopes], builder.producer(result.slopes)
+    if product and product.primitive is MULTIPLY and all(each.shape for each in product.operands):
+        # Factors on opposite sides of 1 are safe to multiply, and others to apply one by one.
+        apart = sp.Xor(abs(p) < 1, abs(r) < 1)
+        named = dict(zip("pr", product.operands, strict=True))
+        formulas = Select(apart, MULTIPLY(p, r), p), Select(apart, sp.S.One, r)
+        factors = [rules.lower(each, ZERO, **named) for each in formulas]
+    slopes = rules.lower(Select(defined, first, sp.nan), result.values, first=factors[0])
+    return [builder.broadcast(slopes, rules.gaps.shape), *factors[1:]]
 
 
 class _Rules:

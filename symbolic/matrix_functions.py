@@ -82,15 +82,16 @@ class Spectral(Primitive):
             weights = apply(Window(BY_ROW, matrix.shape), mapped)
             return product([vectors, apply(scalars.MULTIPLY, weights, adjoint)])
         rotated = [product([adjoint, each, vectors]) for each in operands[1 : 1 + self.order]]
-        slopes = divided_differences(builder, self.function, values, arguments)
+        factors = divided_differences(builder, self.function, values, arguments)
         if self.order == 1:
-            middle = apply(scalars.MULTIPLY, slopes, *rotated)
+            middle = builder.fold(scalars.MULTIPLY, [*rotated, *factors])
         else:
             row, column = (apply(Window(by, matrix.shape), values) for by in (BY_ROW, BY_COLUMN))
             thirds = Scope(builder, {_a: row, _b: column}).lower(_a + scalars.SUBTRACT(_b, _a) / 3)
             curvatures = _at(
                 builder, derivative(derivative(self.function, 0), 0), thirds, arguments
             )
+            slopes = builder.fold(scalars.MULTIPLY, factors)
             middle = apply(SECOND_DIFFERENCES, values, slopes, curvatures, *rotated)
         return product([vectors, middle, adjoint])
 

@@ -271,6 +271,8 @@ class TracedMatrix(_Traced, sp.MatrixSymbol):
     _eval_conjugate, _eval_adjoint = conjugate, adjoint
 
     def as_real_imag(self, deep: bool = True, **hints: Any) -> tuple[sp.Basic, sp.Basic]:
+        if self.shape == ONE_BY_ONE and not self.value.is_complex:
+            return self, sp.S.Zero  # SymPy's step functions insist on this very zero.
         return self._apply(scalars.REAL_PART, self), self._apply(scalars.IMAGINARY_PART, self)
 
     def inverse(self) -> sp.Basic:

@@ -58,6 +58,14 @@ SK_INLINE void sk_transpose(sk_vec rows[SK_LANES]) {
 #endif
 }
 
+SK_INLINE void sk_clear(sk_vec *entries, ptrdiff_t size) {
+    for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(0);
+}
+
+SK_INLINE void sk_copy(sk_vec *restrict to, const sk_vec *restrict from, ptrdiff_t size) {
+    for (ptrdiff_t e = 0; e < size; e++) to[e] = from[e];
+}
+
 SK_INLINE sk_real *sk_first_item(const sk_operand *operand, ptrdiff_t block) {
     return (sk_real *)operand->data + block * SK_LANES * operand->step;
 }
@@ -79,6 +87,7 @@ SK_OUTLINE void sk_load(sk_vec *restrict entries, const sk_call *call, int posit
         for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(item ? item[e] : 0);
         return;
     }
+    if (step == SK_IN_LANES) return sk_copy(entries, source->data, size);
     const sk_real *items = sk_first_item(source, block);
     if (size < SK_LANES) {
         for (ptrdiff_t e = 0; e < size; e++)
@@ -106,6 +115,7 @@ SK_OUTLINE void sk_store(const sk_vec *restrict entries, const sk_call *call, in
         for (ptrdiff_t e = 0; e < size; e++) totals[e] += sk_select(live, entries[e], sk_splat(0));
         return;
     }
+    if (step == SK_IN_LANES) return sk_copy(result->data, entries, size);
     sk_real *items = sk_first_item(result, block);
     if (size < SK_LANES) {
         for (ptrdiff_t e = 0; e < size; e++)
@@ -140,14 +150,6 @@ SK_INLINE void sk_store_scalar(sk_vec value, const sk_call *call, int position, 
         sk_vec copy = value; /* so that `value` needs no address on the fast path */
         sk_store(&copy, call, position, block, 1);
     }
-}
-
-SK_INLINE void sk_clear(sk_vec *entries, ptrdiff_t size) {
-    for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(0);
-}
-
-SK_INLINE void sk_copy(sk_vec *restrict to, const sk_vec *restrict from, ptrdiff_t size) {
-    for (ptrdiff_t e = 0; e < size; e++) to[e] = from[e];
 }
 
 /* Whether any of these inputs differs from the block before. */

@@ -34,7 +34,7 @@ def definite(rng, *shape, dtype="float64"):
 
 def assert_close(found, expected, tolerance=1e-12):
     """Relative to the largest expected entry, or to 1 where all are 0."""
-    expected = np.asarray(expected) + 0.0
+    expected = np.asarray(expected, dtype=complex if np.iscomplexobj(expected) else float)
     assert np.shape(found) == expected.shape
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) or 1
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale)

@@ -12,8 +12,10 @@ from symkern._verification.report import Report, Row
 from symkern._verification.sampling import given_points, sampled_points, slot_dtype
 from symkern.core.errors import ParamError, VerificationError
 from symkern.core.interface import Sizes, Slot, field_of, is_single
+from symkern.runtime.evaluation import finished
 from symkern.runtime.kernels import Kernel
 from symkern.runtime.op import Op
+from symkern.runtime.recurrence import Scan
 from symkern.symbolic.domains import Array, general_sizes
 from symkern.symbolic.options import as_list, dtype_name, requested_sizes
 
@@ -38,6 +40,7 @@ def verify(
     """
     if not isinstance(op, Op):
         raise ParamError(f"verify takes an Op, as sk.compile returns, got {type(op).__name__}")
+    op = op.step if isinstance(op, Scan) else op
     names = op._options.dtypes if dtypes is None else list(map(dtype_name, as_list(dtypes)))
     for name in names:
         op._checker.option("dtype", name, op._options.dtypes)
@@ -180,9 +183,9 @@ def _results(
     if mode == "forward":
         return evaluation.value()
     if mode == "hvp":
-        return [each for each in evaluation.hvp(tangents, cotangents) if each is not None]
+        return [each for each in finished(evaluation.hvp(tangents, cotangents)) if each is not None]
     if mode == "vjp":
-        return [each for each in evaluation.vjp(cotangents, None) if each is not None]
+        return [each for each in finished(evaluation.vjp(cotangents, None)) if each is not None]
     outputs = evaluation.new_outputs()
     return outputs + [each for each in evaluation.jvp(tangents, outputs) if each is not None]
 

@@ -13,6 +13,8 @@ from symkern.symbolic.shapes import size_symbol
 _QL_CONSTANTS = {
     "top_exponent": ByPrecision(50, 400),
     "tiny": ByPrecision(2.0**-120, 2.0**-1000),  # A smaller square counts as 0.
+    # So does a smaller square beside the diagonal, through which the shift would underflow.
+    "negligible": ByPrecision(2.0**-64, 2.0**-590),
     "most_sweeps": 30,  # For one eigenvalue, as in LAPACK. It takes two or three.
 }
 

@@ -112,7 +112,7 @@ class _Selector:
 
     def _expm(self, matrix: Value, *tangent: Value) -> Variable:
         n = matrix.shape[0]
-        scratch = expm_scheme.scratch_size(n, self._target.parts)
+        scratch = expm_scheme.scratch_size(n, self._target.parts, self._target.in_lanes)
         size = expm_scheme.state_size(n, self._target.in_lanes)
         state = self._call(RoutineCall("expm", (n,), 8 * n**3, scratch), (size, _1), matrix)
         if not tangent:

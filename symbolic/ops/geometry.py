@@ -18,7 +18,8 @@ def _whitened(L: MatrixExpr, X: MatrixExpr) -> MatrixExpr:
 
 def _relative(P: MatrixExpr, X: MatrixExpr) -> tuple[MatrixExpr, Expr, MatrixExpr]:
     """L, r and M with P = L Lᴴ and X = r² L M Lᴴ. r takes the scale, so M cannot overflow."""
-    L, r = sy.cholesky(P), sy.stop_gradient(sp.sqrt(sy.norm(X)) / sp.sqrt(sy.norm(P)))
+    ratio = sy.where(sp.Eq(sy.norm(P), 0), 1, sp.sqrt(sy.norm(X)) / sp.sqrt(sy.norm(P)))
+    L, r = sy.cholesky(P), sy.stop_gradient(ratio)
     return L, r, _whitened(r * L, X)
 
 

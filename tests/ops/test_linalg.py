@@ -61,6 +61,20 @@ def test_eigh_and_its_conventions(n, dtype, rng):
         assert (peaks.real > 0).all() and (peaks.imag == 0).all()
 
 
+@pytest.mark.parametrize("dtype", ALL_TOLERANCES)
+@pytest.mark.parametrize("n", [3, 10, 20, 33])
+def test_eigh_converges_on_graded_and_rank_deficient_matrices(n, dtype, rng):
+    smallest = np.log10(np.finfo(dtype).tiny) / 2
+    grades = 10.0 ** (rng.uniform(smallest, 0, (60, 1)) * np.linspace(0, 1, n))
+    grades[20:40], grades[40:] = grades[20:40, ::-1], rng.permuted(grades[40:], axis=1)
+    graded = definite(rng, 60, n, n, dtype=dtype) * grades[:, None] * grades[..., None]
+    columns = rng.integers(-1, 2, (20, n, 1))
+    X = np.concatenate([graded, columns * columns.mT, np.ones((1, n, n))]).astype(dtype)
+    for op in each_kernel(eigh, dtype, n=n):
+        values, vectors = op(X)
+        assert_close(vectors * values[:, None] @ vectors.conj().mT, X, ALL_TOLERANCES[dtype])
+
+
 def test_the_eigenvalues_gradient_is_finite_at_the_identity():
     for op in each_kernel(eigh, n=3):
         assert_close(op.vjp((np.eye(3),), (np.ones(3), None))[0], np.eye(3))
@@ -69,7 +83,7 @@ def test_the_eigenvalues_gradient_is_finite_at_the_identity():
 def exact_cofactors(A):
     def minor(i, j):
         rest = np.delete(np.delete(A, i, 0), j, 1)
-        return float(sp.Matrix(rest.tolist()).det() if len(rest) else 1) * (-1) ** (i + j)
+        return float(sp.Matrix(rest.tolist()).to_DM().det() if len(rest) else 1) * (-1) ** (i + j)
 
     return np.array([[minor(i, j) for j in range(len(A))] for i in range(len(A))])
 

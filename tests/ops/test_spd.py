@@ -30,6 +30,7 @@ AGAINST_PYRIEMANN = {
     "spd_exp_map": lambda P, S: tangentspace.exp_map_riemann(S, P, Cm12=True),
     "spd_batch_norm": batch_norm,
 }
+HOMOGENEOUS = {"sqrtm": 0.5, "invsqrtm": -0.5, "powm": -0.7, "spd_batch_norm": 1, "spd_exp_map": 1}
 PARAMS = {"powm": {"p": -0.7}, "reeig": {"eps": 2}}
 
 
@@ -128,6 +129,8 @@ def test_scale_alone_overflows_nothing(name, dtype, scale, rng):
             value, tangent = pinned.jvp(*[cast(inputs, dtype)] * 2, **PARAMS.get(name, {}))
             assert_close(value, expected, TOLERANCE[dtype])
             assert np.isfinite(tangent).all()
+            if name in HOMOGENEOUS:  # Euler's theorem
+                assert_close(tangent, HOMOGENEOUS[name] * expected, TOLERANCE[dtype])
 
 
 def test_geometry_between_opposite_scales():

@@ -18,7 +18,7 @@ def bounded(A):
 
 
 def definite(A):
-    return bounded(A) * bounded(A).H + sp.Identity(A.rows)
+    return bounded(A) * bounded(A).adjoint() + sp.Identity(A.rows)
 
 
 def invertible(A):
@@ -52,7 +52,7 @@ REDUCTIONS = [
 # Of two matrices, a scalar, and a scalar step.
 MATRIX_STEPS = [
     lambda A, B, x, f: A * B.T,
-    lambda A, B, x, f: A - x * B.H,
+    lambda A, B, x, f: A - x * B.adjoint(),
     lambda A, B, x, f: (A * B).T * x + B,
     lambda A, B, x, f: sp.hadamard_product(A, B[::-1, :]),
     lambda A, B, x, f: sy.elementwise(f, A, B.T),

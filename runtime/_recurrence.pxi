@@ -1,0 +1,126 @@
+# Runs an op's stages along a time axis, for one block of sequences. What has no time axis stays
+# in lanes throughout, so a step's carries go to the next without being transposed. The vjp keeps
+# the carries of every step on a tape, and repeats each step's forward stage on the way back.
+
+cdef void run_recurrence(Worker* worker, Call* call, Tile tile) noexcept nogil:
+    cdef Job* job = worker.job
+    cdef const Recurrence* recurrence = job.recurrence
+    cdef Pass forward = job.passes[0]
+    cdef const Pass* linear = &job.passes[1] if job.pass_count > 1 else NULL
+    cdef bint reverse = linear and linear.reverse
+    cdef Py_ssize_t step
+    enter_lanes(worker, &forward, tile)
+    if linear:
+        enter_lanes(worker, linear, tile)
+
+    forward.wanted = VALUE if reverse else forward.wanted | VALUE
+    for step in range(recurrence.steps):
+        if is_interrupted(worker):
+            return
+        call.first = step == 0
+        if reverse:
+            use_tape(worker, step, True)
+        run_pass(worker, call, &forward, step, tile)
+        pass_carries_on(worker, &forward)
+        if linear and not reverse:
+            run_pass(worker, call, linear, step, tile)
+            pass_carries_on(worker, linear)
+    leave_lanes(worker, &forward, tile)
+
+    forward.wanted, forward.results = job.passes[0].wanted & ~VALUE, 0
+    for step in range(recurrence.steps - 1 if reverse else -1, -1, -1):
+        if is_interrupted(worker):
+            return
+        call.first = step == recurrence.steps - 1
+        use_tape(worker, step, False)
+        run_pass(worker, call, &forward, step, tile)
+        run_pass(worker, call, linear, step, tile)
+        pass_carries_on(worker, linear)
+    if linear:
+        leave_lanes(worker, linear, tile)
+
+
+cdef inline (int, int) ends_of(const Job* job, const Pass* current, int carry) noexcept nogil:
+    # Among a pass's operands: the source that a carry enters by, and the result that it leaves by.
+    if current.reverse:
+        return carry, current.sources + job.recurrence.inputs[carry]
+    return job.recurrence.inputs[carry], current.sources + carry
+
+
+cdef void pass_carries_on(Worker* worker, const Pass* current) noexcept nogil:
+    cdef Job* job = worker.job
+    cdef Operand* operands = operands_of(worker, current)
+    cdef int carry, source, result
+    for carry in range(job.recurrence.carries):
+        source, result = ends_of(job, current, carry)
+        operands[source].data, operands[result].data = operands[result].data, operands[source].data
+        if not current.is_forward:  # A carry with no derivative is never written.
+            memset(operands[result].data, 0, job.recurrence.sizes[carry] * job.lanes * job.batch.real_bytes)
+
+
+cdef void use_tape(Worker* worker, Py_ssize_t step, bint writing) noexcept nogil:
+    cdef Job* job = worker.job
+    cdef Operand* operands = operands_of(worker, job.passes)
+    cdef char* tape = worker.workspace + job.tape_offset
+    cdef Py_ssize_t size
+    cdef int carry, source
+    for carry in range(job.recurrence.carries):
+        source = job.recurrence.inputs[carry]
+        size = job.recurrence.sizes[carry] * job.lanes * job.batch.real_bytes
+        if writing:
+            memcpy(tape + step * size, operands[source].data, size)
+        else:
+            operands[source].data = tape + step * size
+        tape += job.recurrence.steps * size
+
+
+cdef void enter_lanes(Worker* worker, const Pass* current, Tile tile) noexcept nogil:
+    # Sources are transposed into lanes. Results start at zero, and a constant's gradient adds up.
+    cdef Job* job = worker.job
+    cdef Operand* operands = operands_of(worker, current)
+    cdef const Array* array
+    cdef int at, carry
+    for at in range(current.sources + current.results):
+        array = &current.arrays[at]
+        if not array.vectors:
+            continue
+        operands[at] = Operand(worker.workspace + array.vectors, IN_LANES if at < current.sources else 0)
+        if array.data and at < current.sources:
+            transfer(array, &job.batch, array.data, tile.first, tile.count, worker.workspace + array.buffer)
+            transpose(worker, array, <char*> operands[at].data, tile.count)
+        else:
+            memset(operands[at].data, 0, array.size * job.lanes * job.batch.real_bytes)
+    for carry in range(job.recurrence.carries):
+        operands[ends_of(job, current, carry)[1]].step = IN_LANES
+
+
+cdef void leave_lanes(Worker* worker, const Pass* current, Tile tile) noexcept nogil:
+    cdef Job* job = worker.job
+    cdef Operand* operands = operands_of(worker, current)
+    cdef const Array* array
+    cdef int at, carry, source, result
+    for carry in range(job.recurrence.carries):
+        source, result = ends_of(job, current, carry)
+        operands[result].data = operands[source].data  # It has been passed on.
+    for at in range(current.sources, current.sources + current.results):
+        array = &current.arrays[at]
+        if array.data and array.vectors:
+            transpose(worker, array, <char*> operands[at].data, tile.count)
+            transfer(array, &job.batch, start_of(array, 0, tile), tile.first, tile.count, worker.workspace + array.buffer)
+
+
+cdef void transpose(Worker* worker, const Array* array, char* vectors, Py_ssize_t count) noexcept nogil:
+    # Between an array's staging area and its vectors. Spare lanes repeat the first item.
+    cdef Py_ssize_t entry, lane, lanes = worker.job.lanes, real_bytes = worker.job.batch.real_bytes
+    cdef char* staged
+    cdef char* in_lane
+    for lane in range(lanes if array.role == SOURCE else count):
+        for entry in range(array.size):
+            staged = worker.workspace + array.buffer + ((lane if lane < count else 0) * array.size + entry) * real_bytes
+            in_lane = vectors + (entry * lanes + lane) * real_bytes
+            if array.role != SOURCE:
+                staged, in_lane = in_lane, staged
+            if real_bytes == 4:
+                memcpy(in_lane, staged, 4)
+            else:
+                memcpy(in_lane, staged, 8)
