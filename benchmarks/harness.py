@@ -19,7 +19,7 @@ if hasattr(os, "sched_setaffinity"):
 ROUNDS = 15
 TURN_SECONDS = 0.02
 HOPELESS = 3
-"""A rival this many times slower than the best other, after three rounds or a slow one, gets no more turns."""
+"""A rival this many times slower than the best other, after three rounds, gets no more turns."""
 
 
 def race(calls):

@@ -55,3 +55,19 @@ def scalar_recurrence(steps):
         p = sp.Add(p, -step * sp.sin(q, evaluate=False), evaluate=False)
         q = sp.Add(q, sp.Mul(step, p, evaluate=False), evaluate=False)
     return sk.from_sympy("swing", [angle, rate, step], (q, p), domain={"step": (0.001, 0.01)})
+
+
+def reprojection_residual(rotation, shift, point, observed, coefficients):
+    """Written once for SymPy, JAX and CasADi, on lists of scalars.
+
+    `coefficients` gives sin θ/θ and (1 - cos θ)/θ² from θ², for Rodrigues' formula.
+    """
+
+    def cross(a, b):
+        return [a[(i + 1) % 3] * b[(i + 2) % 3] - a[(i + 2) % 3] * b[(i + 1) % 3] for i in range(3)]
+
+    a, b = coefficients(sum(each * each for each in rotation))
+    once = cross(rotation, point)
+    twice = cross(rotation, once)
+    seen = [point[i] + a * once[i] + b * twice[i] + shift[i] for i in range(3)]
+    return [seen[i] / seen[2] - observed[i] for i in range(2)]

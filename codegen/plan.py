@@ -12,16 +12,21 @@ from symkern.codegen.passes.products import fold_into_products, transpose_factor
 from symkern.codegen.passes.schedule import Part, schedule
 from symkern.codegen.passes.selection import select_steps
 from symkern.codegen.passes.sizes import bind_sizes
-from symkern.codegen.steps import Product, RoutineCall, Target
+from symkern.codegen.steps import Load, Product, RoutineCall, Store, Target
 from symkern.core.interface import Interface, Sizes
 from symkern.symbolic.linearization import Linearization, linearize_for_kernels
 from symkern.symbolic.program import Program, Statement
 from symkern.symbolic.shapes import Shape, entry_count
 
+# Measured, in multiplications of vectors.
+_BLAS_CALL, _LOOP, _TRANSPOSING = 100, 10, 4
+
 
 @dataclass(frozen=True)
 class Plan:
     linearization: Linearization
+    batched: int
+    """How many of the forward stage's sources are not parameters."""
     stages: dict[str, list[Part]]
     guards: Guards
     fusion: Fusion
@@ -34,6 +39,19 @@ class Plan:
         """About how many multiplications and additions a stage takes for one item."""
         return sp.expand(sp.Add(*map(self._work, self.steps(stage))))
 
+    def overhead(self) -> sp.Expr:
+        """What the forward stage takes for one item at a time, beside its work in vectors."""
+        return sp.expand(sp.Add(*map(self._overhead, self.steps("forward"))))
+
+    def _overhead(self, step: Statement) -> sp.Expr:
+        if isinstance(step.primitive, RoutineCall):
+            return _BLAS_CALL + step.primitive.overhead
+        if isinstance(step.primitive, Product):
+            return _BLAS_CALL
+        # Loops of run-time length are slow to start, and only some become vector code.
+        rows = step.target.shape[0] if step.target.shape else 0
+        return _LOOP if isinstance(step.primitive, (Load, Store)) else _LOOP + _LOOP * rows
+
     def _work(self, step: Statement) -> sp.Expr:
         factor = 4 if step.target.is_complex else 1
         if isinstance(step.primitive, Product):
@@ -41,7 +59,8 @@ class Plan:
         if isinstance(step.primitive, RoutineCall):
             return factor * step.primitive.work
         shape = step.target.shape or (step.operands[0].shape if step.operands else ())
-        return entry_count(shape) * self.fusion.size(step)
+        moved = isinstance(step.primitive, (Load, Store)) and shape
+        return entry_count(shape) * (_TRANSPOSING if moved else self.fusion.size(step))
 
 
 def specialise(
@@ -58,9 +77,10 @@ def matrix_shapes(linearization: Linearization) -> list[Shape]:
 
 
 def make_plan(linearization: Linearization, batched: int, target: Target) -> Plan:
-    """`batched` is the number of the forward stage's sources that are not parameters."""
     steps = transpose_factors(select_steps(linearization, target))
     guards = assign_guards(steps, linearization, batched)
     fusion = Fusion(fold_into_products(steps, guards, target), guards)
     stages = {stage: schedule(fusion, guards, stage) for stage in linearization.stages}
-    return Plan(linearization, stages, guards, fusion, assign_buffers(stages, fusion, guards))
+    return Plan(
+        linearization, batched, stages, guards, fusion, assign_buffers(stages, fusion, guards)
+    )

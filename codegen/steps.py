@@ -88,6 +88,8 @@ class RoutineCall(Primitive):
     """About how many operations it takes on real entries."""
     scratch: sp.Expr = sp.S.Zero
     """In vectors."""
+    overhead: sp.Expr = sp.S.Zero
+    """On BLAS and LAPACK, the time beyond that of its work in vectors, in the same unit."""
     flags: tuple[bool, ...] = ()
 
 

@@ -97,6 +97,8 @@ class KernelEntry(NamedTuple):
     """Vectors of workspace that any stage may overwrite."""
     work: Dim
     """A rough count of the forward stage's arithmetic per item."""
+    overhead: Dim
+    """One item at a time, what is added to the work that vectors divide: calls and scalar code."""
     matrices: list[list[Dim]]
     """The distinct shapes that the kernel handles."""
     blas: list[str]

@@ -13,7 +13,22 @@ from libc.string cimport memcpy, memset
 
 from kernel cimport CAPSULE_NAME, EVERY_BLOCK, IN_LANES, LAST_OPERAND, VALUE, Call, Kernel, Operand, Set, Stage
 
+cdef extern from *:
+    """
+    #include <stdlib.h>
+
+    /* glibc returns freed memory to the system above a threshold, which rises to the largest
+     * block ever freed. Below it, faulting fresh pages in for each call's results takes longer
+     * than most kernels. Freeing one large block raises it, as dropping one large array would. */
+    static void sk_keep_freed_pages(void) {
+        void *volatile block = malloc(16 << 20);
+        free(block);
+    }
+    """
+    void keep_freed_pages "sk_keep_freed_pages"()
+
 cnp.import_array()
+keep_freed_pages()
 
 include "_arrays.pxi"
 include "_workers.pxi"

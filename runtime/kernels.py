@@ -17,12 +17,13 @@ from symkern.core.signature import evaluate
 from symkern.runtime._driver import Launcher
 from symkern.runtime.memory import require_room
 
-# By the entries in a kernel's largest matrix. Lanes win on small matrices even when most of
-# them are spare, and on middling ones when at least half are filled.
-_SMALL, _MIDDLING, _MIDDLING_WITHOUT_PRODUCTS = 8 * 8, 20 * 20, 32 * 32
+_ALWAYS_IN_LANES = 8 * 8
+"""Entries in the largest matrix. Up to it, even one item is not worth importing SciPy for."""
+_LARGEST_BLOCK_BYTES = 1_500_000
+"""A larger workspace for one block of lanes leaves the second-level cache."""
+_LANES_HANDICAP = 1.05
+_MOST_LANES = 16
 _BLAS_STARTS_THREADS = 64 * 64
-_BLAS_SPEEDUP = 8
-"""About how many of one item's operations take the time of one vector operation."""
 _LARGEST_ON_BLAS = 2**29
 """Entries in one matrix. LAPACK counts its workspace, of a few times that, in 32 bits."""
 
@@ -109,20 +110,18 @@ class KernelSet:
         for kernel in fitting:
             if kernel.entry.sizes is not None:
                 return kernel
-        largest = _largest_matrix(fitting[0].entry, sizes)
-        middling = (
-            _MIDDLING if any(each.entry.blas for each in fitting) else _MIDDLING_WITHOUT_PRODUCTS
+        in_lanes, by_item = (
+            next((each for each in fitting if each.entry.in_lanes == layout), fitting[0])
+            for layout in (True, False)
         )
-        for kernel in fitting:
-            filled = 2 * items >= kernel.info.lanes
-            if kernel.entry.in_lanes and largest <= (middling if filled else _SMALL):
-                return kernel
-        return next((kernel for kernel in fitting if not kernel.entry.in_lanes), fitting[0])
+        return (
+            in_lanes if _lanes_win(in_lanes, by_item, sizes, min(items, _MOST_LANES)) else by_item
+        )
 
     def launch(self, code: str, sizes: Sizes, items: int) -> Launch:
         """`code` is the dtype's character code, which is much quicker to get than its name."""
         # Beyond the widest vector, the number of items no longer affects the choice.
-        key = (code, min(items, 16), *sizes.values())
+        key = (code, min(items, _MOST_LANES), *sizes.values())
         launch = self._launches.get(key)
         if launch is None:
             if len(self._launches) > 1024:
@@ -134,9 +133,8 @@ class KernelSet:
 
     def _prepare(self, kernel: Kernel, sizes: Sizes) -> Launch:
         entry, dtype, lanes = kernel.entry, kernel.binary.dtype, kernel.info.lanes
-        saved, scratch, work = (
-            evaluate(size, sizes) for size in (entry.saved, entry.scratch, entry.work)
-        )
+        saved, scratch = evaluate(entry.saved, sizes), evaluate(entry.scratch, sizes)
+        work = _block_work(kernel, sizes)
         if entry.blas and _largest_matrix(entry, sizes) > _LARGEST_ON_BLAS:
             raise ShapeError(
                 f"{self._name}: the matrices are too large for BLAS's integers "
@@ -157,9 +155,27 @@ class KernelSet:
             work,
         )
         threaded = not entry.blas or _largest_matrix(entry, sizes) <= _BLAS_STARTS_THREADS
-        return Launch(
-            launcher, lanes, max(1, work if entry.in_lanes else work // _BLAS_SPEEDUP), threaded
-        )
+        return Launch(launcher, lanes, work, threaded)
+
+
+def _block_work(kernel: Kernel, sizes: Sizes) -> int:
+    """The time for one block of lanes, or for one item on BLAS, in multiplications of vectors."""
+    entry, level = kernel.entry, next(x for x in isa.LEVELS if x.name == kernel.info.isa)
+    spread = 1 if entry.in_lanes else level.lanes(kernel.binary.dtype)
+    return max(1, int(evaluate(entry.work, sizes) // spread + evaluate(entry.overhead, sizes)))
+
+
+def _lanes_win(in_lanes: Kernel, by_item: Kernel, sizes: Sizes, items: int) -> bool:
+    entry, lanes = in_lanes.entry, in_lanes.info.lanes
+    if _largest_matrix(entry, sizes) <= _ALWAYS_IN_LANES:
+        return True
+    vectors = evaluate(entry.saved, sizes) + evaluate(entry.scratch, sizes)
+    if vectors * lanes * np.finfo(in_lanes.binary.dtype).bits // 8 > _LARGEST_BLOCK_BYTES:
+        return False
+    blocks = -(-items // lanes)
+    return _LANES_HANDICAP * blocks * _block_work(in_lanes, sizes) < items * _block_work(
+        by_item, sizes
+    )
 
 
 def _info(entry: KernelEntry, dtype: str, level: isa.Level) -> KernelInfo:

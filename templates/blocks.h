@@ -75,6 +75,10 @@ SK_INLINE ptrdiff_t sk_square_start(ptrdiff_t next, ptrdiff_t size) {
     return SK_LANES == 1 || next + SK_LANES <= size ? next : size - SK_LANES;
 }
 
+/* The same place in the next block. The hardware does not see a stream in these strides. */
+#define SK_PREFETCH(items, writing) \
+    if (SK_LANES > 1) __builtin_prefetch(items + (SK_LANES + lane) * step + start, writing)
+
 #define SK_STRIDED(lane, from) (from)[lane * step]
 
 /* entries[e] holds entry e of every item. */
@@ -97,8 +101,10 @@ SK_OUTLINE void sk_load(sk_vec *restrict entries, const sk_call *call, int posit
     for (ptrdiff_t next = 0; next < size; next += SK_LANES) {
         const ptrdiff_t start = sk_square_start(next, size);
         sk_vec rows[SK_LANES];
-        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) {
             rows[lane] = *(const sk_unaligned *)(items + lane * step + start);
+            SK_PREFETCH(items, 0);
+        }
         sk_transpose(rows);
         SK_UNROLLED for (int e = 0; e < SK_LANES; e++) entries[start + e] = rows[e];
     }
@@ -128,8 +134,10 @@ SK_OUTLINE void sk_store(const sk_vec *restrict entries, const sk_call *call, in
         sk_vec rows[SK_LANES];
         SK_UNROLLED for (int e = 0; e < SK_LANES; e++) rows[e] = entries[start + e];
         sk_transpose(rows);
-        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) {
             *(sk_unaligned *)(items + lane * step + start) = rows[lane];
+            SK_PREFETCH(items, 1);
+        }
     }
 }
 
@@ -150,6 +158,28 @@ SK_INLINE void sk_store_scalar(sk_vec value, const sk_call *call, int position, 
         sk_vec copy = value; /* so that `value` needs no address on the fast path */
         sk_store(&copy, call, position, block, 1);
     }
+}
+
+/* Whether the scalars in these operands lie side by side, where they are given at all. */
+SK_INLINE int sk_side_by_side(const sk_operand *operands, int count) {
+    for (int at = 0; at < count; at++)
+        if (operands[at].data && operands[at].step != 1) return 0;
+    return 1;
+}
+
+/* For such operands. These streams take turns, tile by tile, which the hardware cannot foresee. */
+SK_INLINE sk_vec sk_load_packed(const sk_call *call, int position, ptrdiff_t block) {
+    const sk_unaligned *items = call->sources[position].data;
+    if (!items) return sk_splat(0);
+    __builtin_prefetch((const char *)(items + block) + 2048);
+    return items[block];
+}
+
+SK_INLINE void sk_store_packed(sk_vec value, const sk_call *call, int position, ptrdiff_t block) {
+    sk_unaligned *items = call->results[position].data;
+    if (!items) return;
+    __builtin_prefetch((const char *)(items + block) + 2048, 1);
+    items[block] = value;
 }
 
 /* Whether any of these inputs differs from the block before. */

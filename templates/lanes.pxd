@@ -1,6 +1,6 @@
 # Cython's view of the headers beside this file, which document these.
 
-from kernel cimport Call, Set, Stage
+from kernel cimport Call, Operand, Set, Stage
 
 cdef extern from "lanes.h" nogil:
     ctypedef double vec "sk_vec"
@@ -37,6 +37,9 @@ cdef extern from "blocks.h" nogil:
     void store "sk_store"(const vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
     vec load_scalar "sk_load_scalar"(const Call* call, int position, ptrdiff_t block)
     void store_scalar "sk_store_scalar"(vec value, const Call* call, int position, ptrdiff_t block)
+    bint side_by_side "sk_side_by_side"(const Operand* operands, int count)
+    vec load_packed "sk_load_packed"(const Call* call, int position, ptrdiff_t block)
+    void store_packed "sk_store_packed"(vec value, const Call* call, int position, ptrdiff_t block)
     void clear "sk_clear"(vec* entries, ptrdiff_t size)
     void copy "sk_copy"(vec* to, const vec* source, ptrdiff_t size)
     bint changed "sk_changed"(const Call* call, ptrdiff_t block, Set inputs)
@@ -105,7 +108,6 @@ cdef extern from "numbers.h" nogil:
     vec squared_modulus "sk_squared_modulus"(num z)
     vec same "sk_same"(num a, num b)
     num choose "sk_choose"(vec condition, num a, num b)
-    void swap_where "sk_swap_where"(vec condition, num* a, num* b, ptrdiff_t size)
     vec nan_unless_finite "sk_nan_unless_finite"(const num* entries, ptrdiff_t size)
     num spoilt "sk_spoilt"(num z, vec nan)
     num load_number "sk_load_number"(const Call* call, int position, ptrdiff_t block)

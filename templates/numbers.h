@@ -82,14 +82,6 @@ SK_INLINE sk_vec sk_same(sk_num a, sk_num b) {
     return sk_both(sk_equal(sk_re(a), sk_re(b)), sk_equal(sk_im(a), sk_im(b)));
 }
 
-SK_INLINE void sk_swap_where(sk_vec condition, sk_num *a, sk_num *b, ptrdiff_t size) {
-    for (ptrdiff_t e = 0; e < size; e++) {
-        const sk_num first = a[e], second = b[e];
-        a[e] = sk_choose(condition, second, first);
-        b[e] = sk_choose(condition, first, second);
-    }
-}
-
 /* z·2ᵉ for any integer. Three factors span every result that is neither 0 nor infinite. */
 SK_INLINE sk_num sk_shifted(sk_num z, sk_vec e) {
     for (int factor = 0; factor < 3; factor++) {

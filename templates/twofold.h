@@ -21,9 +21,10 @@ SK_INLINE sk_vec sk_rounded(sk_vec x) {
     return x;
 }
 
+/* a·b - part, for a part of the rounded product. */
 #if defined(__FMA__) || defined(__aarch64__)
-SK_INLINE sk_vec sk_product_error(sk_vec a, sk_vec b, sk_vec product) {
-    SK_RETURN_PER_LANE(SK_LIBM(fma)(SK_LANE(a, lane), SK_LANE(b, lane), -SK_LANE(product, lane)));
+SK_INLINE sk_vec sk_product_rest(sk_vec a, sk_vec b, sk_vec product, sk_vec part) {
+    SK_RETURN_PER_LANE(SK_LIBM(fma)(SK_LANE(a, lane), SK_LANE(b, lane), -SK_LANE(part, lane)));
 }
 #else
 /* The upper half of the digits. Masking, unlike Veltkamp's split, cannot overflow. */
@@ -31,9 +32,9 @@ SK_INLINE sk_vec sk_upper_halves(sk_vec x) {
     return sk_from_bits(sk_to_bits(x) & -((sk_integer)1 << (SK_SINGLE ? 12 : 27)));
 }
 
-SK_INLINE sk_vec sk_product_error(sk_vec a, sk_vec b, sk_vec product) {
+SK_INLINE sk_vec sk_product_rest(sk_vec a, sk_vec b, sk_vec product, sk_vec part) {
     sk_vec a1 = sk_upper_halves(a), a2 = a - a1, b1 = sk_upper_halves(b), b2 = b - b1;
-    return ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2;
+    return (((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2) + (product - part);
 }
 #endif
 
@@ -53,13 +54,17 @@ SK_INLINE sk_twofold sk_exact_sum(sk_vec a, sk_vec b) {
 
 /* total + a·b. The low part may grow: normalise after the last term. */
 SK_INLINE sk_twofold sk_add_product(sk_twofold total, sk_twofold a, sk_twofold b) {
-    sk_vec product = sk_rounded(a.high * b.high);
-    sk_vec error = sk_product_error(a.high, b.high, product) + a.high * b.low + a.low * b.high;
-    sk_twofold sum = sk_exact_sum(total.high, product);
-    return sk_pair(sum.high, total.low + (sum.low + error));
+    const sk_vec product = sk_rounded(a.high * b.high), sum = total.high + product;
+    const sk_vec taken = sum - total.high;
+    const sk_vec rest = sk_product_rest(a.high, b.high, product, taken) + a.high * b.low + a.low * b.high;
+    return sk_pair(sum, total.low + ((total.high - (sum - taken)) + rest));
 }
 
-SK_INLINE sk_twofold sk_normalised(sk_twofold x) { return sk_exact_sum(x.high, x.low); }
+/* Where the high part has cancelled this rounds the low one, which is no more than each sum did. */
+SK_INLINE sk_twofold sk_normalised(sk_twofold x) {
+    const sk_vec sum = x.high + x.low;
+    return sk_pair(sum, x.low - (sum - x.high));
+}
 
 SK_INLINE sk_twofold sk_twofold_sum(sk_twofold a, sk_twofold b) {
     sk_twofold sum = sk_exact_sum(a.high, b.high);

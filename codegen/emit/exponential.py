@@ -57,15 +57,13 @@ def _matrices(routines: Routines, n: sp.Expr) -> dict[str, Any]:
 
 
 def _taylor(routines: Routines, size: sp.Expr) -> Routine:
-    def inverse_factorial(degree: int) -> str:
-        return f"splat(1.0 / {factorial(degree)}.0)"
-
-    def terms(lowest: int, count: int) -> str:
-        powers = range(count, 0, -1)
-        return " + ".join(f"{inverse_factorial(lowest + power)} * B{power}" for power in powers)
+    def terms(coefficients: tuple[float, ...]) -> str:
+        pairs = zip(coefficients[::-1], ("B6", "B3", "B2", "B1"), strict=True)
+        return " + ".join(f"splat({factor}) * {power}" for factor, power in pairs if factor)
 
     def values(n: sp.Expr) -> dict[str, Any]:
-        return _matrices(routines, n) | {"terms": terms, "inverse_factorial": inverse_factorial}
+        combinations = {name: terms(each) for name, each in expm_scheme.COMBINATIONS.items()}
+        return _matrices(routines, n) | {"combinations": combinations, "kappa": expm_scheme.KAPPA}
 
     return routines.instantiate("taylor", "taylor", {"n": size}, values)
 

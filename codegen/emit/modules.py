@@ -57,6 +57,7 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
             saved=to_dim(plan.memory.saved_size),
             scratch=to_dim(plan.memory.scratch_size),
             work=to_dim(plan.work("forward")),
+            overhead=0 if target.in_lanes else to_dim(plan.overhead()),
             matrices=[list(map(to_dim, shape)) for shape in matrix_shapes(plan.linearization)],
             blas=routines.blas,
         )

@@ -16,6 +16,8 @@ from symkern.codegen.steps import EVERYTHING, VALUE, Guard, Report, Store, opera
 from symkern.symbolic.names import Namespace, to_identifier
 from symkern.symbolic.values import Value
 
+_SHORT = 32
+
 
 class _Function(NamedTuple):
     name: str
@@ -51,6 +53,10 @@ class StageWriter:
                 _Function(f"{name}_part_{at}", self._part(each)) for at, each in enumerate(parts)
             ]
             calls = [f"run_part({function.name}, call, block)" for function in functions]
+        inline, packed = "inline " if len(parts) == 1 else "", self._packed_operands(stage)
+        if packed:
+            lines = self._part(parts[0], packed[0])
+            functions.append(_Function(f"{name}_packed", lines))
         return render(
             "stage.pyx",
             name=name,
@@ -58,10 +64,27 @@ class StageWriter:
             externals=self._routines.blas,
             calls=calls,
             parts=functions,
-            inline="inline " if len(parts) == 1 else "",
+            inline=inline,
+            packed=packed,
         )
 
-    def _part(self, part: Part) -> list[str]:
+    def _packed_operands(self, stage: str) -> tuple[int, int] | None:
+        """For a short stage on real scalars, where telling layouts apart would take most of the
+        time: the sources and results that a second version of it takes to be contiguous."""
+        operands = self._plan.linearization.stages[stage]
+        sources = {
+            at: x
+            for at, x in operands.sources.items()
+            if stage != "forward" or at < self._plan.batched
+        }
+        values = (*sources.values(), *operands.results.values())
+        work = self._plan.work(stage)
+        if any(x.shape or x.is_complex for x in values) or not work.is_Integer or work > _SHORT:
+            return None
+        return 1 + max(sources, default=-1), 1 + max(operands.results, default=-1)
+
+    def _part(self, part: Part, packed: int | None = None) -> list[str]:
+        self._writer.packed = packed
         body = []
         for guard, units in groupby(part, key=lambda unit: self._plan.guards[unit[0].target]):
             body += self._section(guard, list(units))

@@ -42,6 +42,8 @@ class StatementWriter:
         size_names: Mapping[str, str],
     ) -> None:
         self._plan, self._routines, self._names = plan, routines, names
+        self.packed: int | None = None
+        """If set, so many sources and all results are contiguous scalars."""
         self._index_names = {**size_names, **{f"#{name}": name for name in COUNTERS}}
 
     def write(self, unit: Unit) -> list[str]:
@@ -164,6 +166,7 @@ class StatementWriter:
     def _load(self, load: steps.Load, step: Statement) -> list[str]:
         if not step.target.shape:
             function = "load_number" if step.target.is_complex else "load_scalar"
+            function = "load_packed" if load.position < (self.packed or 0) else function
             return [f"{self._place(step.target)} = {function}(call, {load.position}, block)"]
         size = self.index(steps.vector_count(step.target))
         return [f"load({self._vectors(step.target)}, call, {load.position}, block, {size})"]
@@ -173,6 +176,7 @@ class StatementWriter:
         (value,) = step.operands
         if not value.shape:
             function = "store_number" if value.is_complex else "store_scalar"
+            function = function if self.packed is None else "store_packed"
             return [f"{function}({self._entry(value).text}, call, {store.position}, block)"]
         size = self.index(steps.vector_count(value))
         return [f"store({self._vectors(value)}, call, {store.position}, block, {size})"]

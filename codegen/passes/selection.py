@@ -114,7 +114,9 @@ class _Selector:
         n = matrix.shape[0]
         scratch = expm_scheme.scratch_size(n, self._target.parts, self._target.in_lanes)
         size = expm_scheme.state_size(n, self._target.in_lanes)
-        state = self._call(RoutineCall("expm", (n,), 8 * n**3, scratch), (size, _1), matrix)
+        state = self._call(
+            RoutineCall("expm", (n,), 8 * n**3, scratch, 10 * n * n + 900), (size, _1), matrix
+        )
         if not tangent:
             return self._part(state, _0, matrix.shape)
         call = RoutineCall("expm_frechet", (n,), 16 * n**3, scratch)
@@ -123,19 +125,21 @@ class _Selector:
     def _lu(self, matrix: Value) -> Variable:
         n = matrix.shape[0]
         scratch = _0 if self._target.in_lanes else self._target.parts * n * n + n
-        call = RoutineCall("lu", (n,), n**3, scratch)
+        call = RoutineCall("lu", (n,), n**3, scratch, 12 * n * n + 200)
         return self._call(call, (n * n + n + 2, _1), self._untransposed(matrix)[0])
 
     def _cholesky(self, matrix: Value) -> Variable:
         n = matrix.shape[0]
-        return self._call(RoutineCall("cholesky", (n,), n**3), (n * n + 1, _1), matrix)
+        return self._call(
+            RoutineCall("cholesky", (n,), n**3, _0, 3 * n * n), (n * n + 1, _1), matrix
+        )
 
     def _eigh(self, matrix: Value, ordered: bool) -> Variable:
         n, parts = matrix.shape[0], self._target.parts
         numbers, integers = eigh_workspace(n)
         on_lapack = n + integers + (2 * parts - 1) * numbers
         scratch = sp.expand(3 * n + parts * n * n if self._target.in_lanes else on_lapack)
-        call = RoutineCall("eigh", (n,), 8 * n**3 + 100 * n * n, scratch)
+        call = RoutineCall("eigh", (n,), 8 * n**3 + 100 * n * n, scratch, 150 * n * n + 700)
         state = self._call(call, (n + n * n, _1), matrix)
         if not ordered:
             return state
@@ -153,14 +157,16 @@ class _Selector:
     @_select.register
     def _solve(self, _: systems.Solve, matrix: Value, right: Value) -> Variable:
         (n, columns), flags = right.shape, self._untransposed(matrix)[1:]
-        call = RoutineCall("lu_solve", right.shape, 2 * n * n * columns, flags=flags)
+        call = RoutineCall(
+            "lu_solve", right.shape, 2 * n * n * columns, _0, 10 * n * columns, flags
+        )
         return self._call(call, right.shape, self._lu(matrix), right)
 
     @_select.register
     def _triangular(self, solve: systems.SolveTriangular, matrix: Value, right: Value) -> Variable:
         (n, columns), (stored, transposed) = right.shape, self._untransposed(matrix)
         flags = (solve.lower != transposed, transposed)
-        call = RoutineCall("triangular", right.shape, n * n * columns, flags=flags)
+        call = RoutineCall("triangular", right.shape, n * n * columns, _0, 5 * n * columns, flags)
         return self._call(call, right.shape, stored, right)
 
     @_select.register

@@ -142,7 +142,8 @@ class Extremum(Elementwise):
         ties = sp.Add(
             *(Select(sp.Eq(operand, result), sp.S.One, sp.S.Zero) for operand in operands)
         )
-        share = Select(sp.Eq(result, result, evaluate=False), 1 / ties, sp.nan)
+        share = Select(sp.Eq(*operands), sp.S.Half, sp.S.One) if count == 2 else 1 / ties
+        share = Select(sp.Eq(result, result, evaluate=False), share, sp.nan)
         return [Partial(share, unless=beaten(operand, result)) for operand in operands]
 
     def _evaluate_entry(self, *operands: Number) -> Number:

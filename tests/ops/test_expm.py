@@ -2,9 +2,11 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.special
 from support import TOLERANCE, assert_close, each_kernel
 
 import symkern as sk
+from symkern.codegen import expm_scheme
 from symkern.generated import expm
 
 
@@ -87,3 +89,13 @@ def test_facts():
     (A,), (output,) = expm.input_schema, expm.output_schema
     assert (A.name, A.dims, A.differentiable) == ("A", ("n", "n"), True)
     assert (output.dims, output.auxiliary) == (("n", "n"), False)
+
+
+def test_the_scheme_is_the_taylor_polynomial():
+    P, Q, Y, Z, X = (
+        np.polynomial.Polynomial([0, B1, B2, B3, 0, 0, B6])
+        for B1, B2, B3, B6 in expm_scheme.COMBINATIONS.values()
+    )
+    Y += P * Q
+    coefficients = (1 + (Y + Z + expm_scheme.KAPPA) * Y + X).coef
+    np.testing.assert_allclose(coefficients * scipy.special.factorial(range(19)), 1, rtol=5e-15)
