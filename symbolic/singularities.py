@@ -9,9 +9,12 @@ import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic import nodes
-from symkern.symbolic.builder import CONSTANT_DIGITS, Builder
+from symkern.symbolic.builder import CONSTANT_DIGITS, Builder, lookup
+from symkern.symbolic.differentiation import derivative
 from symkern.symbolic.lowering import Scope
 from symkern.symbolic.primitives import scalars
+from symkern.symbolic.primitives.custom import WithRule
+from symkern.symbolic.program import Program
 from symkern.symbolic.tracing import to_sympy
 from symkern.symbolic.values import ONE, ZERO, Literal, Value
 
@@ -46,7 +49,7 @@ def removable(f: Callable[[sp.Expr], Any], x: Any, at: Any = 0) -> sp.Expr:
     shifted = function.xreplace(exact).xreplace({variable: _offset + at.xreplace(exact)})
     coefficients, radius = _expansion(shifted)
 
-    def build(builder: Builder, value: Value) -> Value:
+    def joined(builder: Builder, value: Value) -> Value:
         scope, apply = Scope(builder, {variable: value}), builder.apply
         # In units of the radius, the coefficients fit float32 whatever the function's scale.
         step = apply(scalars.MULTIPLY, scope.lower(variable - at), Literal(1 / radius))
@@ -61,7 +64,23 @@ def removable(f: Callable[[sp.Expr], Any], x: Any, at: Any = 0) -> sp.Expr:
         near = apply(scalars.LESS, apply(scalars.BY_FUNCTION[sp.Abs], step), ONE)
         return apply(scalars.SELECT, near, series, scope.lower(function))
 
+    def build(builder: Builder, value: Value) -> Value:
+        if value.is_complex:
+            raise DefinitionError("removable needs a real argument, and got a complex one")
+        return builder.apply(
+            WithRule(_slope_rule(joined), 0, (), exact=True), joined(builder, value), value
+        )
+
     return nodes.call("removable", build, (), x)
+
+
+def _slope_rule(function: Callable[[Builder, Value], Value]) -> Program:
+    """f′(x) dx, so that each tangent costs one product and not a pass through the series."""
+    plain, rule = Builder(), Builder()
+    slope = derivative(plain.finish("f", [function(plain, plain.add_input("x", ()))]), 0)
+    x, tangent = rule.add_input("x", ()), rule.add_input("d_x", ())
+    (value,) = lookup(rule.inline(slope, [x], {}), slope.outputs)
+    return rule.finish("removable", [rule.apply(scalars.MULTIPLY, value, tangent)])
 
 
 @lru_cache(maxsize=256)

@@ -79,6 +79,18 @@ SK_INLINE ptrdiff_t sk_square_start(ptrdiff_t next, ptrdiff_t size) {
 #define SK_PREFETCH(items, writing) \
     if (SK_LANES > 1) __builtin_prefetch(items + (SK_LANES + lane) * step + start, writing)
 
+/* Items shorter than a vector are transposed too, where the CPU can move part of one. */
+#if defined(__AVX512F__) && SK_LANES > 1
+#define SK_SHORTEST_TRANSPOSED (SK_LANES / 2)
+#if SK_SINGLE
+#define SK_MASKED(move) __builtin_ia32_##move##ups512_mask
+#else
+#define SK_MASKED(move) __builtin_ia32_##move##upd512_mask
+#endif
+#define SK_LOAD_PART(from, size) SK_MASKED(load)((const void *)(from), sk_splat(0), (1 << size) - 1)
+#define SK_STORE_PART(to, row, size) SK_MASKED(store)((void *)(to), row, (1 << size) - 1)
+#endif
+
 #define SK_STRIDED(lane, from) (from)[lane * step]
 
 /* entries[e] holds entry e of every item. */
@@ -94,6 +106,17 @@ SK_OUTLINE void sk_load(sk_vec *restrict entries, const sk_call *call, int posit
     if (step == SK_IN_LANES) return sk_copy(entries, source->data, size);
     const sk_real *items = sk_first_item(source, block);
     if (size < SK_LANES) {
+        SK_UNROLLED for (int lane = 0, start = 0; lane < SK_LANES; lane++) SK_PREFETCH(items, 0);
+#ifdef SK_SHORTEST_TRANSPOSED
+        if (size >= SK_SHORTEST_TRANSPOSED) {
+            sk_vec rows[SK_LANES];
+            SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+                rows[lane] = SK_LOAD_PART(items + lane * step, size);
+            sk_transpose(rows);
+            SK_UNROLLED for (int e = 0; e < SK_LANES - 1; e++) if (e < size) entries[e] = rows[e];
+            return;
+        }
+#endif
         for (ptrdiff_t e = 0; e < size; e++)
             entries[e] = (sk_vec){SK_EACH_LANE(SK_STRIDED, items + e)};
         return;
@@ -124,6 +147,17 @@ SK_OUTLINE void sk_store(const sk_vec *restrict entries, const sk_call *call, in
     if (step == SK_IN_LANES) return sk_copy(result->data, entries, size);
     sk_real *items = sk_first_item(result, block);
     if (size < SK_LANES) {
+        SK_UNROLLED for (int lane = 0, start = 0; lane < SK_LANES; lane++) SK_PREFETCH(items, 1);
+#ifdef SK_SHORTEST_TRANSPOSED
+        if (size >= SK_SHORTEST_TRANSPOSED) {
+            sk_vec rows[SK_LANES];
+            SK_UNROLLED for (int e = 0; e < SK_LANES; e++) rows[e] = entries[e < size ? e : 0];
+            sk_transpose(rows);
+            SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+                SK_STORE_PART(items + lane * step, rows[lane], size);
+            return;
+        }
+#endif
         for (ptrdiff_t e = 0; e < size; e++)
             SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
                 items[lane * step + e] = ((const sk_real *)(entries + e))[lane];

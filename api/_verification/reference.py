@@ -43,9 +43,10 @@ class Reference:
         linearization = linearize(self.forward, self.interface, derived)
         self._programs = {mode: linearization.program(mode) for mode in derived}
         primitives = (statement.primitive for statement in self.forward.statements)
-        # A user's own rule may hold constants that were rounded to doubles.
         self.rule_tolerance = (
-            1e-13 if any(isinstance(each, WithRule) for each in primitives) else 1e-20
+            1e-13
+            if any(isinstance(each, WithRule) and not each.exact for each in primitives)
+            else 1e-20
         )
 
     def exact(self, point: Point, mode: str) -> list[Array]:

@@ -1,4 +1,4 @@
-"""The primitive that carries a user's own derivative rule."""
+"""The primitive that carries a derivative rule of its own."""
 
 from dataclasses import dataclass
 
@@ -22,6 +22,8 @@ class WithRule(Primitive):
     output: int
     sizes: tuple[tuple[str, sp.Expr], ...]
     """The rule's size names in terms of the caller's."""
+    exact: bool = False
+    """Whether symkern derived it. A user's rule may hold constants that were rounded to doubles."""
 
     def result_shape(self, *shapes: Shape) -> Shape:
         return shapes[0]
