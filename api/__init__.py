@@ -19,6 +19,7 @@ from symkern.core.errors import (
 
 if _typing.TYPE_CHECKING:
     from symkern import ops, symbolic
+    from symkern._bridges import to_jax, to_torch
     from symkern._building import compile
     from symkern._scanning import scan
     from symkern._statistics import spd_mean
@@ -54,6 +55,8 @@ __all__ = [
     "set_num_threads",
     "spd_mean",
     "symbolic",
+    "to_jax",
+    "to_torch",
     "verify",
 ]
 
@@ -71,6 +74,8 @@ _HOMES = {
     "scan": "_scanning",
     "set_num_threads": "runtime.threads",
     "spd_mean": "_statistics",
+    "to_jax": "_bridges",
+    "to_torch": "_bridges",
     "verify": "_verification.checks",
 }
 

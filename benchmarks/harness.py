@@ -12,21 +12,26 @@ for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 for _name in ("OMP", "OPENBLAS", "MKL", "SYMKERN"):
     os.environ[f"{_name}_NUM_THREADS"] = "1"
 os.environ["JAX_ENABLE_X64"] = "1"
+os.environ["MPLBACKEND"] = "agg"
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
 if hasattr(os, "sched_setaffinity"):
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    CORES = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(CORES)})
 
-ROUNDS = 15
+ROUNDS = 25
 TURN_SECONDS = 0.02
 HOPELESS = 3
 """A rival this many times slower than the best other, after three rounds, gets no more turns."""
 
 
-def race(calls):
+def race(calls, seconds=2):
     """The best time in seconds of each call. The first is ours; the others are the peers."""
     best = dict.fromkeys(calls, float("inf"))
     ours, *peers = calls
+    finish = time.perf_counter() + seconds
     for round_number in range(ROUNDS):
+        if round_number >= 2 and time.perf_counter() > finish:
+            break
         for name in (ours, *peers):
             deadline = time.perf_counter() + TURN_SECONDS
             while (start := time.perf_counter()) < deadline:
@@ -67,6 +72,13 @@ def machine():
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     return f"{model[1] if model else platform.machine()}, Python {platform.python_version()}"
+
+
+def save_for_docs(figure, name):
+    import matplotlib
+
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": name})
+    figure.savefig(Path(__file__).parent.parent / "docs" / f"{name}.svg", metadata={"Date": None})
 
 
 def print_row(*cells):

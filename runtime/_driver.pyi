@@ -38,11 +38,14 @@ class Run:
     def start(self, threads: int) -> bool: ...
 
 class Shortcut:
+    useful_threads: int
+    def entry_point(self) -> tuple[int, int]: ...
     def __init__(
         self,
         run: Run,
         useful_threads: int,
         links: list[tuple[int, int, int]],
+        totals: list[tuple[int, int, int]],
         results: list[Any],
         constants: list[Any],
     ) -> None: ...

@@ -27,6 +27,10 @@ cdef extern from *:
     """
     void keep_freed_pages "sk_keep_freed_pages"()
 
+cdef extern from "Python.h" nogil:
+    void* PyMem_RawMalloc(size_t size)
+    void PyMem_RawFree(void* memory)
+
 cnp.import_array()
 keep_freed_pages()
 
@@ -43,7 +47,7 @@ cdef enum:
     SUMMED_CHUNK_BLOCKS = 64  # few enough additions in a lane for float32 to stay accurate
 
 
-cdef inline Py_ssize_t aligned(Py_ssize_t size) noexcept:
+cdef inline Py_ssize_t aligned(Py_ssize_t size) noexcept nogil:
     return (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
 
 
@@ -71,10 +75,6 @@ cdef Memory zeroed(size_t size):
     cdef Memory memory = Memory.__new__(Memory, size)
     memset(memory.start, 0, size)
     return memory
-
-
-cdef int propagate_exception() except -1:
-    return -1
 
 
 cdef class Launcher:
@@ -248,21 +248,34 @@ cdef class Run:
 
     def start(self, int threads):
         """Returns whether an item was outside the domain."""
-        return launch(self.job, self.workspace_bytes, threads)
+        cdef Status status
+        with nogil:
+            status = launch(self.job, self.workspace_bytes, threads, True)
+        return is_invalid(status)
 
 
-cdef bint launch(Job job, Py_ssize_t workspace_bytes, int threads) except -1:
-    cdef Memory memory = Memory.__new__(Memory, threads * (workspace_bytes + sizeof(Worker)))
-    cdef Worker* workers = <Worker*> (memory.start + threads * workspace_bytes)
+cdef Status launch(Job job, Py_ssize_t workspace_bytes, int threads, bint interruptible) noexcept nogil:
+    cdef void* memory = PyMem_RawMalloc(ALIGNMENT + threads * (workspace_bytes + sizeof(Worker)))
+    cdef char* workspaces = <char*> aligned(<Py_ssize_t> memory)
+    cdef Worker* workers = <Worker*> (workspaces + threads * workspace_bytes)
+    cdef Status status = DONE
     cdef int at
-    cdef bint invalid = False
+    if not memory:
+        return NO_MEMORY
     memset(workers, 0, threads * sizeof(Worker))
     for at in range(threads):
-        workers[at].job, workers[at].workspace = &job, memory.start + at * workspace_bytes
-    with nogil:
-        run_workers(workers, threads)
-    if job.interrupted:
-        propagate_exception()
+        workers[at].job, workers[at].workspace = &job, workspaces + at * workspace_bytes
+    if interruptible:
+        workers[0].next_signal_check = seconds() + SIGNAL_INTERVAL
+    run_workers(workers, threads)
     for at in range(threads):
-        invalid |= workers[at].invalid
-    return invalid
+        if workers[at].invalid:
+            status = INVALID
+    PyMem_RawFree(memory)
+    return INTERRUPTED if job.interrupted else status
+
+
+cdef int is_invalid(Status status) except -1:
+    if status == NO_MEMORY:
+        raise MemoryError("cannot allocate a kernel's workspace")
+    return -1 if status == INTERRUPTED else status == INVALID  # A signal handler has raised.

@@ -8,7 +8,6 @@ cdef enum:
 
 cdef extern from *:
     cdef object new_array "PyArray_Empty"(int ndim, cnp.npy_intp* shape, cnp.dtype dtype, int fortran)
-    cdef object new_zeros "PyArray_Zeros"(int ndim, cnp.npy_intp* shape, cnp.dtype dtype, int fortran)
 
 
 cdef object layout_key(tuple arguments):
@@ -53,50 +52,107 @@ cdef struct Link:
     Py_ssize_t offset
 
 
+cdef struct Total:
+    # A result that is summed over the batch: each segment adds its share up in double precision.
+    int owner
+    Py_ssize_t segments, size
+
+
+cdef struct Plan:
+    Job job
+    Py_ssize_t description_bytes, workspace_bytes, partial_sums
+    const Link* links
+    const Total* totals
+    int link_count, total_count
+
+
+cdef Status follow(const Plan* plan, char** addresses, int threads, bint interruptible) noexcept nogil:
+    cdef Job job = plan.job
+    cdef char* memory = <char*> PyMem_RawMalloc(plan.description_bytes + plan.partial_sums * sizeof(double))
+    cdef Array* arrays = <Array*> (<Pass*> memory + job.pass_count)
+    cdef double* partial = <double*> (memory + plan.description_bytes)
+    cdef const Total* total
+    cdef Py_ssize_t at, entry, segment
+    cdef Status status
+    if not memory:
+        return NO_MEMORY
+    job.passes = <Pass*> memcpy(memory, job.passes, plan.description_bytes)
+    for at in range(job.pass_count):
+        job.passes[at].arrays = arrays + (job.passes[at].arrays - plan.job.passes[0].arrays)
+    memset(partial, 0, plan.partial_sums * sizeof(double))
+    for at in range(plan.link_count):
+        arrays[plan.links[at].operand].data = (
+            <char*> partial if plan.links[at].owner < 0 else addresses[plan.links[at].owner]
+        ) + plan.links[at].offset
+
+    status = launch(job, plan.workspace_bytes, threads, interruptible)
+
+    for at in range(plan.total_count):
+        total = &plan.totals[at]
+        for entry in range(total.size):
+            for segment in range(1, total.segments):
+                partial[entry] += partial[segment * total.size + entry]
+            if job.batch.real_bytes == 4:
+                (<float*> addresses[total.owner])[entry] = <float> partial[entry]
+            else:
+                (<double*> addresses[total.owner])[entry] = partial[entry]
+        partial += total.segments * total.size
+    PyMem_RawFree(memory)
+    return status
+
+
+cdef int follow_outside_python(const Plan* plan, char** addresses, int threads) noexcept nogil:
+    return follow(plan, addresses, threads, False) == NO_MEMORY
+
+
 cdef class Shortcut:
-    """An earlier call's job, and how to point it at another call's arrays."""
+    """An earlier call's job, and how to point it at another call's arrays.
 
-    cdef Run run
-    cdef Memory links
-    cdef int link_count, useful_threads
-    cdef list results
+    The owners of addresses are the arguments, the parameters and the results that are not None.
+    A link to the owner -1 is to the partial sums of the totals, which follow each other.
+    """
 
-    def __init__(self, Run run, int useful_threads, list links, list results, list constants):
-        """`results` has None or (shape, dtype, the dtype of its total or None) for each."""
-        self.run, self.useful_threads, self.results = run, useful_threads, results
-        self.links, self.link_count = Memory(len(links) * sizeof(Link)), len(links)
+    cdef Plan plan
+    cdef list results, kept
+    cdef readonly int useful_threads
+
+    def __init__(self, Run run, int useful_threads, list links, list totals, list results, list constants):
+        cdef Memory memory = Memory(len(links) * sizeof(Link) + len(totals) * sizeof(Total))
+        cdef Link* own_links = <Link*> memory.start
+        cdef Total* own_totals = <Total*> (own_links + <Py_ssize_t> len(links))
+        self.useful_threads, self.results, self.kept = useful_threads, results, [run, memory, constants]
         for at, (operand, owner, offset) in enumerate(links):
-            (<Link*> self.links.start)[at] = Link(operand, owner, offset)
-        run.kept.append(constants)
+            own_links[at] = Link(operand, owner, offset)
+        for at, (owner, segments, size) in enumerate(totals):
+            own_totals[at] = Total(owner, segments, size)
+        self.plan = Plan(
+            run.job, run.description_bytes, run.workspace_bytes, sum([each[1] * each[2] for each in totals]),
+            own_links, own_totals, len(links), len(totals),
+        )
+
+    def entry_point(self):
+        """For compiled callers: the addresses of ``int f(plan, char** addresses, int threads)``,
+        which is nonzero if memory ran out, and of its plan. That lives as long as this does."""
+        return <size_t> follow_outside_python, <size_t> &self.plan
 
     cdef list repeat(self, tuple arguments, Shortcuts caller):
-        cdef Py_ssize_t at, count = len(arguments) + len(self.results)
-        cdef Memory memory = Memory.__new__(Memory, self.run.description_bytes + count * (sizeof(char*) + sizeof(double)))
-        cdef char** addresses = <char**> (memory.start + self.run.description_bytes)
-        cdef double* numbers = <double*> (addresses + count)
-        cdef const Link* links = <Link*> self.links.start
-        cdef Job job = self.run.job
-        cdef Array* arrays = <Array*> (<Pass*> memory.start + job.pass_count)
         cdef list results = [None if each is None else allocate(<tuple> each) for each in self.results]
-        at = 0
+        cdef Py_ssize_t at = 0, count = len(arguments) + len(results)
+        cdef Memory memory = Memory.__new__(Memory, count * (sizeof(char*) + sizeof(double)))
+        cdef double* numbers = <double*> memory.start
+        cdef char** addresses = <char**> (numbers + count)
+        cdef int threads = min(self.useful_threads, caller.thread_limit()) if self.useful_threads > 1 else 1
+        cdef Status status
         for owner in arguments + tuple(results):
             if type(owner) is cnp.ndarray:
                 addresses[at] = cnp.PyArray_BYTES(owner)
             elif owner is not None:
                 numbers[at], addresses[at] = owner, <char*> &numbers[at]
-            at += 1
-        job.passes = <Pass*> memcpy(memory.start, job.passes, self.run.description_bytes)
-        for at in range(job.pass_count):
-            job.passes[at].arrays = arrays + (job.passes[at].arrays - self.run.job.passes[0].arrays)
-        for at in range(self.link_count):
-            arrays[links[at].operand].data = addresses[links[at].owner] + links[at].offset
-
-        threads = min(self.useful_threads, caller.thread_limit()) if self.useful_threads > 1 else 1
-        if launch(job, self.run.workspace_bytes, threads):
+            at += owner is not None
+        with nogil:
+            status = follow(&self.plan, addresses, threads, True)
+        if is_invalid(status):
             caller.report()
-        for at in range(len(results)):
-            if results[at] is not None and (<tuple> self.results[at])[2] is not None:
-                results[at] = caller.total(results[at], self.results[at][2])
         return results
 
 
@@ -107,13 +163,11 @@ cdef object allocate(tuple result):
         shape[ndim] = length
         ndim += 1
     Py_INCREF(result[1])  # NumPy takes over a reference.
-    if result[2] is None:
-        return new_array(ndim, shape, result[1], False)
-    return new_zeros(ndim, shape, result[1], False)
+    return new_array(ndim, shape, result[1], False)
 
 
 cdef class Shortcuts:
-    """The calls of one op. A subclass provides `first_time`, `thread_limit`, `report` and `total`."""
+    """The calls of one op. A subclass provides `first_time`, `thread_limit` and `report`."""
 
     cdef dict known, positions
     cdef tuple defaults

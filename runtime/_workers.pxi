@@ -38,6 +38,10 @@ cdef extern from * nogil:
 
 cdef double SIGNAL_INTERVAL = 0.1
 
+cdef enum Status:
+    DONE, INVALID, INTERRUPTED, NO_MEMORY
+
+
 cdef struct Pass:
     Stage stage
     Array* arrays  # the sources, then the results
@@ -70,7 +74,7 @@ cdef struct Worker:
     char* workspace
     pthread_t thread
     bint started, invalid
-    double next_signal_check  # 0 unless it is the calling thread
+    double next_signal_check  # 0 unless it is a thread of Python's
 
 
 cdef struct Tile:
@@ -83,7 +87,6 @@ cdef void run_workers(Worker* workers, int count) noexcept nogil:
     cdef int at
     for at in range(1, count):
         workers[at].started = pthread_create(&workers[at].thread, NULL, work, &workers[at]) == 0
-    workers[0].next_signal_check = seconds() + SIGNAL_INTERVAL
     work(&workers[0])
     for at in range(1, count):
         if workers[at].started:

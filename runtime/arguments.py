@@ -56,7 +56,7 @@ class Checker:
         self._built = list(map(np.dtype, recipe.options.dtypes))
         self._defaults = {name: np.array(value) for name, value in interface.params.items()}
         self.bind = lru_cache(maxsize=256)(self._bind)
-        self._dtype_for = lru_cache(maxsize=64)(self._choose_dtype)
+        self.dtype_for = lru_cache(maxsize=64)(self._choose_dtype)
 
     def inputs(self, values: Sequence[Any], params: Mapping[str, Any]) -> Inputs:
         slots = self.interface.inputs
@@ -66,9 +66,9 @@ class Checker:
             type(value) if type(value) in _WEAK_TYPES else array.dtype
             for value, array in zip(values, arrays, strict=True)
         ]
-        dtype, interface = self._dtype_for(*kinds)
+        dtype, interface = self.dtype_for(*kinds)
         shapes = self.bind(*[array.shape for array in arrays])
-        return Inputs(list(map(_readable, arrays)), self._params(params), dtype, shapes, interface)
+        return Inputs(list(map(_readable, arrays)), self.params(params), dtype, shapes, interface)
 
     def count(self, what: str, values: Any, slots: Sequence[Slot]) -> None:
         if isinstance(values, (tuple, list)) and len(values) == len(slots):
@@ -169,7 +169,7 @@ class Checker:
             found = ", ".join(f"{batch} of {name}" for name, batch in batches.items())
             raise ShapeError(f"{self._name}: the batch shapes do not broadcast: {found}") from None
 
-    def _params(self, given: Mapping[str, Any]) -> list[Array]:
+    def params(self, given: Mapping[str, Any]) -> list[Array]:
         params = self._defaults.copy()
         for name, value in given.items():
             if name not in params:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,14 @@ def operands(arrays: Sequence[Array | None], slots: Sequence[Slot], role: int) -
     return [operand(array, slot, role) for array, slot in zip(arrays, slots, strict=True)]
 
 
+def require_mode(op: str, modes: Sequence[str], mode: str) -> None:
+    if mode not in modes:
+        raise BuildError(
+            f"{op} was built without the mode {mode!r}. Add it to `modes` in its definition, or "
+            f"call sk.compile(op, modes={(*modes, mode)!r}). A scan has first derivatives only."
+        )
+
+
 class Evaluation:
     def __init__(
         self, checker: Checker, kernels: KernelSet, modes: Sequence[str], inputs: Inputs
@@ -49,6 +58,7 @@ class Evaluation:
         self.modes = modes
         self.runs: list[tuple[Run, int, list[Pass]]] | None = None
         """If it is a list: what has run, each with the threads that it can use."""
+        self.only_planning = False
         self._kernels = kernels
         self._retained: Memory | None = None
         self._cotangents: list[Operand] = []
@@ -61,11 +71,7 @@ class Evaluation:
         return other
 
     def require(self, mode: str) -> None:
-        if mode not in self.modes:
-            raise BuildError(
-                f"{self.interface.name} was built without the mode {mode!r}. Add it to `modes` "
-                f"in its definition, or call sk.compile(op, modes={(*self.modes, mode)!r})."
-            )
+        require_mode(self.interface.name, self.modes, mode)
 
     def new_outputs(self) -> list[Array]:
         shapes = self.inputs.shapes
@@ -152,7 +158,7 @@ class Evaluation:
             "cotangent", cotangents, slots, shapes.outputs, shapes.batch
         )
         gradient = Evaluation(self.checker, self._kernels.second_order, self.modes, self.inputs)
-        gradient.runs = self.runs
+        gradient.runs, gradient.only_planning = self.runs, self.only_planning
         gradient._cotangents = operands(seeds, slots, SOURCE)
         return gradient, batch
 
@@ -218,6 +224,8 @@ class Evaluation:
         require_room(interface.name, "the workspace", run.workspace_bytes)
         if self.runs is not None:
             self.runs.append((run, useful, passes))
+        if self.only_planning:
+            return
         if (
             run.start(useful if useful == 1 else min(useful, threads.get_num_threads()))
             and not self._reported
@@ -252,7 +260,9 @@ def finished(results: Results) -> list[Array | None]:
     return [total(*each) if isinstance(each, PartialSums) else each for each in results]
 
 
-def total(terms: Array, dtype: np.dtype[Any]) -> Array:
-    """The sum over the first axis, added in double precision."""
+def total(partial_sums: Array, dtype: np.dtype[Any]) -> Array:
+    """Added in order, as the driver does when it repeats a call."""
     with np.errstate(all="ignore"):
-        return np.asarray(terms.sum(axis=0, dtype=np.promote_types(dtype, float)), dtype)
+        return np.asarray(
+            reduce(np.add, partial_sums) if len(partial_sums) else partial_sums.sum(axis=0), dtype
+        )

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 from symkern.core.errors import ShapeError
 from symkern.core.interface import CheckpointHint, Slot
 from symkern.core.manifest import Manifest, Recipe
+from symkern.runtime import tasks
 from symkern.runtime.arguments import Array, Checker, Shape
-from symkern.runtime.evaluation import Evaluation, Results, total
+from symkern.runtime.evaluation import Evaluation, require_mode
 from symkern.runtime.jacobian import Jacobian, hessian, jacobians
 from symkern.runtime.kernels import Kernel, KernelInfo, KernelSet
 from symkern.runtime.linearized import Linearized
@@ -28,25 +29,6 @@ Wrt = int | str | Sequence[int | str] | None
 def generator() -> Any:
     """The runtime's one way to SymPy and the compiler, for ``definition`` and for unpickling."""
     return importlib.import_module("symkern._building")
-
-
-def _value(evaluation: Evaluation, *_: object) -> Results:
-    return evaluation.value()
-
-
-def _value_and_jvp(evaluation: Evaluation, tangents: Any, _: object) -> Results:
-    outputs = evaluation.new_outputs()
-    return [*outputs, *evaluation.jvp(tangents, outputs)]
-
-
-def _value_and_vjp(evaluation: Evaluation, cotangents: Any, wrt: Wrt) -> Results:
-    outputs = evaluation.new_outputs()
-    return [*outputs, *evaluation.vjp(cotangents, wrt, outputs)]
-
-
-def _hvp(evaluation: Evaluation, seeds: Any, wrt: Wrt) -> Results:
-    count = len(evaluation.interface.outputs)
-    return evaluation.hvp(seeds[count:], seeds[:count], wrt)
 
 
 class Op:
@@ -64,13 +46,16 @@ class Op:
     def _set_up(self, recipe: Recipe, kernels: KernelSet) -> None:
         self._recipe, self._interface, self._options = recipe, recipe.interface, recipe.options
         self._checker, self._kernels = Checker(recipe), kernels
-        self._call = Calls(self._interface, self._at).call
+        self._call = Calls(self).call
         self.__doc__ = self.description
 
     def _at(self, inputs: Sequence[Any], params: dict[str, Any]) -> Evaluation:
         return Evaluation(
             self._checker, self._kernels, self._options.modes, self._checker.inputs(inputs, params)
         )
+
+    def _require(self, mode: str) -> None:
+        require_mode(self.name, self.modes, mode)
 
     def _pinned(self, kernel: Kernel) -> "Op":
         """This op with one kernel, so that each can be verified and timed."""
@@ -83,7 +68,7 @@ class Op:
         """The output, or a named tuple of several. `out` may overlap an input."""
         if out is not None:
             return pack(self._interface.outputs, self._at(inputs, params).value(out))
-        outputs = self._call(_value, inputs, (), None, params)
+        outputs = self._call(tasks.value, inputs, (), None, params)
         return outputs[0] if len(outputs) == 1 else pack(self._interface.outputs, outputs)
 
     __call__ = forward
@@ -93,7 +78,7 @@ class Op:
     ) -> tuple[Any, Any]:
         """``(outputs, output_tangents)``. A tangent of None is zero."""
         results, slots = (
-            self._call(_value_and_jvp, primals, tangents, None, params),
+            self._call(tasks.value_and_jvp, primals, tangents, None, params),
             self._interface.outputs,
         )
         return pack(slots, results[: len(slots)]), pack(slots, results[len(slots) :])
@@ -105,17 +90,21 @@ class Op:
 
         With one output `cotangents` is an array; with several, a tuple in which None is zero.
         """
-        return tuple(self._call(Evaluation.vjp, primals, self._cotangents(cotangents), wrt, params))
+        return tuple(self._call(tasks.vjp, primals, self._cotangents(cotangents), wrt, params))
 
     def value_and_grad(
         self, /, *inputs: ArrayLike, wrt: Wrt = None, **params: float
     ) -> tuple[Any, tuple[Array | None, ...]]:
         """For one scalar output: its sum over the batch, and what ``vjp`` gives for that sum."""
         cotangents = self._unit_cotangents
-        results = self._call(_value_and_vjp, inputs, cotangents, wrt, params)
+        results = self._call(tasks.value_and_vjp, inputs, cotangents, wrt, params)
         values = results[cotangents.index(1.0)]
-        value = total(values.ravel(), values.dtype) if values.ndim else values
-        return value[()], tuple(results[len(cotangents) :])
+        value = (
+            values[()]
+            if values.ndim == 0
+            else values.sum(dtype=np.promote_types(values.dtype, float)).astype(values.dtype)
+        )
+        return value, tuple(results[len(cotangents) :])
 
     @cached_property
     def _unit_cotangents(self) -> list[float | None]:
@@ -142,7 +131,7 @@ class Op:
         cotangents = self._cotangents(cotangents)
         self._checker.count("tangents", tangents, self._interface.inputs)
         self._checker.count("cotangents", cotangents, self._interface.outputs)
-        return tuple(self._call(_hvp, primals, (*cotangents, *tangents), wrt, params))
+        return tuple(self._call(tasks.hvp, primals, (*cotangents, *tangents), wrt, params))
 
     def _cotangents(self, given: Any) -> Any:
         return (given,) if len(self._interface.outputs) == 1 else given
@@ -152,6 +141,7 @@ class Op:
 
         It is one square block if the batch shares the inputs in `wrt`, else a block for each item.
         """
+        self._require("hvp")
         return hessian(self._at(inputs, params), self._unit_cotangents, wrt)
 
     def linearize(

@@ -17,12 +17,12 @@ def pack(slots: Sequence[Slot], values: Sequence[Any]) -> Any:
 
 def named_outputs(names: tuple[str, ...], values: Sequence[Any]) -> tuple[Any, ...]:
     """Pickles refer to this function."""
-    outputs: tuple[Any, ...] = _tuple_type(names)(*values)
+    outputs: tuple[Any, ...] = tuple_type(names)(*values)
     return outputs
 
 
 @cache
-def _tuple_type(names: tuple[str, ...]) -> Any:
+def tuple_type(names: tuple[str, ...]) -> Any:
     created = cast(Any, namedtuple("Outputs", names, rename=True))
     # It has no name to be imported by, and results travel between processes.
     created.__reduce__ = lambda outputs: (named_outputs, (names, tuple(outputs)))

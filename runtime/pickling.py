@@ -1,7 +1,9 @@
 """Finds or rebuilds a pickled op. Pickles refer to ``restore``, so its name and arguments stay."""
 
 import importlib
+import json
 from contextlib import suppress
+from functools import lru_cache
 
 from symkern.core.errors import BuildError
 from symkern.core.manifest import Json, Recipe, check_format
@@ -19,6 +21,13 @@ def restore(stored: Json, package: str | None, folder: str) -> Op:
             # A built-in op stays itself across releases, even if its program is improved.
             if isinstance(op, Op) and (package == BUILT_IN_PACKAGE or op._recipe == recipe):
                 return op
+    return _find_or_build(json.dumps(stored), folder)
+
+
+@lru_cache(maxsize=64)
+def _find_or_build(stored: str, folder: str) -> Op:
+    """Cached, since a worker process may get an op again with every task."""
+    recipe = Recipe.from_json(json.loads(stored))
     with suppress(BuildError):
         op = Op(folder)
         if op._recipe == recipe and op._kernels.is_loadable():

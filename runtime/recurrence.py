@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from symkern.core.errors import BuildError, DefinitionError, ParamError, ShapeError, choices
+from symkern.core.errors import DefinitionError, ParamError, ShapeError, choices
 from symkern.core.interface import Interface, Sizes, Slot, field_of
 from symkern.core.signature import evaluate, format_dims
 from symkern.runtime.arguments import Array
@@ -101,11 +101,6 @@ class Scan(Op):
                 for at, column in zip(positions, columns, strict=True):
                     array[..., column] = flat(gradients[at], shapes.inputs[at]).conj()
         return [*values, *arrays]
-
-    def hvp(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise BuildError(f"{self.name}: a scan has first derivatives only, so no hvp or hessian")
-
-    hessian = hvp
 
     @property
     def definition(self) -> NoReturn:

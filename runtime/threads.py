@@ -2,6 +2,9 @@
 
 import operator
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from symkern.core.cpu import core_count
 from symkern.core.errors import ParamError
@@ -14,6 +17,17 @@ _MOST_SEGMENTS = 256
 _PARTIAL_SUM_BYTES = 8 << 20
 
 _count: int | None = None
+_alone: ContextVar[bool] = ContextVar("alone", default=False)
+
+
+@contextmanager
+def on_this_thread_alone() -> Iterator[None]:
+    """For a scheduler that already runs a task on every core."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 def set_num_threads(n: int) -> None:
@@ -26,6 +40,8 @@ def set_num_threads(n: int) -> None:
 
 def get_num_threads() -> int:
     """How many threads a large batch may use: ``SYMKERN_NUM_THREADS``, or else every core."""
+    if _alone.get():
+        return 1
     if _count is not None:
         return _count
     text = os.environ.get("SYMKERN_NUM_THREADS", "").strip()

@@ -102,3 +102,34 @@ def several():
         )
 
     return sk.compile(several)
+
+
+@cache
+def mixed():
+    """For the bridges: real and complex, several outputs, data, a parameter, and every mode."""
+
+    @sk.define(
+        "(n,n),(n),(),(n)->(n),(),()",
+        outputs=("y", "energy", "largest"),
+        dtypes=["float32", "float64", "complex128"],
+        real=["t"],
+        nondiff=["data"],
+        modes=["jvp", "vjp", "hvp"],
+    )
+    def mixed(A, x, t, data, *, gain=2.0):
+        y = gain * sy.expm(A * t) * x
+        return y, sy.norm(y - data) ** 2, sy.auxiliary(sp.Max(t, 0))
+
+    return sk.compile(mixed)
+
+
+def mixed_inputs(rng, dtype="float64"):
+    """A is shared by the batch, and x and t broadcast against each other."""
+    A, x, data = (normal(rng, *shape, dtype=dtype) / 2 for shape in ((2, 2), (3, 1, 2), (2,)))
+    return A, x, rng.uniform(size=2), data
+
+
+@cache
+def running_product():
+    step = sk.define("(),()->(),()", name="times")(lambda p, x: (p * x, sp.sin(p)))
+    return sk.scan(step, carry="p", sequence="x")

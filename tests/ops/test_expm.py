@@ -1,9 +1,11 @@
-import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
-from support import TOLERANCE, assert_close, each_kernel
+from hard_matrices import HARD, exact, markov_generator
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import ALL_TOLERANCES, TOLERANCE, assert_close, each_kernel, normal
 
 import symkern as sk
 from symkern.codegen import expm_scheme
@@ -25,48 +27,61 @@ def test_agrees_with_scipy(n, dtype, rng):
             assert_close(gradient[at], scipy.linalg.expm_frechet(a.T, e)[1], TOLERANCE[dtype])
 
 
-def exact_frechet(A, E):
-    """exp([[A, E], [0, A]]) holds exp(A) and its derivative along E."""
-    with mpmath.workdps(400):
-        blocks = mpmath.expm(mpmath.matrix(np.block([[A, E], [0 * A, A]]).tolist()))
-    return np.hsplit(np.array(blocks.tolist(), dtype=float)[: len(A)], 2)
-
-
-def generator(*rates):
-    """Of a birth and death chain."""
-    Q = np.diag(rates, 1) + np.diag(rates[::-1], -1) / 7
-    return Q - np.diag(Q.sum(axis=1))
-
-
-HARD = {
-    "zero": np.zeros((3, 3)),
-    "tiny": 1e-200 * np.arange(9.0).reshape(3, 3),
-    "nilpotent": np.diag([6.0, 6.0, 6.0], 1),
-    "large nilpotent": np.diag([1e9, 1e9], 1),
-    "overscaling (Al-Mohy and Higham 2009)": np.array([[1, 1e17], [0, -1.0]]),
-    "hump (Moler and Van Loan 2003)": np.array([[-49.0, 24], [-64, 31]]),
-    "stiff Markov chain": generator(1e8, 1e-3, 1.0),
-    "stiff decay": np.array([[-1e12, 0], [1e12, -1e-2]]),
-    "many turns": np.array([[0, -1e5], [1e5, 0]]),
-    "near overflow": np.array([[700.0, 1], [0, 699]]),
-    "nearly defective": np.array([[60 + 1e-9, 1e4, 0], [0, 60, 1e4], [0, 0, 60 - 1e-9]]),
-    "badly scaled": np.array([[0, 1e-8, 0], [-2e10, -3, 2e10], [200 / 3, 0, -200 / 3]]),
-}
+def check_alone_and_among_others(A, rng, dtype=None):
+    dtype, E = dtype or A.dtype.name, normal(rng, *A.shape, dtype=dtype or A.dtype.name)
+    value, tangent = exact(A, E)
+    batch = normal(rng, 19, *A.shape, dtype=dtype)
+    batch[5], batch[6] = A, np.nan
+    for op in each_kernel(expm, dtype, n=len(A)):
+        for inputs, at in ((A.astype(dtype), ...), (batch.astype(dtype), 5)):
+            found = op(inputs), op.jvp((inputs,), (E,))[1], op.vjp((inputs,), E.conj().T)[0]
+            for ours, right in zip(found, (value, tangent, tangent.conj().T), strict=True):
+                assert_close(ours[at], right, ALL_TOLERANCES[dtype])
 
 
 @pytest.mark.parametrize("name", HARD)
-def test_hard_matrices_alone_and_among_others(name, rng):
-    A = HARD[name]
-    E = rng.normal(size=A.shape)
-    value, tangent = exact_frechet(A, E)
-    gradient = exact_frechet(A.T, E)[1]
-    batch = rng.normal(size=(19, *A.shape))
-    batch[5], batch[6] = A, np.nan
-    for op in each_kernel(expm, n=len(A)):
-        for inputs, at in ((A, ...), (batch, 5)):
-            assert_close(op(inputs)[at], value)
-            assert_close(op.jvp((inputs,), (E,))[1][at], tangent)
-            assert_close(op.vjp((inputs,), E)[0][at], gradient)
+def test_hard_matrices(name, rng):
+    check_alone_and_among_others(HARD[name], rng)
+
+
+def rotated(rng, A):
+    rotation = np.linalg.qr(rng.normal(size=A.shape)).Q
+    return rotation @ A @ rotation.T
+
+
+# From a generator, a size, and a rough norm.
+KINDS = {
+    "Markov": lambda rng, n, s: markov_generator(s * 10 ** rng.uniform(-6, 0, (n, n))),
+    "triangular": lambda rng, n, s: np.triu(rng.normal(size=(n, n)), 1) * s ** (2 / n) - np.eye(n),
+    "rotation": lambda rng, n, s: s * ((A := rng.normal(size=(n, n)) / n) - A.T),
+    "decay": lambda rng, n, s: rotated(rng, -np.diag(np.geomspace(min(s, 30) / 3, s, n))),
+    "far from normal": lambda rng, n, s: rotated(
+        rng, np.diag([min(s, 40)] * (n - 1), 1) - np.eye(n)
+    ),
+    "square near 0": lambda rng, n, s: rotated(rng, np.diag([min(s, 1e3)], n - 1)),
+    "unitary": lambda rng, n, s: 1j * s * rotated(rng, np.diag(rng.normal(size=n))),
+}
+
+
+@settings(max_examples=settings().max_examples // 5)
+@given(
+    st.sampled_from(list(KINDS)),
+    st.integers(2, 10),
+    st.sampled_from([0.5, 2.1, 4.3, 12, 25, 45, 1e3, 1e7]),
+    st.booleans(),
+    st.integers(0, 999),
+)
+def test_other_matrices_of_hard_kinds(kind, n, norm, single, seed):
+    rng = np.random.default_rng(seed)
+    A = KINDS[kind](rng, n, min(norm, 1e3) if single else norm)
+    rounded = A.astype(A.dtype.char.replace("d", "f").replace("D", "F")) if single else A
+    check_alone_and_among_others(rounded.astype(A.dtype), rng, rounded.dtype.name)
+
+
+def test_a_result_that_underflows_and_a_huge_cotangent():
+    for op in each_kernel(expm, n=2):
+        assert not np.any(op.jvp(([[-2e6, -1e6], [-1e6, -2e6]],), (1.0,)))
+        assert_close(op.vjp((np.eye(2),), 1e300)[0], np.full((2, 2), np.e * 1e300))
 
 
 @pytest.mark.parametrize("entry", [np.nan, np.inf, -np.inf, 1e300])

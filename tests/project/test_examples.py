@@ -1,5 +1,12 @@
+import importlib
 import shutil
+import warnings
 
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.optimize
+from numpy.testing import assert_allclose
 from support import ROOT, python, run_script
 
 
@@ -18,3 +25,64 @@ def test_a_project_builds_its_kernels_into_its_wheel(tmp_path):
         print("sympy" in sys.modules)
     """
     assert run_script(script, cwd=tmp_path / "site", env={"CC": "false"}) == "False"
+
+
+@pytest.fixture
+def run_example(tmp_path, monkeypatch):
+    def run(name):
+        monkeypatch.setenv("MPLBACKEND", "agg")
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.syspath_prepend(ROOT / "examples")
+        with warnings.catch_warnings(action="ignore"):  # Those of the packages with the data.
+            module = importlib.import_module(name)
+        result = module.main()
+        assert (tmp_path / f"{name}.png").stat().st_size
+        return module, result
+
+    return run
+
+
+def test_pharmacokinetics_agrees_with_rs_nls(run_example):
+    module, (theta, errors, rss) = run_example("pharmacokinetics")
+    assert_allclose(theta, [-2.524239, 0.399228, -3.248263], atol=1e-5)
+    assert_allclose(rss, 274.449135, atol=1e-6)
+
+    def closed_form(data, *theta):
+        ke, ka, clearance = np.exp(theta)
+        return (
+            data[0]
+            * ke
+            * ka
+            / clearance
+            * (np.exp(-ke * data[1]) - np.exp(-ka * data[1]))
+            / (ka - ke)
+        )
+
+    *data, observed = module.load()
+    covariance = scipy.optimize.curve_fit(closed_form, data, observed, theta)[1]
+    assert_allclose(errors, np.sqrt(np.diag(covariance)), rtol=1e-4)
+
+
+def test_the_kalman_filter_agrees_with_statsmodels(run_example):
+    assert_allclose(run_example("kalman")[1], [15098.5, 1469.2], atol=0.05)
+
+
+def test_the_classifier_agrees_with_pyriemann(run_example):
+    assert_allclose(run_example("covariances")[1], [0.155977345, 360], rtol=0, atol=5e-10)
+
+
+def test_bundle_adjustment_gets_down_to_the_noise(run_example):
+    module, (success, error) = run_example("bundle_adjustment")
+    assert success and 0.8 * module.NOISE < error < module.NOISE
+
+
+def test_the_pulses_make_a_cnot_gate(run_example):
+    module, pulses = run_example("quantum_control")
+    H = module.DRIFT + np.tensordot(pulses, module.CONTROLS, 1)
+    gate = np.linalg.multi_dot(list(scipy.linalg.expm(-1j * module.DURATION / 100 * H))[::-1])
+    assert 1 - abs(np.vdot(module.CNOT, gate) / 4) ** 2 < 1e-7
+
+
+def test_the_spdnet_learns(run_example):
+    pytest.importorskip("torch")
+    assert run_example("spdnet")[1] >= 355

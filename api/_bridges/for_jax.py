@@ -1,0 +1,152 @@
+"""JAX. One primitive runs every mode of every op, since ``custom_jvp`` over a foreign call cannot
+be transposed. Its operands are a request's arguments, and then the parameters.
+
+The primitive keeps symkern's complex convention. JAX's transposes do not conjugate, so the
+transpose rule conjugates on both sides of the adjoint.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from symkern._bridges import xla
+from symkern._bridges.calculus import Calculus
+from symkern._bridges.requests import Request, with_leading_axis
+from symkern.core.errors import DTypeError, ParamError
+from symkern.core.interface import Interface
+from symkern.runtime.op import Op
+from symkern.runtime.outputs import pack
+
+_run = Primitive("symkern")
+_run.multiple_results = True
+
+
+def _split(op: Op, operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+    count = len(operands) - len(op.params)
+    return operands[:count], operands[count:]
+
+
+def _field(op: Op, operands: Sequence[Any]) -> tuple[np.dtype[Any], Interface]:
+    return op._checker.dtype_for(*(np.dtype(each.dtype) for each in operands[: op.num_inputs]))
+
+
+def _results(*operands: Any, op: Op, request: Request) -> list[Any]:
+    op._require(request.mode)
+    dtype, interface = _field(op, operands)
+    shapes = request.result_shapes(
+        interface, [x.shape for x in _split(op, operands)[0]], np.broadcast_shapes
+    )
+    return [
+        jax.core.ShapedArray(shape, np.finfo(dtype).dtype if slot.is_real else dtype)
+        for slot, shape in zip(request.result_slots(interface).values(), shapes, strict=True)
+    ]
+
+
+def _execute(*operands: Any, op: Op, request: Request) -> Any:
+    results = [
+        jax.ShapeDtypeStruct(x.shape, x.dtype) for x in _results(*operands, op=op, request=request)
+    ]
+    return xla.execute(op, request, operands, results)
+
+
+def _calculus(op: Op, operands: Sequence[Any]) -> Calculus:
+    def apply(request: Request, arguments: list[Any]) -> Any:
+        return _run.bind(*arguments, *_split(op, operands)[1], op=op, request=request)
+
+    return Calculus(_field(op, operands)[1], operands[: op.num_inputs], apply, jnp)
+
+
+def _jvp(operands: Any, tangents: Any, *, op: Op, request: Request) -> tuple[Any, Any]:
+    moves, of_params = _split(op, [None if type(x) is ad.Zero else x for x in tangents])
+    for name, move in zip(op.params, of_params, strict=True):
+        if move is not None:
+            raise ParamError(
+                f"{op.name}: the parameter {name} has no derivative. Make it an input."
+            )
+    calculus, results = _calculus(op, operands), _run.bind(*operands, op=op, request=request)
+    pushed = calculus.push(request, _split(op, operands)[0], moves)
+    return results, [
+        pushed[at] if at in pushed else ad.Zero(jax.typeof(result).to_tangent_aval())
+        for at, result in zip(request.result_slots(calculus.interface), results, strict=True)
+    ]
+
+
+def _transpose(cotangents: Any, *operands: Any, op: Op, request: Request) -> list[Any]:
+    arguments, params = _split(op, operands)
+    given = [None if type(x) is ad.Zero else jnp.conj(x) for x in cotangents]
+    linear = list(map(ad.is_undefined_primal, arguments))
+    gradients = _calculus(op, operands).pull(request, arguments, given, linear)
+    return [None if x is None else jnp.conj(x) for x in gradients] + [None] * len(params)
+
+
+def _batch(operands: Any, axes: Any, *, op: Op, request: Request) -> tuple[Any, Any]:
+    """The mapped axis becomes the first of the batch. An input gets it only if its gradient must
+    not be summed over it, since XLA would make a copy for each index."""
+    (arguments, params), (own_axes, param_axes) = _split(op, operands), _split(op, axes)
+    size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
+    if any(axis is not None for axis in param_axes):  # A call has one value for each.
+        stacked = [
+            batching.bdim_at_front(x, axis, size) for x, axis in zip(operands, axes, strict=True)
+        ]
+        results = jax.lax.map(lambda each: _run.bind(*each, op=op, request=request), stacked)
+        return results, [0] * len(results)
+    slots = request.argument_slots(op._interface)
+    mapped = [
+        batching.bdim_at_front(x, axis, size if at in request.wanted else 1)
+        for at, (x, axis) in enumerate(zip(arguments, own_axes, strict=True))
+    ]
+    rank = max(x.ndim - 1 - len(slot.dims) for x, slot in zip(mapped, slots, strict=True))
+    aligned = [with_leading_axis(x, slot, rank) for x, slot in zip(mapped, slots, strict=True)]
+    results = _run.bind(*aligned, *params, op=op, request=request)
+    if request.gives_gradients:
+        results = [
+            x.reshape(mapped[at].shape) for x, at in zip(results, request.wanted, strict=True)
+        ]
+    return results, [0] * len(results)
+
+
+_run.def_abstract_eval(_results)
+_run.def_impl(jax.jit(_execute, static_argnames=("op", "request")))
+mlir.register_lowering(_run, mlir.lower_fun(_execute, multiple_results=True), platform="cpu")
+ad.primitive_jvps[_run] = _jvp
+ad.primitive_transposes[_run] = _transpose
+batching.primitive_batchers[_run] = _batch
+
+
+def bridge(op: Op) -> Callable[..., Any]:
+    xla.register_adapter()
+    checker = op._checker
+
+    def function(*values: Any, **params: Any) -> Any:
+        checker.count("inputs", values, op.input_schema)
+        arrays = list(map(jnp.asarray, values))
+        checker.bind(*(each.shape for each in arrays))
+        traced = {name for name, x in params.items() if isinstance(x, jax.Array) and not x.ndim}
+        checker.params(params | dict.fromkeys(traced, 0.0))
+
+        common = jnp.promote_types(jnp.result_type(*arrays, float), jnp.float32)
+        real = np.finfo(common).dtype
+        dtype, interface = checker.dtype_for(
+            *(np.dtype(common if x.dtype.kind == "c" else real) for x in arrays)
+        )
+        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise DTypeError(
+                f"{op.name}: it would compute in {dtype}, which JAX has turned off. "
+                "Set jax_enable_x64, or build the op for single precision too."
+            )
+        real = np.finfo(dtype).dtype
+        inputs = (
+            x.astype(real if slot.is_real else dtype)
+            for x, slot in zip(arrays, interface.inputs, strict=True)
+        )
+        settings = (jnp.asarray(each, real) for each in (op.params | params).values())
+        return pack(
+            interface.outputs, _run.bind(*inputs, *settings, op=op, request=Request("forward"))
+        )
+
+    return function

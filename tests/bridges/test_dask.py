@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from support import assert_close, mixed, normal, run_script, running_product
+
+import symkern as sk
+from symkern.runtime import threads
+
+da = pytest.importorskip("dask.array")
+dask = pytest.importorskip("dask")
+pytest.importorskip("distributed")
+
+
+def refuse_to_compute(*_, **__):
+    raise AssertionError("it should have stayed lazy")
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_every_mode_stays_lazy_and_agrees(dtype, rng):
+    A, x, data = (normal(rng, *shape, dtype=dtype) / 2 for shape in ((2, 2), (7, 1, 2), (2,)))
+    eager = A, x, rng.uniform(size=5), data
+    lazy = A, da.from_array(x, (3, 1, 1)), da.from_array(eager[2], 2), da.from_array(data)
+    G, op = normal(rng, 7, 5, 2, dtype=dtype), mixed()
+    calls = [
+        lambda inputs, G: op(*inputs, gain=0.5),
+        lambda inputs, G: op.jvp(inputs, (None, G, 1.0, None))[1],
+        lambda inputs, G: op.vjp(inputs, (G, 1.0, None)),
+        lambda inputs, G: op.vjp(eager, (G, None, None), wrt="t"),
+        lambda inputs, G: op.hvp(inputs, (A, None, None, None), (G, None, None)),
+        lambda inputs, G: running_product().vjp((0.5, G.real), (1.0, G.real)),
+    ]
+    for call in calls:
+        with dask.config.set(scheduler=refuse_to_compute):
+            results = call(lazy, da.from_array(G, (4, 5, 2)))
+        for found, expected in zip(results, call(eager, G), strict=True):
+            if expected is None:
+                assert found is None
+            else:
+                assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+                assert_close(found.compute(), expected)
+
+
+def test_one_item_and_weak_scalars():
+    assert_close(sk.ops.expm(da.zeros((2, 2), chunks=1)).compute(), np.eye(2))
+    assert sk.ops.maximum(da.ones(3, dtype="f4"), 2.0).compute().dtype == "f4"
+
+
+def test_errors_come_before_any_computing():
+    A = da.ones((4, 2, 2), chunks=2)
+    for call, error in [
+        (lambda: sk.ops.expm(A[:, :1]), sk.ShapeError),
+        (lambda: sk.ops.expm(A[A[:, 0, 0] > 0]), sk.ShapeError),
+        (lambda: sk.ops.expm.vjp((A,), np.ones(3)), sk.ShapeError),
+        (lambda: sk.ops.scale(A, factor=2), sk.ParamError),
+        (lambda: sk.ops.expm.jacobian(A), sk.DTypeError),
+    ]:
+        with dask.config.set(scheduler=refuse_to_compute), pytest.raises(error):
+            call()
+
+
+def test_a_task_starts_no_threads(set_threads, monkeypatch):
+    set_threads(8)
+    seen, limit = [], threads.get_num_threads
+    monkeypatch.setattr(threads, "get_num_threads", lambda: seen.append(limit()) or seen[-1])
+    sk.ops.expm(da.ones((50_001, 5, 5))).compute()
+    assert seen == [1] and limit() == 8
+
+
+def test_on_worker_processes_with_more_data_than_their_memory():
+    """The op is defined in a session that the workers cannot import, as in a notebook."""
+    script = """
+        import dask.array as da, numpy as np, symkern as sk
+        from distributed import Client, LocalCluster
+        op = sk.compile(sk.define("(4,4),(4,4)->()", dtypes=["f8"])(lambda W, X: sk.symbolic.dot(W, X * X)))
+        X = da.random.default_rng(0).random((8_000_000, 4, 4), chunks=(100_000, 4, 4))
+        options = dict(n_workers=2, threads_per_worker=1, memory_limit="700MB")
+        with LocalCluster(host="127.0.0.1", dashboard_address=None, **options) as cluster, Client(cluster):
+            gradient = op.vjp((np.eye(4), X), 1.0, wrt="W")[0].compute()
+        print(X.nbytes, *gradient[0, :2] / len(X))
+    """
+    size, diagonal, other = map(float, run_script(script).split())
+    assert size > 1e9
+    assert_close([diagonal, other], [1 / 3 + 3 / 4, 1], 1e-3)

@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+from support import assert_close, mixed, mixed_inputs, run_script, running_product, several
+
+import symkern as sk
+
+torch = pytest.importorskip("torch")
+# PyTorch warns of its own deprecated calls.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+def reference(A, x, t, data, gain=2.0):
+    y = gain * (torch.linalg.matrix_exp(A * t[..., None, None]) @ x[..., None])[..., 0]
+    return y, ((y - data).conj() * (y - data)).real.sum(-1)
+
+
+def both(rng, dtype="float64"):
+    """Our function and PyTorch's, of the inputs that have derivatives; and those."""
+    *inputs, data = map(torch.from_numpy, mixed_inputs(rng, dtype))
+    function = sk.to_torch(mixed())
+    return (
+        lambda A, x, t: function(A, x, t, data, gain=0.5)[:2],
+        lambda A, x, t: reference(A, x, t, data, 0.5),
+        tuple(each.requires_grad_() for each in inputs),
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_values_and_pytorchs_own_checks(dtype, rng):
+    ours, theirs, inputs = both(rng, dtype)
+    torch.testing.assert_close(ours(*inputs), theirs(*inputs))
+    assert torch.autograd.gradcheck(ours, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(ours, inputs, check_fwd_over_rev=True)
+
+
+def scalar(f):
+    return lambda *inputs: f(*inputs)[1].sum()
+
+
+TRANSFORMS = {
+    "grad": lambda f: torch.func.grad(scalar(f), (0, 1, 2)),
+    "jvp": lambda f: lambda *x: torch.func.jvp(f, x, x),
+    "vmap": lambda f: torch.func.vmap(f, (None, 0, None)),
+    "vmap of grad": lambda f: torch.func.vmap(torch.func.grad(scalar(f), (0, 2)), (None, 0, None)),
+    "grad of vmap": lambda f: torch.func.grad(scalar(torch.func.vmap(f, (None, None, 0)))),
+    "jacrev": lambda f: torch.func.jacrev(f, (0, 2)),
+    "jacfwd": lambda f: torch.func.jacfwd(f, (1, 2)),
+    "hessian": lambda f: torch.func.hessian(scalar(f)),
+    "jacrev of jacfwd": lambda f: torch.func.jacrev(torch.func.jacfwd(scalar(f))),
+    "hvp by double backward": lambda f: lambda *x: torch.autograd.functional.hvp(scalar(f), x, x),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms(name, rng):
+    ours, theirs, inputs = both(rng)
+    torch.testing.assert_close(TRANSFORMS[name](ours)(*inputs), TRANSFORMS[name](theirs)(*inputs))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compile(dynamic, rng):
+    ours, theirs, inputs = both(rng)
+    compiled = torch.compile(scalar(ours), fullgraph=True, backend="aot_eager", dynamic=dynamic)
+    found, expected = (torch.autograd.grad(f(*inputs), inputs) for f in (compiled, scalar(theirs)))
+    torch.testing.assert_close(found, expected)
+
+
+def test_opcheck(rng):
+    from symkern._bridges import for_torch
+
+    sk.to_torch(mixed())
+    key = next(key for key, op in for_torch._OPS.items() if op is mixed())
+    tensors = [torch.from_numpy(each).requires_grad_() for each in mixed_inputs(rng)]
+    torch.library.opcheck(torch.ops.symkern.run, (tensors, key, [2.0], "forward", [], [], [], 0))
+
+
+@pytest.mark.parametrize(("name", "retains"), [("expm", True), ("scale", False)])
+def test_no_copies_and_the_hint_decides_what_is_kept(name, retains):
+    A = torch.eye(3, dtype=torch.float64, requires_grad=True)
+    result = sk.to_torch(sk.ops.get(name))(A.T)
+    kept = result.grad_fn.call.kept
+    assert (kept is not None) == retains
+    if retains:
+        assert np.shares_memory(kept.evaluation.inputs.arrays[0], A.detach().numpy())
+    with torch.no_grad():
+        A += 1
+    with pytest.raises(RuntimeError, match="inplace"):
+        result.sum().backward()
+
+
+def test_only_the_gradients_that_are_needed_are_computed(monkeypatch):
+    from symkern._bridges.requests import Request
+
+    requests, run = [], Request.run
+    monkeypatch.setattr(
+        Request, "run", lambda self, *rest: requests.append(self) or run(self, *rest)
+    )
+    sk.to_torch(sk.ops.bimap)(torch.eye(2), torch.eye(2, requires_grad=True)).sum().backward()
+    assert [(each.mode, each.wanted) for each in requests] == [("forward", ()), ("vjp", (1,))]
+
+
+def test_an_unused_output_is_a_true_zero():
+    X = torch.eye(3, requires_grad=True)
+    sk.to_torch(sk.ops.eigh)(X).eigenvalues.sum().backward()
+    assert_close(X.grad.numpy(), np.eye(3))
+    assert not sk.to_torch(sk.ops.slogdet)(X).sign.requires_grad
+
+
+def test_dtypes_and_a_scan():
+    maximum = sk.to_torch(sk.ops.maximum)
+    assert maximum(torch.ones(2), 2.5).dtype == torch.float32
+    assert maximum(torch.arange(2), 1).dtype == torch.float64
+    inputs = (torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in ((), (2, 4)))
+    assert torch.autograd.gradcheck(
+        sk.to_torch(running_product()), tuple(inputs), check_forward_ad=True
+    )
+
+
+def derivative(f, order):
+    x = torch.ones((1, 1), requires_grad=True)
+    y = f(x)
+    for _ in range(order):
+        (y,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda f: f(torch.eye(2, device="meta")), sk.DTypeError, "A is on the device meta"),
+        (lambda f: f(torch.ones(2, 3)), sk.ShapeError, "A must have shape"),
+        (lambda f: f(), sk.ShapeError, "expected 1 inputs"),
+        (lambda f: f(torch.eye(2), gain=1), sk.ParamError, "unknown parameter"),
+        (lambda f: derivative(f, 3), sk.BuildError, "no third derivative"),
+        (
+            lambda f: derivative(lambda x: sk.to_torch(several())(x, 2, x)[1], 2),
+            sk.BuildError,
+            "without the mode 'hvp'",
+        ),
+    ],
+)
+def test_errors(call, error, message):
+    with pytest.raises(error, match=message):
+        call(sk.to_torch(sk.ops.expm))
+
+
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_a_missing_framework_is_named(name):
+    script = f"""
+        import sys, symkern as sk
+        sys.modules["{name}"] = None
+        try:
+            sk.to_{name}(sk.ops.expm)
+        except ImportError as error:
+            print(error)
+    """
+    assert f"pip install 'symkern[{name}]'" in run_script(script)
