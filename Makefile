@@ -26,9 +26,8 @@ lint: install
 
 bench: install
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/overhead.py
-	$(BIN)/python benchmarks/generation.py
+	set -e; for name in speed user_ops applications scaling overhead generation accuracy; do \
+		$(BIN)/python benchmarks/$$name.py; echo; done
 
 install: $(VENV)/.generated
 

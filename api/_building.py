@@ -34,7 +34,9 @@ def compile(
     if isinstance(definition_or_op, Op):
         definition, current = definition_or_op.definition, definition_or_op._options
         added = as_list(() if sizes is None else sizes)
-        fixed: list[Any] = [[*own, *added] for own in (current.sizes, current.complex_sizes)]
+        # An op that keeps its complex dtypes general goes on doing so, unless dtypes are named.
+        alike = current.sizes == current.complex_sizes or dtypes is not None
+        fixed: list[Any] = [[*current.sizes, *added], [*current.complex_sizes, *added * alike]]
     elif isinstance(definition_or_op, Definition):
         definition, current = definition_or_op, definition_or_op._options
         fixed = [sizes, sizes]

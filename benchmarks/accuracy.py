@@ -1,4 +1,4 @@
-"""Errors of `expm` and its vjp on the hard matrices. It prints a table, and draws the docs' plot."""
+"""Errors of `expm` and its vjp on the hard matrices: a table, and the docs' plot."""
 
 import warnings
 

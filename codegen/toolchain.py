@@ -12,7 +12,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-import Cython
+from Cython import Shadow
 
 from symkern import core, templates
 from symkern.codegen.folders import files_digest
@@ -60,7 +60,7 @@ class Toolchain:
     def identity(self) -> list[object]:
         """All that shapes a binary, beside its source and the flags for its target."""
         headers = files_digest(INCLUDE_FOLDERS, (".h", ".pxd"))
-        versions = core.VERSION, Cython.__version__, MODULE_SUFFIX
+        versions = core.VERSION, Shadow.__version__, MODULE_SUFFIX
         return [*versions, self.compiler, self.user_flags, headers]
 
     def flags(self, dtype: str, in_lanes: bool, level: Level, is_fallback: bool) -> list[str]:

@@ -18,7 +18,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 _WEAK_TYPES = (bool, int, float, complex)
-_REAL_PARTS = {np.dtype("F"): np.dtype("f"), np.dtype("D"): np.dtype("d")}
+_REAL_PARTS: dict[Any, np.dtype[Any]] = {np.dtype("F"): np.dtype("f"), np.dtype("D"): np.dtype("d")}
 _READABLE = {"e": np.float32, "g": np.float64, "G": np.complex128}
 
 

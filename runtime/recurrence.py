@@ -73,7 +73,7 @@ class Scan(Op):
             spread = rows.reshape(len(rows), *[1] * len(shapes.batch), *items[at])
             return [spread if each == at else None for each in range(len(items))]
 
-        def flat(result: Any, item: tuple[int, ...]) -> Array:
+        def flat(result: Any, item: tuple[int, ...]) -> Any:
             """From directions, batch and item to batch, directions and entries."""
             return np.moveaxis(result.reshape(len(result), *shapes.batch, math.prod(item)), 0, -2)
 

@@ -1,4 +1,4 @@
-"""What a call asks of an Evaluation. Each takes that, the seeds, and the inputs to differentiate."""
+"""What a call asks of an Evaluation. Each takes that, the seeds, and `wrt`."""
 
 from typing import Any
 

@@ -29,12 +29,12 @@ def _normal(rng: np.random.Generator, shape: tuple[int, ...], is_real: bool = Tr
 
 def _symmetric(rng: np.random.Generator, shape: tuple[int, ...], is_real: bool) -> Array:
     matrix = _normal(rng, shape, is_real)
-    return (matrix + matrix.conj().T) / 2
+    return np.asarray((matrix + matrix.conj().T) / 2)
 
 
 def _spd(rng: np.random.Generator, shape: tuple[int, ...], is_real: bool) -> Array:
     factor = _normal(rng, shape, is_real)
-    return factor @ factor.conj().T + np.eye(shape[0]) / 2
+    return np.asarray(factor @ factor.conj().T + np.eye(shape[0]) / 2)
 
 
 def _invertible(rng: np.random.Generator, shape: tuple[int, ...], is_real: bool) -> Array:

@@ -31,3 +31,23 @@ def set_threads():
     before = sk.get_num_threads()
     yield sk.set_num_threads
     sk.set_num_threads(before)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail what would be skipped")
+
+
+def _fail_if_skipped(config, report):
+    if report.skipped and config.getoption("--no-skips"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped(collector.config, (yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _fail_if_skipped(item.config, (yield))

@@ -39,8 +39,8 @@ class Calculus(NamedTuple):
     def push(self, request: Request, arguments: Sequence[Any], moves: Sequence[Any]) -> ByPosition:
         """The tangents of the results, from None or a tangent for each argument."""
         _, g, t = request.split(arguments)
-        d_x, d_g, d_t = request.split(moves)
-        d_x, d_g, d_t = self._moving(dict(enumerate(d_x))), _given(d_g), _given(d_t)
+        of_inputs, d_g, d_t = request.split(moves)
+        d_x, d_g, d_t = self._moving(dict(enumerate(of_inputs))), _given(d_g), _given(d_t)
         if request.mode == "forward":
             return self._mode("jvp", {}, d_x)
         if request.mode == "jvp":
@@ -73,8 +73,8 @@ class Calculus(NamedTuple):
                 if slot.differentiable
             }
         )
-        of_x, of_g, of_t = request.split(needed)
-        of_x = self._moving({at: need or None for at, need in enumerate(of_x)})
+        of_inputs, of_g, of_t = request.split(needed)
+        of_x = self._moving({at: need or None for at, need in enumerate(of_inputs)})
         of_t = {at: need for at, need in of_t.items() if need}
         x_bar, g_bar, t_bar = {}, {}, {}
         if request.mode == "forward":

@@ -1,5 +1,6 @@
 """Dask. Each block of the batch is one call, and a shared input's gradients are then added up."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -95,12 +96,13 @@ def _graph(
     rank = max(x.ndim - len(slot.dims) for x, slot in zip(arguments, slots, strict=True))
     batch = tuple(range(rank))
     indexed: list[Any] = []
-    for at, (array, slot) in enumerate(zip(arguments, slots, strict=True)):
+    own_axes = itertools.count(rank)
+    for array, slot in zip(arguments, slots, strict=True):
         split = array.ndim - len(slot.dims)
         array = array.rechunk(dict.fromkeys(range(split, array.ndim), -1)) if slot.dims else array
         indexed += [
             array,
-            (*batch[rank - split :], *(f"{at}.{axis}" for axis in range(len(slot.dims)))),
+            (*batch[rank - split :], *(next(own_axes) for _ in slot.dims)),
         ]
     calls = da.blockwise(
         partial(_block, op, request, params),

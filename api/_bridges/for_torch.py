@@ -293,7 +293,8 @@ def bridge(op: Op) -> Callable[..., Any]:
         for (own, is_real), x in zip(inputs, given, strict=True):
             if isinstance(x, Tensor) and x.device.type != "cpu":
                 raise DTypeError(
-                    f"{name}: {own} is on the device {x.device}, and symkern runs on the CPU. Pass {own}.cpu()."
+                    f"{name}: {own} is on the device {x.device}, and symkern runs on the CPU. "
+                    f"Pass {own}.cpu()."
                 )
             if is_real and (x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex)):
                 raise DTypeError(f"{name}: {own} must hold real numbers, got complex ones")

@@ -63,7 +63,8 @@ class Request(NamedTuple):
         """From the arguments' shapes, whose lengths may be a framework's symbols."""
         if self.gives_gradients:
             return [tuple(shapes[at]) for at in self.wanted]
-        sizes, batches = {}, []
+        sizes: dict[str, Any] = {}
+        batches = []
         for slot, shape in zip(self.argument_slots(interface), shapes, strict=True):
             split = len(shape) - len(slot.dims)
             sizes.update(zip(map(str, slot.dims), shape[split:], strict=True))

@@ -73,13 +73,15 @@ class Reference:
             middle, held = self._moved(point, base, mpmath.mpf(0), None)
             ahead, behind = (self._moved(point, base, each, held)[0] for each in (step, -step))
             # Where the derivative is 0, only rounding noise is left to compare.
-            noise = 1e-20 * _largest(list(values.values()))
+            largest_value = _largest(list(values.values()))
+            noise = 1e-20 * largest_value
             errors = [0.0]
             moving = list(point.cotangents if mode == "jvp" else range(len(middle)))
             for at, tangent in zip(moving, results[len(results) - len(moving) :], strict=True):
                 right, left = (ahead[at] - middle[at]) / step, (middle[at] - behind[at]) / step
                 scale = _largest([right, left, tangent]) + noise or 1
-                if not _largest([right - left], keep_nan=True) <= _KINK * scale:
+                jumps = _largest([right]) * step > _KINK * largest_value > 0
+                if jumps or not _largest([right - left], keep_nan=True) <= _KINK * scale:
                     return None
                 errors.append(
                     float(_largest([(right + left) / 2 - tangent], keep_nan=True) / scale)

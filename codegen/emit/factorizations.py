@@ -15,7 +15,7 @@ _QL_CONSTANTS = {
     "tiny": ByPrecision(2.0**-120, 2.0**-1000),  # A smaller square counts as 0.
     # So does a smaller square beside the diagonal, through which the shift would underflow.
     "negligible": ByPrecision(2.0**-64, 2.0**-590),
-    "most_sweeps": 30,  # For one eigenvalue, as in LAPACK. It takes two or three.
+    "most_sweeps": 30,  # Times n, as in LAPACK. An eigenvalue takes two or three.
 }
 
 

@@ -76,6 +76,7 @@ class StatementWriter:
     def _entry(self, value: Value, at: Position = _ORIGIN) -> Code:
         if isinstance(value, Literal):
             return spelling.literal(value)
+        at = at if value.shape else _ORIGIN  # A scalar is the same at every entry of a loop.
         inlined = self._plan.fusion.inlined.get(value)
         return (
             self._computed(inlined, at)

@@ -121,7 +121,7 @@ RESTRICT = _arithmetic(
 STOP_GRADIENT = _arithmetic("stop_gradient", x, rule=(0,), noun="held")
 
 # A real result's tangent is the real part of what its rule gives: d Im z = Re(-i dz).
-_REAL_OF_COMPLEX = {"real_valued": True, "holomorphic": False}
+_REAL_OF_COMPLEX: dict[str, Any] = {"real_valued": True, "holomorphic": False}
 REAL_PART = _function(sp.re, complex_rule=(1,), linear=((0,),), **_REAL_OF_COMPLEX)
 IMAGINARY_PART = _function(sp.im, complex_rule=(-sp.I,), linear=((0,),), **_REAL_OF_COMPLEX)
 ARGUMENT = _function(

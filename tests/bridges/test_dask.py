@@ -70,10 +70,11 @@ def test_on_worker_processes_with_more_data_than_their_memory():
     script = """
         import dask.array as da, numpy as np, symkern as sk
         from distributed import Client, LocalCluster
-        op = sk.compile(sk.define("(4,4),(4,4)->()", dtypes=["f8"])(lambda W, X: sk.symbolic.dot(W, X * X)))
+        define = sk.define("(4,4),(4,4)->()", dtypes=["f8"])
+        op = sk.compile(define(lambda W, X: sk.symbolic.dot(W, X * X)))
         X = da.random.default_rng(0).random((8_000_000, 4, 4), chunks=(100_000, 4, 4))
-        options = dict(n_workers=2, threads_per_worker=1, memory_limit="700MB")
-        with LocalCluster(host="127.0.0.1", dashboard_address=None, **options) as cluster, Client(cluster):
+        options = dict(host="127.0.0.1", n_workers=2, threads_per_worker=1, memory_limit="700MB")
+        with LocalCluster(dashboard_address=None, **options) as cluster, Client(cluster):
             gradient = op.vjp((np.eye(4), X), 1.0, wrt="W")[0].compute()
         print(X.nbytes, *gradient[0, :2] / len(X))
     """

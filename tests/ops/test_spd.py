@@ -192,3 +192,13 @@ def test_the_karcher_mean(spread, rng):
 def test_bad_arguments_of_the_mean(shape, options, error):
     with pytest.raises(error, match="spd_mean"):
         sk.spd_mean(np.ones(shape), **options)
+
+
+@pytest.mark.parametrize("n", [3, 4, 8])
+def test_variables_of_very_different_scales(n, rng):
+    """Their covariance's small eigenvalues keep their digits if the large variables come first."""
+    scales = np.geomspace(1e6, 1e-6, n)
+    X = definite(rng, n, n) * scales * scales[:, None]
+    with mpmath.workdps(80):
+        expected = exact_function(mpmath.log, mpmath.matrix(X.tolist())).tolist()
+    assert_close(logeig(X), np.array(expected, float))

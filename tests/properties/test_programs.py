@@ -3,9 +3,11 @@
 Compiling takes seconds, so an op holds many programs and a failure is not shrunk.
 """
 
+import numpy as np
 import sympy as sp
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
+from support import ALL_TOLERANCES, assert_close, each_kernel, normal
 
 import symkern as sk
 from symkern import symbolic as sy
@@ -61,6 +63,14 @@ MATRIX_STEPS = [
     lambda A, B, x, f: sp.DiagMatrix(sp.DiagonalOf(A)) * B + A[:, 0] * B[-1, :],
     lambda A, B, x, f: sp.BlockMatrix([[A[1:, :]], [B[:1, :]]]) + A,
     lambda A, B, x, f: sp.KroneckerProduct(A, sp.Matrix([[x, 1]]))[:, : A.cols],
+    lambda A, B, x, f: (
+        A[0, 1] * B + B[-1, 0] * sp.Identity(A.rows) - A[1, 1] * sp.OneMatrix(*A.shape)
+    ),
+    lambda A, B, x, f: sy.elementwise(f, A.T[::-1, :], B[1, 0]) / (2 + abs(B[0, 0])),
+    lambda A, B, x, f: A[:, :2] * sp.Matrix([[x, B[0, 1]], [1, 0]]) * B[:, -2:].T - A,
+    lambda A, B, x, f: (A * B)[:, 1:] * (B.T + A)[1:, :] + sp.Trace(A) * sp.DiagMatrix(B[0, :]),
+    lambda A, B, x, f: sy.where(sp.re(A[0, 0]) > 0, A.T, x * B) * sy.stop_gradient(B),
+    lambda A, B, x, f: A[:, :2] * sy.constant([[1, 2], [0, -1]]) * A[:2, :] + B,
     lambda A, B, x, f: sy.expm(bounded(A) * 3),
     lambda A, B, x, f: sy.solve(invertible(A).T, B),
     lambda A, B, x, f: invertible(A).I,
@@ -84,8 +94,34 @@ def run(program, matrices, scalars):
         f, other = SCALAR_STEPS[scalar_step], matrices[i % len(matrices)]
         reduced = REDUCTIONS[reduction](bounded(matrices[j % len(matrices)]), bounded(other))
         scalars.append(f(reduced / (1 + abs(reduced)), scalars[k % len(scalars)]))
-        matrices.append(bounded(MATRIX_STEPS[matrix_step](matrices[-1], other, scalars[-1], f)))
+        matrices.append(MATRIX_STEPS[matrix_step](matrices[-1], other, scalars[-1], f))
     return matrices[-1]
+
+
+def _check_guards(op, n, dtype):
+    """Shared inputs, absent seeds and unwanted gradients skip work, and change nothing else."""
+    rng, real = np.random.default_rng(0), np.finfo(dtype).dtype
+    shapes, dtypes = [(19, n, n), (19, n, n), (19,), (19,)], [dtype, real] * 2
+    for pinned in each_kernel(op, dtype, n=n):
+        shared, present, wanted = rng.uniform(size=(3, 4)) < 0.5
+        inputs = [
+            (normal(rng, *shape[int(one) :], dtype=own) / 2).astype(own)
+            for shape, own, one in zip(shapes, dtypes, shared, strict=True)
+        ]
+        whole = [np.broadcast_to(x, shape).copy() for x, shape in zip(inputs, shapes, strict=True)]
+        values, moved = pinned.jvp(
+            inputs, [x if there else None for x, there in zip(whole, present, strict=True)]
+        )
+        expected = pinned.jvp(whole, [x * there for x, there in zip(whole, present, strict=True)])
+        assert_close(np.array([values, moved]), expected, ALL_TOLERANCES[dtype])
+        seeds = [y if rng.uniform() < 0.5 else None for y in values]
+        everything = pinned.vjp(
+            whole, [0 * y if g is None else g for y, g in zip(values, seeds, strict=True)]
+        )
+        gradients = pinned.linearize(*inputs).vjp(*seeds, wrt=np.flatnonzero(wanted).tolist())
+        for at in np.flatnonzero(wanted):
+            total = everything[at].sum(axis=0) if shared[at] else everything[at]
+            assert_close(gradients[at], total, 10 * ALL_TOLERANCES[dtype])
 
 
 @settings(
@@ -113,6 +149,8 @@ def test_random_programs(programs, dtype, n, second_order):
         return [run(program, [B, A], [x, y]) for program in programs]
 
     note(str(random.program()))
-    report = sk.verify(sk.compile(random), sizes=[{"n": n}])
+    op = sk.compile(random)
+    report = sk.verify(op, sizes=[{"n": n}])
     report.raise_on_failure()
+    _check_guards(op, n, dtype)
     assert len({row.kernel for row in report.rows}) == 3

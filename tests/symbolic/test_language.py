@@ -198,6 +198,11 @@ MATRICES = {
         lambda A, x, n, **_: A[0, 1] * x[-1] + A[n - 1, -2] * x[1:, :][-1, 0],
         lambda A, x, **_: (A[0, 1] + A[-1, -2]) * x[-1],
     ),
+    "an entry as a factor": (
+        "(n,n)",
+        lambda A, x, n, **_: x[1] * A + A[0, 2] * sp.Identity(n) + A[1, 0] * sp.OneMatrix(n, n),
+        lambda A, x, n, **_: x[1] * A + A[0, 2] * np.eye(n) + A[1, 0],
+    ),
     "slices": (
         "(n-1,2)",
         lambda A, B, **_: A[1:, :] * B[:, :2] + A[:-1, -2:],
