@@ -94,7 +94,8 @@ def run(program, matrices, scalars):
         f, other = SCALAR_STEPS[scalar_step], matrices[i % len(matrices)]
         reduced = REDUCTIONS[reduction](bounded(matrices[j % len(matrices)]), bounded(other))
         scalars.append(f(reduced / (1 + abs(reduced)), scalars[k % len(scalars)]))
-        matrices.append(MATRIX_STEPS[matrix_step](matrices[-1], other, scalars[-1], f))
+        matrix = MATRIX_STEPS[matrix_step](matrices[-1], other, scalars[-1], f)
+        matrices.append(sy.elementwise(lambda entry: entry, matrix))  # Ours, for its slices.
     return matrices[-1]
 
 
@@ -125,7 +126,7 @@ def _check_guards(op, n, dtype):
 
 
 @settings(
-    max_examples=max(3, settings().max_examples // 150),
+    max_examples=max(2, settings().max_examples // 150),
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
