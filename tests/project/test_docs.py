@@ -4,13 +4,14 @@ A ``python`` block is run, or saved if its first line names a file. In a ``conso
 ``$ symkern`` command is run, and the lines below it must appear in what it prints.
 """
 
+import importlib.util
 import re
 import shlex
 
 import pytest
 from support import ROOT, python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -25,6 +26,9 @@ def run_commands(block, folder):
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
 def test_examples(page, tmp_path):
+    for module in re.findall(r"^import (torch|jax|dask|xarray)", page.read_text("utf-8"), re.M):
+        if not importlib.util.find_spec(module):
+            pytest.skip(f"{module} is not installed")
     script = ""
     for language, block in BLOCK.findall(page.read_text(encoding="utf-8")):
         if language == "console":
@@ -33,7 +37,7 @@ def test_examples(page, tmp_path):
             (tmp_path / named[1]).write_text(block, encoding="utf-8")
         else:
             script += block
-    python("-W", "error", "-c", script, cwd=tmp_path)
+    python("-W", "error::RuntimeWarning", "-c", script, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

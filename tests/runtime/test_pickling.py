@@ -1,11 +1,16 @@
+import json
 import pickle
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.linalg
 from numpy.testing import assert_equal
-from support import compile64, run_script, several
+from support import assert_close, compile64, run_script, several
 
 import symkern as sk
+from symkern.runtime.pickling import restore
 
 
 def test_a_built_in_op_stays_itself():
@@ -35,6 +40,18 @@ def test_results_pickle():
 
 
 def test_a_newer_format_is_refused():
-    restore, (recipe, *rest) = several().__reduce__()
+    _, (recipe, *rest) = several().__reduce__()
     with pytest.raises(sk.BuildError, match=r"format version 99.*Upgrade"):
         restore(recipe | {"format": 99}, *rest)
+
+
+def test_an_op_stored_in_format_1_opens():
+    """What users have stored must keep opening, so the file is never written again."""
+    stored = json.loads((Path(__file__).with_name("stored") / "format_1.json").read_text("utf-8"))
+    op = restore(stored, None, "a folder that is gone")
+    A, x = np.array([[2.0, 1], [1, 3]]), np.array([1.0, -2])
+    y = scipy.linalg.expm(A) @ np.linalg.solve(A, x) + 3 * scipy.linalg.logm(A)[:, 0]
+    assert_close(op(A, x).y, y)
+    assert_close(op(A, 1j * x, gain=0).y, 1j * scipy.linalg.expm(A) @ np.linalg.solve(A, x))
+    assert_close(op(A, x).size, 5 * np.sinc(1 / np.pi))
+    sk.verify(op).raise_on_failure()
