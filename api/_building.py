@@ -66,3 +66,17 @@ def definition_of(recipe: Recipe, package: str | None = None) -> Definition:
 
 def rebuild(recipe: Recipe) -> Op:
     return compile(definition_of(recipe))
+
+
+def differentiable_in(op: Op, positions: Sequence[int]) -> Op:
+    """The same op, with derivatives in these nondiff inputs too."""
+    interfaces = {
+        field: interface._replace(
+            inputs=tuple(
+                slot._replace(differentiable=slot.differentiable or at in positions)
+                for at, slot in enumerate(interface.inputs)
+            )
+        )
+        for field, interface in op._recipe.interfaces.items()
+    }
+    return rebuild(op._recipe._replace(interfaces=interfaces))

@@ -46,7 +46,7 @@ def require_mode(op: str, modes: Sequence[str], mode: str) -> None:
     if mode not in modes:
         raise BuildError(
             f"{op} was built without the mode {mode!r}. Add it to `modes` in its definition, or "
-            f"call sk.compile(op, modes={(*modes, mode)!r}). A scan has first derivatives only."
+            f"call sk.compile(op, modes={(*modes, mode)!r})."
         )
 
 

@@ -7,14 +7,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from symkern.core.errors import DefinitionError, ParamError, ShapeError, choices
+from symkern.core.errors import BuildError, DefinitionError, ParamError, ShapeError, choices
 from symkern.core.interface import Interface, Sizes, Slot, field_of
 from symkern.core.signature import evaluate, format_dims
 from symkern.runtime.arguments import Array
 from symkern.runtime.evaluation import Evaluation, Results, finished
 from symkern.runtime.jacobian import columns_of, new_jacobians, unit_items
 from symkern.runtime.kernels import Kernel, KernelSet, Launch
-from symkern.runtime.op import Op
+from symkern.runtime.op import Op, generator
 
 
 class Scan(Op):
@@ -39,8 +39,22 @@ class Scan(Op):
         }
         options = step._options._replace(modes=tuple(mode for mode in step.modes if mode != "hvp"))
         self.step, self._carries, self._sequences = step, carries, sequences
+        # A nondiff carry's first value is data, but derivatives pass through its later ones.
+        pairs = zip(carries, step.output_schema, strict=False)
+        passed = [
+            at for at, x in pairs if x.differentiable and not step.input_schema[at].differentiable
+        ]
+        runner = (
+            generator().differentiable_in(step, passed)
+            if passed and step.supports_autograd
+            else step
+        )
         recipe = step._recipe._replace(interfaces=interfaces, options=options)
-        self._set_up(recipe, _Kernels(self, time))
+        self._set_up(recipe, _Kernels(self, runner._kernels, time))
+
+    def _require(self, mode: str) -> None:
+        _require_first_order(self.name, mode)
+        super()._require(mode)
 
     def _at(self, inputs: Sequence[Any], params: dict[str, Any]) -> Evaluation:
         checked = self._checker.inputs(inputs, params)
@@ -112,7 +126,16 @@ class Scan(Op):
         return Scan, (self.step, self._carries, self._sequences)
 
 
+def _require_first_order(op: str, mode: str) -> None:
+    if mode == "hvp":
+        raise BuildError(f"{op}: a scan has first derivatives only, so no hvp or Hessian")
+
+
 class _Evaluation(Evaluation):
+    def require(self, mode: str) -> None:
+        _require_first_order(self.interface.name, mode)
+        super().require(mode)
+
     def retain(self) -> list[Array]:
         """Every step's intermediate values would take far more memory than its carries."""
         return self.value()
@@ -121,8 +144,8 @@ class _Evaluation(Evaluation):
 class _Kernels(KernelSet):
     """The step's kernels, for sizes that include the time."""
 
-    def __init__(self, scan: Scan, time: str) -> None:
-        self._scan, self._time, self._step = scan, time, scan.step._kernels
+    def __init__(self, scan: Scan, step: KernelSet, time: str) -> None:
+        self._scan, self._time, self._step = scan, time, step
 
     def _without_time(self, sizes: Sizes) -> Sizes:
         return {name: size for name, size in sizes.items() if name != self._time}

@@ -1,7 +1,7 @@
 """Forward-mode differentiation: each primitive's jvp rule, applied in program order."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import sympy as sp
@@ -14,15 +14,37 @@ from symkern.symbolic.primitives.base import Linear
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Assemble
 from symkern.symbolic.program import Program, Statement, needed_for
-from symkern.symbolic.values import ONE, ZERO, Value, Variable, symbol_for
+from symkern.symbolic.values import FALSE, ONE, ZERO, Literal, Value, Variable, symbol_for
 
 Tangents = dict[Value, Value]
 """The tangent of each value that has one. A missing tangent is zero and costs nothing."""
 
 
+class _Stillness:
+    """Where a value comes from a constant branch, so that its tangent is a true zero. An infinite
+    slope must not turn that into NaN: sqrt(Max(x, 0)) is flat left of 0."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._conditions: dict[Value, Value] = {}
+
+    def mask(self, operand: Value, slope: Value) -> Value:
+        return self._builder.apply(
+            scalars.SELECT, self._conditions.get(operand, FALSE), ZERO, slope
+        )
+
+    def note(self, statement: Statement, masks: Mapping[int, Value]) -> None:
+        """`masks` says, for each operand that contributes, where it is a branch not taken."""
+        inherited = [self._conditions.get(statement.operands[at], FALSE) for at in masks]
+        branches = sum(not each.boolean for each in statement.operands)
+        if masks and (len(masks) < branches or set(inherited) != {FALSE}):
+            each = map(partial(self._builder.apply, scalars.OR), masks.values(), inherited)
+            self._conditions[statement.target] = self._builder.fold(scalars.AND, each)
+
+
 def push_forward(builder: Builder, statements: Sequence[Statement], tangents: Tangents) -> None:
     """Record the tangent of each statement's target, and add it to `tangents`."""
-    seeds = 0
+    seeds, still = 0, _Stillness(builder)
     for tangent in tangents.values():
         seeds |= tangent.sources
     for statement in statements:
@@ -31,7 +53,9 @@ def push_forward(builder: Builder, statements: Sequence[Statement], tangents: Ta
         }
         if moving and not statement.target.boolean:
             with builder.naming(f"d_{statement.target.name}", seeds):
-                if terms := [each for each in _terms(builder, statement, moving) if each != ZERO]:
+                if terms := [
+                    each for each in _terms(builder, statement, moving, still) if each != ZERO
+                ]:
                     total = builder.total(terms)
                     if not statement.target.is_complex:
                         total = builder.apply(scalars.REAL_PART, total)
@@ -44,17 +68,19 @@ def bind_symbols(builder: Builder, *values: Value) -> tuple[Scope, list[sp.Basic
     return Scope(builder, dict(zip(symbols, values, strict=True))), symbols
 
 
-def _terms(builder: Builder, statement: Statement, moving: dict[int, Value]) -> list[Value]:
+def _terms(
+    builder: Builder, statement: Statement, moving: dict[int, Value], still: _Stillness
+) -> list[Value]:
     target, primitive, operands = statement
     if primitive is scalars.CONJUGATE:
         return [builder.apply(primitive, moving[0])]
     if primitive is scalars.SIGN and target.is_complex:
         # The sign is exp(i arg z), which no partial derivative describes.
-        turn = _terms(builder, Statement(target, scalars.ARGUMENT, operands), moving)[0]
+        turn = _terms(builder, Statement(target, scalars.ARGUMENT, operands), moving, still)[0]
         scope, (sign, angle) = bind_symbols(builder, target, builder.apply(scalars.REAL_PART, turn))
         return [scope.lower(scalars.MULTIPLY(scalars.MULTIPLY(sp.I, sign), angle))]
     if isinstance(primitive, elementwise.Elementwise):
-        return _elementwise_terms(builder, statement, primitive, moving)
+        return _elementwise_terms(builder, statement, primitive, moving, still)
     if isinstance(primitive, WithRule):
         return _custom_terms(builder, operands, primitive, moving)
     if isinstance(primitive, Assemble):
@@ -73,17 +99,22 @@ def _elementwise_terms(
     statement: Statement,
     primitive: elementwise.Elementwise,
     moving: dict[int, Value],
+    still: _Stillness,
 ) -> list[Value]:
     count = len(statement.operands)
     symbols = dict(zip(primitive.placeholders(count), statement.operands, strict=True))
     scope = Scope(builder, symbols | {elementwise.result: statement.target})
     partials = primitive.partials(count, any(each.is_complex for each in statement.operands))
-    terms = []
+    terms, masks = [], {}
     for position, tangent in moving.items():
         coefficient, unless = map(scope.lower, partials[position])
         if coefficient != ZERO:
+            masks[position] = unless
+            if not (primitive.linear or isinstance(coefficient, Literal)):
+                coefficient = still.mask(statement.operands[position], coefficient)
             term = builder.apply(scalars.MULTIPLY, coefficient, tangent)
             terms.append(builder.apply(scalars.SELECT, unless, ZERO, term))
+    still.note(statement, masks)
     return terms
 
 

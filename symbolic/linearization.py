@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from symkern.core.interface import Interface
 from symkern.symbolic.builder import Builder, lookup
 from symkern.symbolic.differentiation import Tangents, push_forward
+from symkern.symbolic.primitives.matrices import Given
 from symkern.symbolic.program import Program, Statement, needed_for
 from symkern.symbolic.transposition import pull_back
 from symkern.symbolic.validity import outside_domain
-from symkern.symbolic.values import FALSE, ZERO, Value, Variable
+from symkern.symbolic.values import FALSE, TRUE, ZERO, Value, Variable
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def linearize_for_kernels(
     The hvp is a kernel of its own, whose jvp stage has the tangents of the gradients.
     """
     builder = Builder()
-    stages = _stages(builder, forward, interface, modes)
+    stages = _stages(builder, forward, interface, modes, masks_absent="hvp" in modes)
     expanded = _expand(builder, needed_for(_results(stages), builder.statements))
     for mode, stage in stages.items():
         slots = interface.inputs if mode in ("vjp", "hvp") else interface.outputs
@@ -92,8 +93,14 @@ def _expand(builder: Builder, statements: Sequence[Statement]) -> dict[Value, Va
 
 
 def _stages(
-    builder: Builder, forward: Program, interface: Interface, modes: Sequence[str]
+    builder: Builder,
+    forward: Program,
+    interface: Interface,
+    modes: Sequence[str],
+    masks_absent: bool = False,
 ) -> dict[str, Stage]:
+    """Run-time guards skip an absent seed's work, but not if the seed is read as an input, as the
+    hvp's cotangents are. `masks_absent` keeps 0·∞ from those out of the results."""
     inputs = list(map(builder.copy_input, forward.inputs))
     outputs = lookup(builder.inline(forward, inputs, {}), forward.outputs)
     stages = {"forward": Stage(dict(enumerate(inputs)), dict(enumerate(outputs)))}
@@ -105,7 +112,7 @@ def _stages(
         if "jvp" in modes:
             stages["jvp"] = jvp
         if "vjp" in modes or "hvp" in modes:
-            stages["vjp"] = _vjp(builder, jvp, interface)
+            stages["vjp"] = _vjp(builder, jvp, interface, masks_absent)
         if "hvp" in modes:
             stages["hvp"] = _jvp(builder, inputs, stages["vjp"].results, interface)
     return stages
@@ -128,12 +135,16 @@ def _jvp(
     return Stage(seeds, results)
 
 
-def _vjp(builder: Builder, jvp: Stage, interface: Interface) -> Stage:
+def _vjp(builder: Builder, jvp: Stage, interface: Interface, masks_absent: bool) -> Stage:
     seeds = {
         at: builder.add_input(f"g_{slot.name}", jvp.results[at].shape, not slot.is_real)
         for at, slot in enumerate(interface.outputs)
         if slot.differentiable
     }
-    pairs = [(jvp.results[at], seed) for at, seed in seeds.items()]
+    masked, first = masks_absent and len(seeds) > 1, len(interface.inputs)
+    pairs = [
+        (jvp.results[at], seed, builder.apply(Given(first + at)) if masked else TRUE)
+        for at, seed in seeds.items()
+    ]
     gradients = pull_back(builder, list(builder.statements), list(jvp.sources.values()), pairs)
     return Stage(seeds, dict(zip(jvp.sources, gradients, strict=True)))

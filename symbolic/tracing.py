@@ -291,8 +291,13 @@ class TracedMatrix(_Traced, sp.MatrixSymbol):
     def trace(self) -> sp.Basic:
         return self._apply(matrices.TRACE, self)
 
-    def norm(self) -> sp.Basic:
+    def norm(self, ord: Any = None) -> sp.Basic:
         """The Euclidean norm of a vector, the Frobenius norm of a matrix."""
+        if not (ord in (None, "fro", "frobenius") or (ord == 2 and 1 in self.shape)):
+            raise DefinitionError(
+                f"cannot compile the norm of order {ord}. Write it with sy.sum and sy.elementwise, "
+                "or for an integer size, take sp.Matrix(A).norm."
+            )
         return self._apply(matrices.NORM, self)
 
     def dot(self, other: Any) -> sp.Basic:

@@ -36,15 +36,18 @@ def pull_back(
     builder: Builder,
     statements: Sequence[Statement],
     tangents: Sequence[Variable],
-    cotangents: Sequence[tuple[Value, Variable]],
+    cotangents: Sequence[tuple[Value, Variable, Value]],
 ) -> list[Value]:
-    """The cotangent of each input tangent, given pairs of output tangent and cotangent."""
+    """The cotangent of each input tangent, from output tangents, their cotangents, and the
+    conditions under which those count."""
     linear = sum(tangent.sources for tangent in tangents)
-    seeds = sum(cotangent.sources for _, cotangent in cotangents)
+    seeds = sum(cotangent.sources for _, cotangent, _ in cotangents)
     transposer = _Transposer(builder, linear)
-    for output, cotangent in cotangents:
+    for output, cotangent, condition in cotangents:
         if output.sources & linear:
-            transposer.shares[output].append(_Share(builder.apply(scalars.CONJUGATE, cotangent)))
+            transposer.shares[output].append(
+                _Share(builder.apply(scalars.CONJUGATE, cotangent), condition)
+            )
     for statement in reversed(statements):
         if statement.target in transposer.shares:
             transposer.transpose(statement, seeds)

@@ -105,10 +105,9 @@ class Calculus(NamedTuple):
         if not (first and second):
             return {}
         xp, interface, results = self.xp, self.interface, {}
-        request = Request("jvp")
-        shapes = request.result_shapes(
-            interface, [x.shape for x in self.inputs], xp.broadcast_shapes
-        )
+        request = Request("jvp", tangents=(*first, *second))
+        arguments = (*self.inputs, *first.values(), *second.values())
+        shapes = request.result_shapes(interface, [x.shape for x in arguments], xp.broadcast_shapes)
         for (at, slot), shape in zip(request.result_slots(interface).items(), shapes, strict=True):
             split = len(shape) - len(slot.dims)
             batch, count = shape[:split], math.prod(shape[split:])
@@ -131,7 +130,7 @@ class Calculus(NamedTuple):
                 x.reshape((*leading, math.prod(x.shape[1 + split :]))).sum(-1) for x in terms
             )
             entries = entries if slot.is_real else entries[:count] + 1j * entries[count:]
-            results[at] = xp.moveaxis(entries, 0, -1).reshape(shape)
+            results[at] = entries.reshape((count, math.prod(batch))).T.reshape(shape)
         return results
 
 

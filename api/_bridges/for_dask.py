@@ -99,7 +99,10 @@ def _graph(
     own_axes = itertools.count(rank)
     for array, slot in zip(arguments, slots, strict=True):
         split = array.ndim - len(slot.dims)
-        array = array.rechunk(dict.fromkeys(range(split, array.ndim), -1)) if slot.dims else array
+        whole = {
+            axis: -1 for axis, length in enumerate(array.shape) if axis >= split or length == 1
+        }
+        array = array.rechunk(whole) if whole else array
         indexed += [
             array,
             (*batch[rank - split :], *(next(own_axes) for _ in slot.dims)),

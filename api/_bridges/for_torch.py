@@ -1,7 +1,8 @@
 """PyTorch. One custom operator runs every mode of every op.
 
 An ``autograd.Function`` around it gives forward mode and ``torch.func``, which a custom operator
-alone does not have. ``torch.compile`` cannot trace that, and gets the bare operator.
+alone does not have. ``torch.compile``'s front end cannot trace that, so it leaves the call to its
+back end, which can.
 """
 
 import functools
@@ -245,6 +246,11 @@ class _Refusal(torch.autograd.Function):
     jvp = backward
 
 
+@torch.compiler.allow_in_graph
+def _in_graph(key: str, params: list[float], *tensors: Tensor) -> Sequence[Tensor]:
+    return _Call(key, tuple(params), Request("forward")).differentiable(tensors)
+
+
 def _casts(op: Op) -> dict[torch.dtype, list[torch.dtype]]:
     """For each common dtype of the inputs that the op can serve: what each is converted to."""
     casts = {}
@@ -286,7 +292,7 @@ def bridge(op: Op) -> Callable[..., Any]:
         if len(values) != len(inputs):
             raise ShapeError(f"{name}: expected {len(inputs)} inputs, got {len(values)}")
         given = [
-            x if isinstance(x, (Tensor, int, float, complex)) else torch.as_tensor(x)
+            x if isinstance(x, (Tensor, int, float, complex)) else torch.from_numpy(np.array(x))
             for x in values
         ]
         common = torch.bool
@@ -319,7 +325,7 @@ def bridge(op: Op) -> Callable[..., Any]:
             op._checker.params(params)
         settings = [float(params.get(each, default)) for each, default in defaults.items()]
         if torch.compiler.is_compiling():
-            results = run(tensors, key, settings, "forward", [], [], [], 0)
+            results = _in_graph(key, settings, *tensors)
         else:
             kept = None
             if retains and torch.is_grad_enabled() and any(x.requires_grad for x in tensors):

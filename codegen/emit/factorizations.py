@@ -112,6 +112,11 @@ def cofactors(routines: Routines, size: sp.Expr) -> Routine:
     )
 
 
+def cofactors_tangent(routines: Routines, size: sp.Expr) -> Routine:
+    name = "cofactors_tangent"
+    return _for_any_size(routines, name, name, size, lambda n: _solving(routines, n, n))
+
+
 def cholesky(routines: Routines, size: sp.Expr) -> Routine:
     values = _lapack(routines, "potrf", "dpotrf", "zpotrf", "cixii")
     return routines.instantiate("cholesky", "cholesky", {"n": size}, lambda n: values)
@@ -147,7 +152,7 @@ def second_differences(routines: Routines, size: sp.Expr) -> Routine:
 def _for_any_size(
     routines: Routines, template: str, stem: str, size: sp.Expr, values: Any
 ) -> Routine:
-    """For a long routine, whose time goes to waiting for roots and quotients, not to its loops."""
+    """For a long routine that is rare, or whose time goes to roots and quotients, not to loops."""
     return routines.instantiate(template, stem, {"n": size_symbol("n")}, values)._replace(
         sizes=(size,)
     )

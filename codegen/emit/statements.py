@@ -191,6 +191,11 @@ class StatementWriter:
         return [f"{self._place(step.target)} = splat({self.index(size.extent)})"]
 
     @_write.register
+    def _given(self, given: matrices.Given, step: Statement) -> list[str]:
+        data = f"call.sources[{given.position}].data"
+        return [f"{self._place(step.target)} = EVERYWHERE if {data} else NOWHERE"]
+
+    @_write.register
     def _epsilon(self, _: matrices.Epsilon, step: Statement) -> list[str]:
         return [f"{self._place(step.target)} = splat(EPSILON)"]
 

@@ -193,6 +193,15 @@ class _Selector:
         return cofactors
 
     @_select.register
+    def _cofactors_tangent(
+        self, _: systems.CofactorsTangent, matrix: Value, along: Value
+    ) -> Variable:
+        n = matrix.shape[0]
+        scratch = sp.expand(self._target.parts * 2 * (n * n + n) + 2 * n)
+        call = RoutineCall("cofactors_tangent", (n,), 5 * n**3, scratch, 2 * n**3)
+        return self._call(call, matrix.shape, matrix, along)
+
+    @_select.register
     def _factor(self, _: hermitian.Cholesky, matrix: Value) -> Variable:
         return self._part(self._cholesky(matrix), _0, matrix.shape)
 

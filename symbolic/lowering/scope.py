@@ -92,6 +92,12 @@ def _unbound(node: sp.Basic, scope: Scope) -> Value:
         size = size_symbol(node.name)
         if any(size in variable.shape for variable in scope.builder.inputs):
             return scope.builder.apply(Size(size))
+        if node.is_Dummy and node.name in ("entry", "eigenvalue"):
+            raise DefinitionError(
+                f"the function of an {node.name} must not mix its argument into a matrix. For all "
+                "pairs from two vectors, apply sy.elementwise to x * sp.OneMatrix(1, m) and "
+                "sp.OneMatrix(n, 1) * y.T."
+            )
     raise DefinitionError(
         f"the free symbol {describe(node)} is not an argument. "
         "Make it an input or a parameter, or substitute a number for it."

@@ -232,6 +232,18 @@ class Size(Primitive):
         return self.extent
 
 
+@dataclass(frozen=True)
+class Given(Primitive):
+    """Whether the kernel's caller passed this source, or None for it."""
+
+    name = "given"
+    boolean = True
+    position: int
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return ()
+
+
 class Epsilon(Primitive):
     """The spacing of the kernel's numbers at 1."""
 

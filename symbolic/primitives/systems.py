@@ -171,10 +171,26 @@ class Cofactors(OfSquare):
             cofactors[row, column] = (-1) ** (row + column) * _determinant(minor)
         return cofactors
 
-    # From C = det(A) A⁻ᵀ, so only for an invertible A: dC = tr(A⁻¹ dA) C - C dAᵀ A⁻ᵀ.
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
-        relative = SOLVE(operands[0], tangent)
-        return MULTIPLY(sp.Trace(relative), result) - result * TRANSPOSE(relative)
+        return CofactorsTangent()(operands[0], tangent)
+
+
+class CofactorsTangent(OfSquare):
+    """The derivative of the cofactors of A along E. A formula in A⁻¹ would cancel near a
+    singular matrix."""
+
+    name = "cofactors_tangent"
+
+    # The cofactors are polynomials, so a tiny step with digits to spare is exact to rounding.
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        matrix, direction = operands
+        sizes = [np.abs(each).max(initial=0) or 1 for each in operands]
+        step = mpmath.eps * sizes[0] / sizes[1]
+        with mpmath.workprec(3 * mpmath.mp.prec):
+            ahead, behind = (
+                COFACTORS.evaluate(measure, matrix + direction * t) for t in (step, -step)
+            )
+            return (ahead - behind) / (2 * step)
 
 
 def _log_determinant_tangent(matrix: sp.Expr, tangent: sp.Expr) -> sp.Expr:

@@ -50,6 +50,8 @@ TRANSFORMS = {
     "jacrev": lambda f: jax.jacrev(lambda *x: f(*x)[1], (0, 2)),
     "jacfwd": lambda f: jax.jacfwd(f, 2),
     "hessian": lambda f: jax.hessian(scalar(f), 2),
+    "jacfwd of jacfwd": lambda f: jax.jacfwd(jax.jacfwd(f, 2), 2),
+    "jacrev of jacfwd": lambda f: jax.jacrev(jax.jacfwd(scalar(f), 2)),
     "scan": in_scan,
 }
 

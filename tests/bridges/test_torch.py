@@ -47,6 +47,7 @@ TRANSFORMS = {
     "jacfwd": lambda f: torch.func.jacfwd(f, (1, 2)),
     "hessian": lambda f: torch.func.hessian(scalar(f)),
     "jacrev of jacfwd": lambda f: torch.func.jacrev(torch.func.jacfwd(scalar(f))),
+    "jacfwd of jacfwd": lambda f: torch.func.jacfwd(torch.func.jacfwd(f)),
     "hvp by double backward": lambda f: lambda *x: torch.autograd.functional.hvp(scalar(f), x, x),
 }
 
@@ -63,6 +64,15 @@ def test_compile(dynamic, rng):
     compiled = torch.compile(scalar(ours), fullgraph=True, backend="aot_eager", dynamic=dynamic)
     found, expected = (torch.autograd.grad(f(*inputs), inputs) for f in (compiled, scalar(theirs)))
     torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("name", ["grad", "jvp", "vmap", "jacfwd"])
+def test_transforms_inside_compile(name, rng):
+    ours, theirs, inputs = both(rng)
+    inputs = [each.detach() for each in inputs]
+    torch.compiler.reset()
+    compiled = torch.compile(TRANSFORMS[name](ours), fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(*inputs), TRANSFORMS[name](theirs)(*inputs))
 
 
 def test_opcheck(rng):
@@ -109,6 +119,7 @@ def test_an_unused_output_is_a_true_zero():
 def test_dtypes_and_a_scan():
     maximum = sk.to_torch(sk.ops.maximum)
     assert maximum(torch.ones(2), 2.5).dtype == torch.float32
+    assert maximum(torch.zeros(1).double(), [0.1]) == 0.1
     assert maximum(torch.arange(2), 1).dtype == torch.float64
     inputs = (torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in ((), (2, 4)))
     assert torch.autograd.gradcheck(

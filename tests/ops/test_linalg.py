@@ -101,6 +101,17 @@ def test_the_gradient_of_det_at_singular_matrices(n, defect, rng):
             assert np.abs(op.vjp((A,), 1.0)[0] - exact_cofactors(A)).max() <= 1e-13 * size
 
 
+@pytest.mark.parametrize("rank", [0, 1, 2, 3, 4])
+def test_the_hessian_of_det_at_any_rank(rank, rng):
+    A = rng.integers(-3, 4, (4, rank)) @ rng.integers(-3, 4, (rank, 4)) / 10
+    entries = sp.Matrix(4, 4, sp.symbols("a:16"))
+    exact = sp.hessian(entries.det("laplace"), list(entries)).xreplace(
+        dict(zip(entries, A.flat, strict=True))
+    )
+    for op in each_kernel(det, n=4):
+        np.testing.assert_allclose(op.hessian(A), np.array(exact, float), rtol=0, atol=1e-14)
+
+
 def test_a_singular_matrix_is_valid_for_the_determinant():
     for op in each_kernel(slogdet, n=2):
         assert op([[1, 2], [2, 4]]) == (0, -np.inf)

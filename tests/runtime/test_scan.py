@@ -154,3 +154,10 @@ def test_unequal_lengths_and_second_derivatives_are_refused(rng):
         scanned()(x, u, A, s, v[1:])
     with pytest.raises(sk.BuildError, match="first derivatives only"):
         scanned().hessian(x, u, A, s, v)
+
+
+def test_derivatives_pass_through_a_nondiff_carry():
+    total = sk.define("(),()->(),()", nondiff=["k"], dtypes=["float64"])(lambda k, a: (k + a, k**2))
+    op = sk.scan(total, carry="k", sequence="a")
+    assert_equal(op.jvp((1, [1, 2, 3]), (5, 1))[1], (3, [0, 4, 16]))
+    assert_equal(op.vjp((1, [1, 2, 3]), (None, 1)), (None, [12, 8, 0]))

@@ -79,3 +79,14 @@ def test_errors_say_what_to_do():
         sk.ops.det.hessian(1j * np.eye(2))
     with pytest.raises(sk.DefinitionError, match="unknown name 'third'"):
         sk.define("()->()", modes=["third"])(lambda x: sp.sin(x))
+
+
+def test_an_absent_cotangent_is_a_true_zero():
+    @sk.define("(),(2,2)->(),(),(2,2)", modes=["hvp"], dtypes=["float64"])
+    def singular(x, X):
+        return x**2 + sp.Trace(X**3), sp.sqrt(x), sy.eigh(X).eigenvectors
+
+    identity = np.eye(2)
+    assert_equal(
+        sk.compile(singular).hvp((0, identity), (1, identity), (1, None, None)), (2, 6 * identity)
+    )

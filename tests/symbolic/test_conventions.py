@@ -166,3 +166,18 @@ def test_the_smallest_of_many():
     assert op(*inputs) == 0.5
     assert_array_equal(op.vjp(list(inputs), 1.0), 0.5 * (inputs == 0.5))
     assert op.vjp(list(inputs), 1.0, wrt=[66])[64:68] == (None, None, 0.5, None)
+
+
+def test_an_infinite_slope_after_a_constant_branch_has_no_effect():
+    @sk.define("(),(2,2)->(),(),(2,2)", modes=["jvp", "vjp"])
+    def flat(x, X):
+        clipped = sp.Piecewise((0, x < 0), (x, True))
+        return (
+            sp.sqrt(sp.Max(x, 0)),
+            sp.cbrt(2 * clipped),
+            sy.spectral(lambda e: sp.sqrt(sp.Max(e, 0)), X),
+        )
+
+    root, cube_root, matrix = compile64(flat).jvp((-1, np.diag([-2, 4])), (1, 1))[1]
+    assert root == cube_root == 0
+    assert_close(matrix, [[0, 1 / 3], [1 / 3, 1 / 4]])
