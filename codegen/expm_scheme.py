@@ -24,8 +24,8 @@ constant terms multiplied out, so that exp(B) - I does not cancel for a small B.
 POWER_LIMIT = ByPrecision(2.0**20, 2.0**160)
 """The norm up to which the sixth power cannot overflow."""
 
-HARD_NORM = 50
-"""Above this 1-norm a matrix takes the careful path, in twice the precision."""
+HARD_NORM = ByPrecision(25, 50)
+"""Above this norm a matrix takes the careful path, in twice the precision."""
 CAREFUL_SIZE = 16
 """The largest matrix for which a kernel on BLAS does so."""
 CAREFUL_THETA = 0.5
@@ -34,14 +34,20 @@ CAREFUL_BLOCKS = ByPrecision(3, 6)
 
 POLYNOMIAL = 7
 """Where the polynomial's value is on its tape, in matrices."""
-KEPT = math.ceil(math.log2(HARD_NORM / THETA))
+KEPT = math.ceil(math.log2(HARD_NORM.double / THETA))
 """How many squarings the state has room for: as many as an ordinary matrix takes."""
+
+
+def padding(in_lanes: bool) -> int:
+    """The vectors between matrices: a cache line. Without it, matrices of 4 kB or a multiple
+    would all compete for the same few lines of the cache."""
+    return 1 if in_lanes else 16
 
 
 def state_size(n: sp.Expr, in_lanes: bool) -> sp.Expr:
     """In entries of the dtype."""
-    square = n * n if in_lanes else n * n + n
-    return sp.expand(n * n + 3 + POLYNOMIAL * n * n + KEPT * square)
+    square = n * n + (padding(in_lanes) if in_lanes else n)
+    return sp.expand((1 + POLYNOMIAL) * (n * n + padding(in_lanes)) + 2 + KEPT * square)
 
 
 def scratch_size(n: sp.Expr, parts: int, in_lanes: bool) -> sp.Expr:
@@ -49,4 +55,6 @@ def scratch_size(n: sp.Expr, parts: int, in_lanes: bool) -> sp.Expr:
     three more to embed a complex matrix. The ordinary one needs seven matrices and two offsets."""
     side = parts * (n if in_lanes else sp.Integer(CAREFUL_SIZE))
     careful = (24 if parts == 1 else 27) * side**2 + 2 * side
-    return sp.expand(careful if in_lanes else careful + 7 * parts * n * n + 2 * n)
+    return sp.expand(
+        5 * padding(in_lanes) + careful + (0 if in_lanes else 7 * parts * n * n + 2 * n)
+    )

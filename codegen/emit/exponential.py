@@ -50,6 +50,7 @@ def _matrices(routines: Routines, n: sp.Expr) -> dict[str, Any]:
     is_complex = routines.target.parts == 2
     return {
         "size": f"2 * {n} * {n}" if is_complex else f"{n} * {n}",
+        "padding": expm_scheme.padding(routines.target.in_lanes),
         "diagonal": f"2 * (i * {n} + i)" if is_complex else f"i * {n} + i",
         "product": product(routines, n, n, n, Form(is_complex=is_complex)),
         "add_product": product(routines, n, n, n, Form(added=True, is_complex=is_complex)),

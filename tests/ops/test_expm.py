@@ -3,7 +3,7 @@ import pytest
 import scipy.linalg
 import scipy.special
 from hard_matrices import HARD, exact, markov_generator
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import ALL_TOLERANCES, TOLERANCE, assert_close, each_kernel, normal
 
@@ -67,10 +67,11 @@ KINDS = {
 @given(
     st.sampled_from(list(KINDS)),
     st.integers(2, 10),
-    st.sampled_from([0.5, 2.1, 4.3, 12, 25, 45, 1e3, 1e7]),
+    st.sampled_from([0.5, 2.1, 4.3, 12, 24, 45, 1e3, 1e7]),
     st.booleans(),
     st.integers(0, 999),
 )
+@example("square near 0", 2, 45, True, 1)
 def test_other_matrices_of_hard_kinds(kind, n, norm, single, seed):
     rng = np.random.default_rng(seed)
     A = KINDS[kind](rng, n, min(norm, 1e3) if single else norm)
