@@ -36,7 +36,7 @@ def load():
 
 def objective(log_variances, kalman, y):
     """The negative log-likelihood and its gradient. The filter starts from the first point."""
-    noise, drift = np.exp(log_variances)
+    noise, drift = np.exp(log_variances).tolist()
     cost, (_, g_P, _, g_noise, g_drift) = kalman.value_and_grad(y[0], noise, y[1:], noise, drift)
     return cost, np.array([(g_P + g_noise) * noise, g_drift * drift])
 

@@ -107,7 +107,7 @@ cdef class Launcher:
 
         A pass is (mode, sources, results, directions), and the first is the forward one. It
         fills `retained`, if given; without `replay` it is skipped and `retained` is read.
-        A recurrence is (steps, the sequence inputs, each carry's input and real numbers).
+        A recurrence is (steps, the sequence inputs, each carry's input and real numbers, sparse).
         """
         cdef Run run = Run.__new__(Run)
         cdef Job* job = &run.job
@@ -211,12 +211,12 @@ cdef class Launcher:
 
 cdef Memory describe_recurrence(Job* job, tuple given):
     # Carries take part in every pass, whether or not the caller has an array for them.
-    steps, sequences, carries = given
+    steps, sequences, carries, sparse = given
     cdef Memory memory = zeroed(sizeof(Recurrence) + len(carries) * (sizeof(Py_ssize_t) + sizeof(int)))
     cdef Recurrence* recurrence = <Recurrence*> memory.start
     cdef Pass* current
     cdef int at, carry, source, result
-    recurrence.steps, recurrence.carries = steps, len(carries)
+    recurrence.steps, recurrence.carries, recurrence.sparse = steps, len(carries), sparse
     recurrence.sizes = <Py_ssize_t*> (recurrence + 1)
     recurrence.inputs = <int*> (recurrence.sizes + recurrence.carries)
     job.recurrence, job.call.varying = recurrence, EVERY_BLOCK

@@ -15,7 +15,7 @@ cdef void run_recurrence(Worker* worker, Call* call, Tile tile) noexcept nogil:
 
     forward.wanted = VALUE if reverse else forward.wanted | VALUE
     for step in range(recurrence.steps):
-        if is_interrupted(worker):
+        if step % 8 == 0 and is_interrupted(worker):
             return
         call.first = step == 0
         if reverse:
@@ -29,7 +29,7 @@ cdef void run_recurrence(Worker* worker, Call* call, Tile tile) noexcept nogil:
 
     forward.wanted, forward.results = job.passes[0].wanted & ~VALUE, 0
     for step in range(recurrence.steps - 1 if reverse else -1, -1, -1):
-        if is_interrupted(worker):
+        if step % 8 == 0 and is_interrupted(worker):
             return
         call.first = step == recurrence.steps - 1
         use_tape(worker, step, False)
@@ -54,7 +54,7 @@ cdef void pass_carries_on(Worker* worker, const Pass* current) noexcept nogil:
     for carry in range(job.recurrence.carries):
         source, result = ends_of(job, current, carry)
         operands[source].data, operands[result].data = operands[result].data, operands[source].data
-        if not current.is_forward:  # A carry with no derivative is never written.
+        if job.recurrence.sparse and not current.is_forward:
             memset(operands[result].data, 0, job.recurrence.sizes[carry] * job.lanes * job.batch.real_bytes)
 
 

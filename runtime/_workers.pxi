@@ -52,6 +52,7 @@ cdef struct Pass:
 
 cdef struct Recurrence:
     Py_ssize_t steps
+    bint sparse  # whether some carry has no derivative, and so a linear stage never writes it
     int carries
     int* inputs  # the position of each carry
     Py_ssize_t* sizes  # and its real numbers
@@ -177,7 +178,11 @@ cdef void run_pass(Worker* worker, Call* call, const Pass* current, Py_ssize_t d
     for at in range(current.sources, current.sources + current.results):
         array = &current.arrays[at]
         buffer = worker.workspace + array.buffer
-        if array.data and operands[at].data == buffer and not array.shared:
+        if operands[at].data != buffer or not array.data or array.shared:
+            continue
+        if array.in_place and tile.count == 1:
+            memcpy(start_of(array, direction, tile) + tile.first * array.item_stride, buffer, array.size * job.batch.real_bytes)
+        else:
             transfer(array, &job.batch, start_of(array, direction, tile), tile.first, tile.count, buffer)
 
 
@@ -195,6 +200,8 @@ cdef inline Operand bind(Worker* worker, const Array* array, Py_ssize_t directio
         return Operand(NULL, 0)
     if array.in_place and (array.shared or tile.count >= job.lanes):
         return Operand(data + tile.first * array.item_stride, array.item_stride // job.batch.real_bytes)
+    if array.in_place and array.role == SOURCE and tile.count == 1:
+        return Operand(data + tile.first * array.item_stride, 0)  # Every lane gets the one item.
     if array.role == TOTAL and array.shared:
         buffer += direction * job.lanes * item_bytes
     elif array.role == SOURCE and not array.shared:

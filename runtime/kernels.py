@@ -54,8 +54,9 @@ class Launch(NamedTuple):
     block_work: int
     threaded: bool
     """False where BLAS has threads of its own."""
-    recurrence: tuple[int, tuple[int, ...], tuple[tuple[int, int], ...]] | None = None
-    """The steps, the sequence inputs, and each carry's input and count of real numbers."""
+    recurrence: tuple[int, tuple[int, ...], tuple[tuple[int, int], ...], bool] | None = None
+    """The steps, the sequence inputs, each carry's input and count of real numbers, and whether
+    any carry has no derivative."""
 
 
 class KernelSet:

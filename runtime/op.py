@@ -99,11 +99,7 @@ class Op:
         cotangents = self._unit_cotangents
         results = self._call(tasks.value_and_vjp, inputs, cotangents, wrt, params)
         values = results[cotangents.index(1.0)]
-        value = (
-            values[()]
-            if values.ndim == 0
-            else values.sum(dtype=np.promote_types(values.dtype, float)).astype(values.dtype)
-        )
+        value = values[()] if values.ndim == 0 else values.sum()
         return value, tuple(results[len(cotangents) :])
 
     @cached_property

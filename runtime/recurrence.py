@@ -155,7 +155,9 @@ class _Kernels(KernelSet):
 
     def launch(self, code: str, sizes: Sizes, items: int) -> Launch:
         launch, scan = self._step.launch(code, self._without_time(sizes), items), self._scan
-        slots = scan._recipe.interfaces[field_of(np.dtype(code).name)].inputs
+        interface = scan._recipe.interfaces[field_of(np.dtype(code).name)]
+        slots = interface.inputs
+        sparse = not all(slot.differentiable for slot in interface.outputs[: len(scan._carries)])
         carries = tuple(
             (
                 at,
@@ -166,7 +168,7 @@ class _Kernels(KernelSet):
         steps = sizes[self._time]
         return launch._replace(
             block_work=launch.block_work * max(steps, 1),
-            recurrence=(steps, scan._sequences, carries),
+            recurrence=(steps, scan._sequences, carries, sparse),
         )
 
 

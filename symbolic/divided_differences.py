@@ -153,7 +153,9 @@ class _Rules:
         at_a, at_b = self._ends(x.values)
         difference = self._builder.apply(MULTIPLY, x.slopes, self.gaps)
         slopes = self.lower(own, result, u=at_a, v=at_b, delta=difference, **named)
-        if x.slopes.shape:  # Where the operand is flat, an infinite slope has no effect.
+        if (
+            x.slopes.shape and slopes.shape
+        ):  # Where the operand is flat, an infinite slope has no effect.
             slopes = self.lower(Select(sp.Eq(p, 0), sp.S.Zero, r), ZERO, p=x.slopes, r=slopes)
         return self._builder.apply(MULTIPLY, slopes, x.slopes)
 

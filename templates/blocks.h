@@ -178,6 +178,7 @@ SK_OUTLINE void sk_store(const sk_vec *restrict entries, const sk_call *call, in
 SK_INLINE sk_vec sk_load_scalar(const sk_call *call, int position, ptrdiff_t block) {
     const sk_operand *source = &call->sources[position];
     if (source->step == 1) return ((const sk_unaligned *)source->data)[block];
+    if (source->step == SK_IN_LANES) return *(const sk_vec *)source->data;
     if (source->step == 0 && source->data) return sk_splat(*(const sk_real *)source->data);
     sk_vec value;
     sk_load(&value, call, position, block, 1);
@@ -188,7 +189,9 @@ SK_INLINE void sk_store_scalar(sk_vec value, const sk_call *call, int position, 
     const sk_operand *result = &call->results[position];
     if (result->step == 1) {
         ((sk_unaligned *)result->data)[block] = value;
-    } else {
+    } else if (result->step == SK_IN_LANES) {
+        *(sk_vec *)result->data = value;
+    } else if (result->data) {
         sk_vec copy = value; /* so that `value` needs no address on the fast path */
         sk_store(&copy, call, position, block, 1);
     }

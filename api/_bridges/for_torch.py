@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from symkern._bridges.calculus import Calculus, third_derivative_error
 from symkern._bridges.requests import Request, with_leading_axis
@@ -38,8 +39,7 @@ class _Kept:
 _KEPT: "weakref.WeakValueDictionary[int, _Kept]" = weakref.WeakValueDictionary()
 
 
-@torch.library.custom_op("symkern::run", mutates_args=(), device_types="cpu")
-def run(
+def _run(
     tensors: list[Tensor],
     key: str,
     params: list[float],
@@ -65,6 +65,19 @@ def run(
     return [torch.from_numpy(each) for each in results if each is not None]
 
 
+run = torch.library.custom_op("symkern::run", _run, mutates_args=(), device_types="cpu")
+
+
+def _is_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether nothing is tracing or transforming. The dispatcher would then only cost time."""
+    return (
+        all(type(each) in (Tensor, torch.nn.Parameter) for each in tensors)
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch.jit.is_tracing()
+    )
+
+
 @dataclass(frozen=True)
 class _Call:
     """The operator's arguments beside the tensors."""
@@ -81,7 +94,8 @@ class _Call:
     def bare(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         mode, *positions = self.request
         kept = id(self.kept) if self.kept else 0
-        results: list[Tensor] = run(
+        plain = not torch.is_grad_enabled() and _is_plain(tensors)
+        results: list[Tensor] = (_run if plain else run)(
             list(tensors), self.key, list(self.params), mode, *map(list, positions), kept
         )
         return results
@@ -104,6 +118,8 @@ class _Call:
         return Calculus(self.interface(inputs)[0], inputs, apply, torch)
 
     def differentiable(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not torch.is_grad_enabled() and forward_ad._current_level < 0 and _is_plain(tensors):
+            return self.bare(tensors)
         if self.is_last_order:
             count = _OPS[self.key].num_inputs
             guarded = (_Refusal.apply(self, x) if x.requires_grad else x for x in tensors[:count])

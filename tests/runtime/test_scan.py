@@ -123,7 +123,7 @@ def test_threads_and_pickling_do_not_show(rng, set_threads):
 def test_an_objective_is_summed_over_time_and_a_bad_step_is_reported():
     @sk.define("(),(),()->(),()", nondiff=["count"], dtypes=["float64"])
     def weighted(count, y, w):
-        return count + 1, w * count * sp.log(y)
+        return sy.auxiliary(count + 1), w * count * sp.log(y)
 
     op = sk.scan(weighted, carry="count", sequence="y")
     value, (g_count, g_y, g_w) = op.value_and_grad(1, [np.e, np.e], 2.0)
