@@ -10,7 +10,7 @@ import hashlib
 import json
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -111,20 +111,21 @@ class _Call:
     def calculus(self, tensors: Sequence[Tensor], bare: bool = False) -> Calculus:
         def apply(request: Request, arguments: list[Tensor]) -> Sequence[Tensor]:
             first_order = self.request.mode == "forward" and request.mode != "hvp"
-            call = replace(self, request=request, kept=self.kept if first_order else None)
+            call = _Call(self.key, self.params, request, self.kept if first_order else None)
             return call.bare(arguments) if bare else call.differentiable(arguments)
 
         inputs = self.request.split(tensors)[0]
         return Calculus(self.interface(inputs)[0], inputs, apply, torch)
 
     def differentiable(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        if not torch.is_grad_enabled() and forward_ad._current_level < 0 and _is_plain(tensors):
+        plain = _is_plain(tensors)
+        if plain and not torch.is_grad_enabled() and forward_ad._current_level < 0:
             return self.bare(tensors)
         if self.is_last_order:
             count = _OPS[self.key].num_inputs
             guarded = (_Refusal.apply(self, x) if x.requires_grad else x for x in tensors[:count])
             tensors = [*guarded, *tensors[count:]]
-        results: Sequence[Tensor] = _Function.apply(self, *tensors)
+        results: Sequence[Tensor] = (_PlainFunction if plain else _Function).apply(self, *tensors)
         return results
 
     @property
@@ -238,6 +239,18 @@ class _Function(torch.autograd.Function):
             else torch.zeros(shape, dtype=dtype)
             for (at, slot), (shape, dtype) in zip(slots, ctx.results, strict=True)
         )
+
+
+class _PlainFunction(torch.autograd.Function):
+    """The same outside ``torch.func``, in the older form, which takes half as long to call."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        results = _Function.forward(call, *tensors)
+        _Function.setup_context(ctx, (call, *tensors), results)
+        return results
+
+    backward, jvp = staticmethod(_Function.backward), staticmethod(_Function.jvp)
 
 
 class _Refusal(torch.autograd.Function):
