@@ -61,7 +61,7 @@ def main():
     for case in CASES:
         with tempfile.TemporaryDirectory() as cache:
             command, env = (
-                [sys.executable, __file__, case],
+                [sys.executable, "-E", __file__, case],  # -E, so that bytecode is cached
                 os.environ | {"SYMKERN_CACHE_DIR": cache},
             )
             runs = [subprocess.check_output(command, env=env, text=True).split() for _ in range(2)]

@@ -50,7 +50,7 @@ def _run(
     kept: int,
 ) -> list[Tensor]:
     op, request = _OPS[key], Request(mode, tuple(cotangents), tuple(tangents), tuple(wanted))
-    arrays = [each.detach().resolve_conj().resolve_neg().numpy() for each in tensors]
+    arrays = [each.numpy(force=True) for each in tensors]
     named, holder = dict(zip(op.params, params, strict=True)), _KEPT.get(kept)
     results: Sequence[Any]
     if holder and mode == "forward":
