@@ -38,7 +38,7 @@ def sweep_sizes():
         for n in SIZES:
             items = max(16, min(4096, 2**15 // n**2 // 8 * 8))
             calls = next(calls_for(kind, (n,), items))
-            calls.pop("JAX map", None)
+            harness.require_agreement(calls)  # That also compiles what is jitted.
             rows.append(
                 {name: 1e9 * each / items for name, each in harness.race(calls, 0.3).items()}
             )

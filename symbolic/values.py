@@ -40,8 +40,8 @@ class Literal:
 
 Value = Variable | Literal
 
-ZERO, ONE, MINUS_ONE, NAN, TRUE, FALSE = map(
-    Literal, (sp.S.Zero, sp.S.One, sp.S.NegativeOne, sp.nan, sp.true, sp.false)
+ZERO, ONE, MINUS_ONE, TRUE, FALSE = map(
+    Literal, (sp.S.Zero, sp.S.One, sp.S.NegativeOne, sp.true, sp.false)
 )
 
 

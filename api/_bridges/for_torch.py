@@ -95,7 +95,8 @@ class _Call:
         mode, *positions = self.request
         kept = id(self.kept) if self.kept else 0
         plain = not torch.is_grad_enabled() and _is_plain(tensors)
-        results: list[Tensor] = (_run if plain else run)(
+        function: Callable[..., list[Tensor]] = _run if plain else run
+        results = function(
             list(tensors), self.key, list(self.params), mode, *map(list, positions), kept
         )
         return results
