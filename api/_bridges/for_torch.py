@@ -96,10 +96,9 @@ class _Call:
         kept = id(self.kept) if self.kept else 0
         plain = not torch.is_grad_enabled() and _is_plain(tensors)
         function: Callable[..., list[Tensor]] = _run if plain else run
-        results = function(
+        return function(
             list(tensors), self.key, list(self.params), mode, *map(list, positions), kept
         )
-        return results
 
     def interface(self, tensors: Sequence[Tensor]) -> tuple[Interface, torch.dtype]:
         """And the op's dtype, which the inputs have already been given."""
