@@ -36,7 +36,7 @@ cdef inline int forward_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef vec* t = saved(call, block, 0b100) + 6
     cdef vec* product = saved(call, block, 0b101) + 7
     cdef vec* expm_state = saved(call, block, 0b101) + 11
-    cdef vec* output = scratch + 100
+    cdef vec* output = scratch + 105
 
     if changed(call, block, 0b01):  # A
         load(A, call, 0, block, 4)
@@ -68,20 +68,20 @@ cdef inline int jvp_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef Py_ssize_t j
     cdef vec* scratch = <vec*> call.scratch
     cdef vec d_t
-    cdef vec* d_A = scratch + 102
+    cdef vec* d_A = scratch + 107
     cdef vec* t = saved(call, block, 0b100) + 6
-    cdef vec* d_product = scratch + 106
-    cdef vec* d_x = scratch + 100
+    cdef vec* d_product = scratch + 111
+    cdef vec* d_x = scratch + 105
     cdef vec* expm_state = saved(call, block, 0b101) + 11
-    cdef vec* d_output = scratch + 110
+    cdef vec* d_output = scratch + 115
     cdef vec* A = saved(call, block, 0b01)
-    cdef vec* d_product_1 = scratch + 102
-    cdef vec* d_product_2 = scratch + 112
+    cdef vec* d_product_1 = scratch + 107
+    cdef vec* d_product_2 = scratch + 117
     cdef vec* product = saved(call, block, 0b101) + 7
-    cdef vec* d_expm_product = scratch + 106
+    cdef vec* d_expm_product = scratch + 111
     cdef vec* x = saved(call, block, 0b10) + 4
-    cdef vec* d_output_1 = scratch + 100
-    cdef vec* d_output_2 = scratch + 116
+    cdef vec* d_output_1 = scratch + 105
+    cdef vec* d_output_2 = scratch + 121
 
     if call.present & 0b01:  # d_A
         load(d_A, call, 0, block, 4)
@@ -126,15 +126,15 @@ cdef inline int vjp_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef Py_ssize_t i, j
     cdef vec* scratch = <vec*> call.scratch
     cdef vec g_t, row_total
-    cdef vec* g_output = scratch + 116
+    cdef vec* g_output = scratch + 121
     cdef vec* x = saved(call, block, 0b10) + 4
-    cdef vec* g_product = scratch + 106
+    cdef vec* g_product = scratch + 111
     cdef vec* expm_state = saved(call, block, 0b101) + 11
     cdef vec* product = saved(call, block, 0b101) + 7
-    cdef vec* g_product_1 = scratch + 112
+    cdef vec* g_product_1 = scratch + 117
     cdef vec* t = saved(call, block, 0b100) + 6
-    cdef vec* g_A = scratch + 106
-    cdef vec* g_x = scratch + 110
+    cdef vec* g_A = scratch + 111
+    cdef vec* g_x = scratch + 115
     cdef vec* A = saved(call, block, 0b01)
 
     load(g_output, call, 0, block, 2)
