@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from symkern.codegen.emit.modules import Module, Planned, emit_module
+from symkern.codegen.passes.unrolling import unroll_jacobian
 from symkern.codegen.plan import make_plan, matrix_shapes, specialise
 from symkern.codegen.steps import Target
 from symkern.core.interface import BuildOptions, Sizes
@@ -35,6 +36,9 @@ def _modules(definition: Definition, options: BuildOptions, field: str) -> list[
         for in_lanes in (True, False) if sizes is None else (_fits_lanes(linearization),):
             target = Target(in_lanes, field)
             plans[target].append(Planned(sizes, order, make_plan(linearization, batched, target)))
+        unrollable = sizes is not None and order == 1 and target == Target(True, "real")
+        if unrolled := unrollable and unroll_jacobian(linearization):
+            plans[target].append(Planned(sizes, order, make_plan(unrolled, batched, target)))
     return [emit_module(interface, target, each) for target, each in plans.items()]
 
 

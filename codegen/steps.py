@@ -65,6 +65,28 @@ class Store(Primitive):
     position: int
 
 
+@dataclass(frozen=True)
+class StoreJacobian(Store):
+    """Writes its operands, each input's block in turn, to the columns that the call gives them."""
+
+    rows: int
+    widths: tuple[tuple[int, int], ...]
+    """Each input's position and columns."""
+
+    def places(self) -> list[tuple[int, int, int]]:
+        """For each operand: its input, and its row and column in that one's block."""
+        return [
+            (source, row, column)
+            for source, width in self.widths
+            for row in range(self.rows)
+            for column in range(width)
+        ]
+
+    @property
+    def scratch(self) -> sp.Expr:
+        return sp.Integer(len(self.places()))
+
+
 class Report(Primitive):
     """Tells the caller if its operand holds in any lane: an item is outside the domain."""
 

@@ -39,6 +39,9 @@ typedef struct {
     sk_set wanted;     /* the inputs whose derivatives are asked for */
     int first;         /* whether `shared` is still to be filled */
     int live;          /* lanes that hold items of their own; the rest repeat one of those */
+    /* For a stage that writes Jacobians: */
+    const ptrdiff_t *columns; /* where each input's columns start; -1 if it has none */
+    ptrdiff_t width;          /* all columns */
 } sk_call;
 
 /* Runs whole blocks of lanes. Returns nonzero if an item is outside the domain. */

@@ -28,6 +28,8 @@ cdef extern from "kernel.h" nogil:
         Set wanted
         bint first
         int live
+        const ptrdiff_t* columns
+        ptrdiff_t width
 
     ctypedef int (*Stage "sk_stage")(const Call* call, ptrdiff_t blocks) noexcept nogil
 

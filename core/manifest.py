@@ -104,6 +104,8 @@ class KernelEntry(NamedTuple):
     blas: list[str]
     """The BLAS and LAPACK routines that it expects from the driver, in order and under their
     names for double precision."""
+    has_jacobians: bool = False
+    """Whether it is a forward stage alone, which writes the outputs and then their Jacobians."""
 
 
 class Binary(NamedTuple):

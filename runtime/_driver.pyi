@@ -31,6 +31,7 @@ class Launcher:
         retained: Memory | None,
         replay: bool,
         recurrence: tuple[Any, ...] | None,
+        columns: tuple[tuple[int, ...], int] | None,
     ) -> Run: ...
 
 class Run:

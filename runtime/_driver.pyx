@@ -77,6 +77,13 @@ cdef Memory zeroed(size_t size):
     return memory
 
 
+cdef Memory integers(tuple values):
+    cdef Memory memory = Memory(len(values) * sizeof(ptrdiff_t))
+    for at, value in enumerate(values):
+        (<ptrdiff_t*> memory.start)[at] = value
+    return memory
+
+
 cdef class Launcher:
     """One compiled kernel at given sizes."""
 
@@ -89,9 +96,7 @@ cdef class Launcher:
         self.kernel = (<Kernel*> PyCapsule_GetPointer(table, CAPSULE_NAME))[position]
         self.lanes, self.real_bytes = lanes, real_bytes
         self.saved, self.scratch, self.work = saved, scratch, max(1, min(work, TILE_WORK))
-        self.sizes, self.blas = Memory(len(sizes) * sizeof(ptrdiff_t)), Memory(len(blas) * sizeof(void*))
-        for at, size in enumerate(sizes):
-            (<ptrdiff_t*> self.sizes.start)[at] = size
+        self.sizes, self.blas = integers(sizes), Memory(len(blas) * sizeof(void*))
         for at, routine in enumerate(blas):
             (<void**> self.blas.start)[at] = PyCapsule_GetPointer(routine, PyCapsule_GetName(routine))
 
@@ -101,13 +106,14 @@ cdef class Launcher:
 
     def prepare(
         self, tuple shape, list passes, Py_ssize_t segment_items,
-        Memory retained=None, bint replay=True, tuple recurrence=None,
+        Memory retained=None, bint replay=True, tuple recurrence=None, tuple columns=None,
     ):
         """The Run of these passes over a batch that is not empty.
 
         A pass is (mode, sources, results, directions), and the first is the forward one. It
         fills `retained`, if given; without `replay` it is skipped and `retained` is read.
         A recurrence is (steps, the sequence inputs, each carry's input and real numbers, sparse).
+        `columns` is for a kernel that writes Jacobians: each input's first or -1, and the width.
         """
         cdef Run run = Run.__new__(Run)
         cdef Job* job = &run.job
@@ -129,6 +135,8 @@ cdef class Launcher:
         self.describe_passes(job, passes, shape, recurrence)
         if recurrence is not None:
             run.kept.append(describe_recurrence(job, recurrence))
+        if columns is not None:
+            run.kept.append(describe_columns(job, columns))
         if not replay:
             job.passes[0].stage = NULL
         elif retained is not None:
@@ -234,6 +242,16 @@ cdef Memory describe_recurrence(Job* job, tuple given):
                 current.present |= operand_bit(source)
                 current.wanted |= operand_bit(result - current.sources)
                 job.passes[0].wanted |= operand_bit(recurrence.inputs[carry])
+    return memory
+
+
+cdef Memory describe_columns(Job* job, tuple given):
+    starts, job.call.width = given
+    cdef Memory memory = integers(starts)
+    job.call.columns = <ptrdiff_t*> memory.start
+    for at, start in enumerate(starts):
+        if start >= 0:
+            job.passes[0].wanted |= operand_bit(at)
     return memory
 
 

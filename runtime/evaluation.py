@@ -29,6 +29,14 @@ class PartialSums(NamedTuple):
     dtype: np.dtype[Any]
 
 
+class Jacobians(NamedTuple):
+    """Further results of a kernel that writes them whole."""
+
+    arrays: list[Operand]
+    columns: tuple[tuple[int, ...], int]
+    """Where each input's start, or -1, and how many there are."""
+
+
 Results = Sequence[Array | PartialSums | None]
 
 SOURCE, RESULT, TOTAL = map(int, (Role.SOURCE, Role.RESULT, Role.TOTAL))
@@ -157,10 +165,20 @@ class Evaluation:
         seeds, batch = self.checker.seeds(
             "cotangent", cotangents, slots, shapes.outputs, shapes.batch
         )
-        gradient = Evaluation(self.checker, self._kernels.second_order, self.modes, self.inputs)
-        gradient.runs, gradient.only_planning = self.runs, self.only_planning
+        gradient = self._on(self._kernels.second_order)
         gradient._cotangents = operands(seeds, slots, SOURCE)
         return gradient, batch
+
+    def with_jacobians(self) -> "Evaluation | None":
+        """The same call on a kernel that writes whole Jacobians, if these sizes have one."""
+        dtype, shapes = self.inputs.dtype, self.inputs.shapes
+        kernels = self._kernels.for_jacobians(dtype.name, shapes.sizes, math.prod(shapes.batch))
+        return kernels and self._on(kernels)
+
+    def _on(self, kernels: KernelSet) -> "Evaluation":
+        other = Evaluation(self.checker, kernels, self.modes, self.inputs)
+        other.runs, other.only_planning = self.runs, self.only_planning
+        return other
 
     def _gradients(
         self,
@@ -203,12 +221,14 @@ class Evaluation:
         outputs: Sequence[Array] | None,
         linear: list[Pass],
         segment_items: int = 0,
+        jacobians: Jacobians | None = None,
     ) -> None:
         """The forward pass and then the linear ones, tile by tile."""
         interface, inputs, launch = self.interface, self.inputs, self._launch(batch)
         sources = operands(inputs.arrays, interface.inputs, SOURCE) + self._cotangents
         sources += [(param, 0, SOURCE, 1) for param in inputs.params]
         results = operands(outputs or [None] * len(interface.outputs), interface.outputs, RESULT)
+        results += jacobians.arrays if jacobians else ()
         if not (items := math.prod(batch)):
             return
         repeats = 1 + sum(2 * (each[3] or 1) for each in linear)
@@ -218,8 +238,9 @@ class Evaluation:
         retained = self._retained if batch == inputs.shapes.batch else None
         replay = retained is None or not linear
         passes = [("forward", sources, results, None), *linear]
+        columns = jacobians.columns if jacobians else None
         run = launch.launcher.prepare(
-            batch, passes, segment_items, retained, replay, launch.recurrence
+            batch, passes, segment_items, retained, replay, launch.recurrence, columns
         )
         require_room(interface.name, "the workspace", run.workspace_bytes)
         if self.runs is not None:

@@ -1,4 +1,5 @@
-"""Dense Jacobians and Hessians, from one forward pass and a linear pass for each column or row."""
+"""Dense Jacobians and Hessians: from a kernel that writes them whole, or else from one forward
+pass and a linear pass for each column or row."""
 
 import builtins
 import math
@@ -16,6 +17,7 @@ from symkern.runtime.evaluation import (
     SOURCE,
     TOTAL,
     Evaluation,
+    Jacobians,
     Operand,
     Pass,
     Results,
@@ -116,7 +118,13 @@ def jacobians(evaluation: Evaluation, _: object, option: tuple[Any, str]) -> Res
     """The outputs, and then their Jacobians."""
     inputs, interface, shapes = evaluation.inputs, evaluation.interface, evaluation.inputs.shapes
     positions, edges, stage = columns_of(evaluation, *option)
-    arrays = new_jacobians(evaluation, edges[-1])
+    values, arrays = evaluation.new_outputs(), new_jacobians(evaluation, edges[-1])
+    if unrolled := evaluation.with_jacobians():
+        starts = dict(zip(positions, edges, strict=False))
+        columns = tuple(starts.get(at, -1) for at in range(len(interface.inputs))), edges[-1]
+        results: list[Operand] = [None if x is None else (x, 2, RESULT, 1) for x in arrays]
+        unrolled.run(shapes.batch, values, [], jacobians=Jacobians(results, columns))
+        return [*values, *arrays]
     blocks = {
         (output, source): array[..., start:stop]
         for output, array in enumerate(arrays)
@@ -129,7 +137,6 @@ def jacobians(evaluation: Evaluation, _: object, option: tuple[Any, str]) -> Res
     ]
     if stage == "jvp":
         blocks = {(source, output): each.mT for (output, source), each in blocks.items()}
-    values = evaluation.new_outputs()
     passes = _passes(stage, blocks, sides if stage == "jvp" else sides[::-1], inputs.dtype)
     evaluation.run(shapes.batch, values, passes)
     if stage == "vjp" and inputs.dtype.kind == "c":

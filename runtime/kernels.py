@@ -3,6 +3,7 @@
 import copy
 import importlib
 import os
+from collections.abc import Sequence
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
 from typing import Any, NamedTuple
@@ -62,19 +63,24 @@ class Launch(NamedTuple):
 class KernelSet:
     """The kernels of one op that this CPU may run."""
 
+    with_jacobians: Sequence[Kernel] = ()
+    """Those that write whole Jacobians, which only some fixed sizes have."""
+
     def __init__(self, folder: str, manifest: Manifest, order: int = 1) -> None:
         self._folder = folder
         self._name = manifest.recipe.interface.name
         self._launches: dict[tuple[Any, ...], Launch] = {}
-        self.available = [
+        kernels = [
             Kernel(entry, binary, _info(entry, binary.dtype, level))
             for level in reversed(isa.usable())
             for binary in manifest.binaries
             for entry in manifest.kernels
             if (binary.isa, binary.module, order) == (level.name, entry.module, entry.order)
-            and (binary.has_fixed or not entry.sizes)
+            and (binary.has_fixed or not (entry.sizes or entry.has_jacobians))
         ]
+        self.available = [each for each in kernels if not each.entry.has_jacobians]
         """Widest instruction set first."""
+        self.with_jacobians = [each for each in kernels if each.entry.has_jacobians]
         self.second_order: KernelSet = KernelSet(folder, manifest, 2) if order == 1 else self
         """The kernels for the hvp."""
 
@@ -84,6 +90,14 @@ class KernelSet:
         beside = [each for each in self.second_order.available if each.binary == kernel.binary]
         pinned.second_order = self._with(beside or self.second_order.available)
         return pinned
+
+    def for_jacobians(self, dtype: str, sizes: Sizes, items: int) -> "KernelSet | None":
+        """The kernel that writes whole Jacobians in place of the chosen one, if there is one."""
+        chosen = self.choose(dtype, sizes, items)
+        for kernel in self.with_jacobians:
+            if (kernel.binary, kernel.entry.sizes) == (chosen.binary, chosen.entry.sizes):
+                return self._with([kernel])
+        return None
 
     def _with(self, kernels: list[Kernel]) -> "KernelSet":
         pinned = copy.copy(self)

@@ -1,7 +1,8 @@
 """A forward program together with its jvp and vjp, which share its intermediate values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from symkern.core.interface import Interface
 from symkern.symbolic.builder import Builder, lookup
@@ -12,6 +13,9 @@ from symkern.symbolic.transposition import pull_back
 from symkern.symbolic.validity import outside_domain
 from symkern.symbolic.values import FALSE, TRUE, ZERO, Value, Variable
 
+Jacobian = dict[int, Any]
+"""Of one output: for each input's position, a NumPy array of scalar Values."""
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -19,6 +23,8 @@ class Stage:
 
     sources: dict[int, Variable]
     results: dict[int, Value]
+    jacobians: dict[int, Jacobian] = field(default_factory=dict)
+    """Those that a forward stage writes, as further results after the outputs."""
 
 
 @dataclass(frozen=True)

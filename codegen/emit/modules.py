@@ -27,6 +27,10 @@ class Planned(NamedTuple):
     order: int
     plan: Plan
 
+    @property
+    def has_jacobians(self) -> bool:
+        return bool(self.plan.linearization.stages["forward"].jacobians)
+
 
 class _Kernel(NamedTuple):
     title: str
@@ -60,6 +64,7 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
             overhead=0 if target.in_lanes else to_dim(plan.overhead()),
             matrices=[list(map(to_dim, shape)) for shape in matrix_shapes(plan.linearization)],
             blas=routines.blas,
+            has_jacobians=plans[position].has_jacobians,
         )
         for position, (sizes, order, plan) in enumerate(plans)
     )
@@ -69,12 +74,16 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
 def _kernel(interface: Interface, routines: Routines, planned: Planned) -> _Kernel:
     sizes, order, plan = planned
     writer = StageWriter(plan, routines, interface.signature.size_names)
-    suffix = "_" + "x".join(map(str, sizes.values())) if sizes else "_of_gradient" * (order == 2)
+    suffix = "_" + "x".join(map(str, sizes.values())) if sizes else ""
     named = ", ".join(f"{to_identifier(name)} = {size}" for name, size in (sizes or {}).items())
     title = "Any size" if sizes is None else f"Fixed size{': ' + named if named else ''}"
+    if order == 2:
+        title, suffix = f"{title}. The hvp: the jvp of the gradient", f"{suffix}_of_gradient"
+    if planned.has_jacobians:
+        title, suffix = f"{title}. The outputs and their Jacobians", f"{suffix}_with_jacobians"
     return _Kernel(
-        title=title + ". The hvp: the jvp of the gradient" * (order == 2),
+        title=title,
         functions=[writer.write(stage, stage + suffix) for stage in plan.stages],
         stages=[mode + suffix if mode in plan.stages else "NULL" for mode in DEFAULT_MODES],
-        optional=bool(sizes),
+        optional=bool(sizes) or planned.has_jacobians,
     )

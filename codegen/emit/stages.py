@@ -79,7 +79,9 @@ class StageWriter:
         }
         values = (*sources.values(), *operands.results.values())
         work = self._plan.work(stage)
-        if any(x.shape or x.is_complex for x in values) or not work.is_Integer or work > _SHORT:
+        if operands.jacobians or any(x.shape or x.is_complex for x in values):
+            return None
+        if not work.is_Integer or work > _SHORT:
             return None
         return 1 + max(sources, default=-1), 1 + max(operands.results, default=-1)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import singledispatchmethod
+from itertools import groupby
 
 import sympy as sp
 
@@ -181,6 +182,16 @@ class StatementWriter:
             return [f"{function}({self._entry(value).text}, call, {store.position}, block)"]
         size = self.index(steps.vector_count(value))
         return [f"store({self._vectors(value)}, call, {store.position}, block, {size})"]
+
+    @_write.register
+    def _store_jacobian(self, store: steps.StoreJacobian, step: Statement) -> list[str]:
+        lines, placed = [], zip(store.places(), step.operands, strict=True)
+        for source, entries in groupby(placed, key=lambda each: each[0][0]):
+            lines += [f"if call.columns[{source}] >= 0:", f"    j = call.columns[{source}]"]
+            for (_, row, column), entry in entries:
+                place = f"{row} * call.width + " * (row > 0) + "j" + f" + {column}" * (column > 0)
+                lines.append(f"    scratch[{place}] = {self._entry(entry).text}")
+        return [*lines, f"store(scratch, call, {store.position}, block, {store.rows} * call.width)"]
 
     @_write.register
     def _report(self, _: steps.Report, step: Statement) -> list[str]:

@@ -10,7 +10,7 @@ import sympy as sp
 from symkern.codegen.passes.fusion import Fusion
 from symkern.codegen.passes.guards import Guards
 from symkern.codegen.passes.schedule import Part
-from symkern.codegen.steps import RoutineCall, vector_count
+from symkern.codegen.steps import RoutineCall, StoreJacobian, vector_count
 from symkern.symbolic.values import Value
 
 
@@ -52,9 +52,10 @@ def assign_buffers(stages: Mapping[str, Sequence[Part]], fusion: Fusion, guards:
             if home != at if value.shape else units[home][0] != part_number:
                 in_memory.add(value)
 
-    # Routines work at the start of scratch.
+    # Routines work at the start of scratch, and Jacobians are laid out there.
     calls = (unit[0].primitive for _, unit in units)
-    memory.scratch_size = _upper_bound([x.scratch for x in calls if isinstance(x, RoutineCall)])
+    needs = [each.scratch for each in calls if isinstance(each, (RoutineCall, StoreJacobian))]
+    memory.scratch_size = _upper_bound(needs)
     free: defaultdict[sp.Expr, list[Slot]] = defaultdict(list)
     for at, (_, unit) in enumerate(units):
         for value in (step.target for step in unit):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from symkern.codegen.passes.guards import Guards
-from symkern.codegen.steps import Product, Report, Store
+from symkern.codegen.steps import Product, Report, Store, StoreJacobian
 from symkern.symbolic.primitives import matrices
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Triangle, Window
@@ -133,7 +133,8 @@ class Fusion:
             return False
         (reader,) = readers
         if (
-            guards[reader.target] != guards[step.target]
+            isinstance(reader.primitive, StoreJacobian)
+            or guards[reader.target] != guards[step.target]
             or self._sizes[step.target] >= _LARGEST_EXPRESSION
         ):
             return False

@@ -6,7 +6,16 @@ Guards make one kernel serve every choice of shared inputs, absent tangents and 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from symkern.codegen.steps import EVERYTHING, VALUE, Guard, Load, Report, Store, operand_bit
+from symkern.codegen.steps import (
+    EVERYTHING,
+    VALUE,
+    Guard,
+    Load,
+    Report,
+    Store,
+    StoreJacobian,
+    operand_bit,
+)
 from symkern.symbolic.linearization import Linearization
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
@@ -76,7 +85,12 @@ def _propagate_feeds(
 ) -> dict[Value, int]:
     feeds: defaultdict[Value, int] = defaultdict(int)
     for step in reversed(steps):
-        target, primitive, _ = step
+        target, primitive, operands = step
+        if isinstance(primitive, StoreJacobian):
+            feeds[target] = VALUE
+            for (source, _, _), entry in zip(primitive.places(), operands, strict=True):
+                feeds[entry] |= operand_bit(source)
+            continue
         if isinstance(primitive, Store):
             by_stage = {
                 "forward": VALUE,

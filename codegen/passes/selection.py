@@ -3,12 +3,13 @@
 All that is asked of one matrix reads one state: its factorization, or its exponential's tape.
 """
 
+from collections.abc import Iterator, Sequence
 from functools import singledispatchmethod
 
 import sympy as sp
 
 from symkern.codegen import expm_scheme
-from symkern.codegen.steps import Load, Product, Report, RoutineCall, Store, Target
+from symkern.codegen.steps import Load, Product, Report, RoutineCall, Store, StoreJacobian, Target
 from symkern.symbolic.linearization import Linearization
 from symkern.symbolic.matrix_functions import SecondDifferences
 from symkern.symbolic.primitives import exponential, hermitian, matrices, scalars, systems
@@ -31,17 +32,24 @@ def select_steps(linearization: Linearization, target: Target) -> list[Statement
     ]
     for statement in linearization.statements:
         selector.add(statement)
-    effects = [
-        (Store(mode, position), value)
-        for mode, stage in stages.items()
-        for position, value in stage.results.items()
-    ]
-    checks = [] if linearization.invalid == FALSE else [(Report(), linearization.invalid)]
     finals = [
-        Statement(Variable(effect.name, (), 0), effect, (selector.aliases.get(value, value),))
-        for effect, value in (*effects, *checks)
+        Statement(Variable(effect.name, (), 0), effect, selector.resolved(values))
+        for effect, values in _effects(linearization)
     ]
     return needed_for((step.target for step in finals), [*steps, *selector.steps.values(), *finals])
+
+
+def _effects(linearization: Linearization) -> Iterator[tuple[Primitive, list[Value]]]:
+    for mode, stage in linearization.stages.items():
+        for position, value in stage.results.items():
+            yield Store(mode, position), [value]
+        for output, blocks in stage.jacobians.items():
+            widths = tuple((source, block.shape[1]) for source, block in blocks.items())
+            rows = len(next(iter(blocks.values())))
+            entries = [entry for block in blocks.values() for entry in block.flat]
+            yield StoreJacobian(mode, len(stage.results) + output, rows, widths), entries
+    if linearization.invalid != FALSE:
+        yield Report(), [linearization.invalid]
 
 
 def eigh_workspace(n: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
@@ -56,9 +64,12 @@ class _Selector:
         self._target = target
         self._shared: dict[tuple[Primitive, tuple[Value, ...]], Variable] = {}
 
+    def resolved(self, values: Sequence[Value]) -> tuple[Value, ...]:
+        return tuple(self.aliases.get(value, value) for value in values)
+
     def add(self, statement: Statement) -> None:
         result, primitive, arguments = statement
-        operands = tuple(self.aliases.get(argument, argument) for argument in arguments)
+        operands = self.resolved(arguments)
         if primitive is scalars.STOP_GRADIENT or isinstance(primitive, WithRule):
             self.aliases[result] = operands[0]
         elif primitive is matrices.MATMUL:
