@@ -2,61 +2,13 @@
 #ifndef SYMKERN_BLOCKS_H
 #define SYMKERN_BLOCKS_H
 
-#include "lanes.h"
+#include "shuffles.h"
 
 #if SK_LANES > 1
 typedef sk_vec sk_unaligned __attribute__((aligned(sizeof(sk_real))));
 #else
 typedef sk_vec sk_unaligned;
 #endif
-
-#if SK_LANES == 1
-#define SK_EACH_LANE(F, k) F(0, k)
-#elif SK_LANES == 2
-#define SK_EACH_LANE(F, k) F(0, k), F(1, k)
-#elif SK_LANES == 4
-#define SK_EACH_LANE(F, k) F(0, k), F(1, k), F(2, k), F(3, k)
-#elif SK_LANES == 8
-#define SK_EACH_LANE(F, k) F(0, k), F(1, k), F(2, k), F(3, k), F(4, k), F(5, k), F(6, k), F(7, k)
-#else
-#define SK_EACH_LANE(F, k)                                                                \
-    F(0, k), F(1, k), F(2, k), F(3, k), F(4, k), F(5, k), F(6, k), F(7, k), F(8, k),      \
-    F(9, k), F(10, k), F(11, k), F(12, k), F(13, k), F(14, k), F(15, k)
-#endif
-
-#ifdef __clang__
-#define SK_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SK_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (sk_bits){__VA_ARGS__})
-#endif
-
-#define SK_UNROLLED _Pragma("GCC unroll 16")
-#define SK_LANE_NUMBER(lane, k) lane
-#define SK_UPPER(lane, k) ((lane & k) ? SK_LANES + lane - k : lane)
-#define SK_LOWER(lane, k) ((lane & k) ? SK_LANES + lane : lane + k)
-
-/* In every 2k×2k square, swap the two k×k squares off its diagonal. */
-#define SK_SWAP_SQUARES(rows, k)                                               \
-    SK_UNROLLED for (int row = 0; row < SK_LANES; row++) if (!(row & k)) {     \
-        sk_vec a = rows[row], b = rows[row + k];                               \
-        rows[row] = SK_SHUFFLE(a, b, SK_EACH_LANE(SK_UPPER, k));               \
-        rows[row + k] = SK_SHUFFLE(a, b, SK_EACH_LANE(SK_LOWER, k));           \
-    }
-
-SK_INLINE void sk_transpose(sk_vec rows[SK_LANES]) {
-#if SK_LANES > 1
-    SK_SWAP_SQUARES(rows, 1)
-#endif
-#if SK_LANES > 2
-    SK_SWAP_SQUARES(rows, 2)
-#endif
-#if SK_LANES > 4
-    SK_SWAP_SQUARES(rows, 4)
-#endif
-#if SK_LANES > 8
-    SK_SWAP_SQUARES(rows, 8)
-#endif
-}
 
 SK_INLINE void sk_clear(sk_vec *entries, ptrdiff_t size) {
     for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(0);
@@ -93,9 +45,14 @@ SK_INLINE ptrdiff_t sk_square_start(ptrdiff_t next, ptrdiff_t size) {
 
 #define SK_STRIDED(lane, from) (from)[lane * step]
 
-/* entries[e] holds entry e of every item. */
-SK_OUTLINE void sk_load(sk_vec *restrict entries, const sk_call *call, int position,
-                        ptrdiff_t block, ptrdiff_t size) {
+/* The entries that are moved in squares. A short rest is quicker one number at a time. */
+SK_INLINE ptrdiff_t sk_in_squares(ptrdiff_t size) {
+    const ptrdiff_t rest = size % SK_LANES;
+    return size < SK_LANES || rest <= SK_LANES / 4 ? size - rest : size;
+}
+
+SK_OUTLINE void sk_load_any(sk_vec *restrict entries, const sk_call *call, int position,
+                            ptrdiff_t block, ptrdiff_t size) {
     const sk_operand *source = &call->sources[position];
     const ptrdiff_t step = source->step;
     if (!step) {
@@ -117,11 +74,9 @@ SK_OUTLINE void sk_load(sk_vec *restrict entries, const sk_call *call, int posit
             return;
         }
 #endif
-        for (ptrdiff_t e = 0; e < size; e++)
-            entries[e] = (sk_vec){SK_EACH_LANE(SK_STRIDED, items + e)};
-        return;
     }
-    for (ptrdiff_t next = 0; next < size; next += SK_LANES) {
+    const ptrdiff_t in_squares = sk_in_squares(size);
+    for (ptrdiff_t next = 0; next < in_squares; next += SK_LANES) {
         const ptrdiff_t start = sk_square_start(next, size);
         sk_vec rows[SK_LANES];
         SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) {
@@ -131,10 +86,12 @@ SK_OUTLINE void sk_load(sk_vec *restrict entries, const sk_call *call, int posit
         sk_transpose(rows);
         SK_UNROLLED for (int e = 0; e < SK_LANES; e++) entries[start + e] = rows[e];
     }
+    for (ptrdiff_t e = in_squares; e < size; e++)
+        entries[e] = (sk_vec){SK_EACH_LANE(SK_STRIDED, items + e)};
 }
 
-SK_OUTLINE void sk_store(const sk_vec *restrict entries, const sk_call *call, int position,
-                         ptrdiff_t block, ptrdiff_t size) {
+SK_OUTLINE void sk_store_any(const sk_vec *restrict entries, const sk_call *call, int position,
+                             ptrdiff_t block, ptrdiff_t size) {
     const sk_operand *result = &call->results[position];
     const ptrdiff_t step = result->step;
     if (!result->data) return;
@@ -158,12 +115,9 @@ SK_OUTLINE void sk_store(const sk_vec *restrict entries, const sk_call *call, in
             return;
         }
 #endif
-        for (ptrdiff_t e = 0; e < size; e++)
-            SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
-                items[lane * step + e] = ((const sk_real *)(entries + e))[lane];
-        return;
     }
-    for (ptrdiff_t next = 0; next < size; next += SK_LANES) {
+    const ptrdiff_t in_squares = sk_in_squares(size);
+    for (ptrdiff_t next = 0; next < in_squares; next += SK_LANES) {
         const ptrdiff_t start = sk_square_start(next, size);
         sk_vec rows[SK_LANES];
         SK_UNROLLED for (int e = 0; e < SK_LANES; e++) rows[e] = entries[start + e];
@@ -172,6 +126,40 @@ SK_OUTLINE void sk_store(const sk_vec *restrict entries, const sk_call *call, in
             *(sk_unaligned *)(items + lane * step + start) = rows[lane];
             SK_PREFETCH(items, 1);
         }
+    }
+    for (ptrdiff_t e = in_squares; e < size; e++)
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+            items[lane * step + e] = ((const sk_real *)(entries + e))[lane];
+}
+
+/* entries[e] holds entry e of every item. */
+SK_INLINE void sk_load(sk_vec *restrict entries, const sk_call *call, int position,
+                       ptrdiff_t block, ptrdiff_t size) {
+    const sk_operand *source = &call->sources[position];
+    if (!sk_can_deal(size) || source->step != size)
+        return sk_load_any(entries, call, position, block, size);
+    const sk_unaligned *items = (const sk_unaligned *)source->data + block * size;
+    sk_vec rows[SK_LANES];
+    SK_UNROLLED for (int at = 0; at < size; at++) {
+        rows[at] = items[at];
+        __builtin_prefetch(items + 4 * size + at);
+    }
+    sk_deal(rows, size, 0);
+    SK_UNROLLED for (int e = 0; e < size; e++) entries[e] = rows[e];
+}
+
+SK_INLINE void sk_store(const sk_vec *restrict entries, const sk_call *call, int position,
+                        ptrdiff_t block, ptrdiff_t size) {
+    const sk_operand *result = &call->results[position];
+    if (!sk_can_deal(size) || result->step != size)
+        return sk_store_any(entries, call, position, block, size);
+    sk_unaligned *items = (sk_unaligned *)result->data + block * size;
+    sk_vec rows[SK_LANES];
+    SK_UNROLLED for (int e = 0; e < size; e++) rows[e] = entries[e];
+    sk_deal(rows, size, 1);
+    SK_UNROLLED for (int at = 0; at < size; at++) {
+        items[at] = rows[at];
+        __builtin_prefetch(items + 4 * size + at, 1);
     }
 }
 

@@ -1,0 +1,106 @@
+/* Turns items that lie side by side into one vector for each entry, and back, in registers. */
+#ifndef SYMKERN_SHUFFLES_H
+#define SYMKERN_SHUFFLES_H
+
+#include "lanes.h"
+
+#if SK_LANES == 1
+#define SK_EACH_LANE(F, k) F(0, k)
+#elif SK_LANES == 2
+#define SK_EACH_LANE(F, k) F(0, k), F(1, k)
+#elif SK_LANES == 4
+#define SK_EACH_LANE(F, k) F(0, k), F(1, k), F(2, k), F(3, k)
+#elif SK_LANES == 8
+#define SK_EACH_LANE(F, k) F(0, k), F(1, k), F(2, k), F(3, k), F(4, k), F(5, k), F(6, k), F(7, k)
+#else
+#define SK_EACH_LANE(F, k)                                                                \
+    F(0, k), F(1, k), F(2, k), F(3, k), F(4, k), F(5, k), F(6, k), F(7, k), F(8, k),      \
+    F(9, k), F(10, k), F(11, k), F(12, k), F(13, k), F(14, k), F(15, k)
+#endif
+
+#ifdef __clang__
+#define SK_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SK_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (sk_bits){__VA_ARGS__})
+#endif
+
+#define SK_UNROLLED _Pragma("GCC unroll 16")
+#define SK_LANE_NUMBER(lane, k) lane
+#define SK_UPPER(lane, k) ((lane & k) ? SK_LANES + lane - k : lane)
+#define SK_LOWER(lane, k) ((lane & k) ? SK_LANES + lane : lane + k)
+
+/* In every 2k×2k square, swap the two k×k squares off its diagonal. */
+#define SK_SWAP_SQUARES(rows, k)                                               \
+    SK_UNROLLED for (int row = 0; row < SK_LANES; row++) if (!(row & k)) {     \
+        sk_vec a = rows[row], b = rows[row + k];                               \
+        rows[row] = SK_SHUFFLE(a, b, SK_EACH_LANE(SK_UPPER, k));               \
+        rows[row + k] = SK_SHUFFLE(a, b, SK_EACH_LANE(SK_LOWER, k));           \
+    }
+
+SK_INLINE void sk_transpose(sk_vec rows[SK_LANES]) {
+#if SK_LANES > 1
+    SK_SWAP_SQUARES(rows, 1)
+#endif
+#if SK_LANES > 2
+    SK_SWAP_SQUARES(rows, 2)
+#endif
+#if SK_LANES > 4
+    SK_SWAP_SQUARES(rows, 4)
+#endif
+#if SK_LANES > 8
+    SK_SWAP_SQUARES(rows, 8)
+#endif
+}
+
+/* Items of 2ᵃ3ᵇ entries, fewer than the lanes, take fewer shuffles than a square. Dealing the
+ * numbers of `size` vectors out to r heaps, once for each prime factor r, sorts them by entry.
+ * Zipping undoes that. */
+SK_INLINE int sk_can_deal(ptrdiff_t size) {
+    return __builtin_constant_p(size) && 1 < size && size < SK_LANES && 72 % size == 0;
+}
+
+#if SK_LANES > 2
+#define SK_DEALT_OF_2(lane, heap) 2 * lane + heap
+#define SK_ZIPPED_OF_2(lane, k) lane % 2 * SK_LANES + (k * SK_LANES + lane) / 2
+/* Three sources take two shuffles: of the first two, and of that with the third. */
+#define SK_DEALT_FIRST(lane, heap) (3 * lane + heap) % (2 * SK_LANES)
+#define SK_DEALT_LAST(lane, heap) (3 * lane + heap < 2 * SK_LANES ? lane : 3 * lane + heap - SK_LANES)
+#define SK_ZIPPED_FIRST(lane, k) (k * SK_LANES + lane) % 3 % 2 * SK_LANES + (k * SK_LANES + lane) / 3
+#define SK_ZIPPED_LAST(lane, k) \
+    ((k * SK_LANES + lane) % 3 < 2 ? lane : SK_LANES + (k * SK_LANES + lane) / 3)
+#define SK_OF_2(how, k) SK_SHUFFLE(a, b, SK_EACH_LANE(SK_##how##_OF_2, k))
+#define SK_OF_3(how, k)                                                   \
+    SK_SHUFFLE(SK_SHUFFLE(a, b, SK_EACH_LANE(SK_##how##_FIRST, k)), c,    \
+               SK_EACH_LANE(SK_##how##_LAST, k))
+
+SK_INLINE void sk_deal_once(sk_vec rows[SK_LANES], int size, int heaps, int zipping) {
+    const int groups = size / heaps;
+    sk_vec old[SK_LANES];
+    SK_UNROLLED for (int at = 0; at < size; at++) old[at] = rows[at];
+    SK_UNROLLED for (int group = 0; group < groups; group++) {
+        const sk_vec *from = old + (zipping ? group : heaps * group);
+        sk_vec *to = rows + (zipping ? heaps * group : group);
+        const int from_step = zipping ? groups : 1, to_step = zipping ? 1 : groups;
+        const sk_vec a = from[0], b = from[from_step], c = from[(heaps - 1) * from_step];
+        if (heaps == 2) {
+            to[0] = zipping ? SK_OF_2(ZIPPED, 0) : SK_OF_2(DEALT, 0);
+            to[to_step] = zipping ? SK_OF_2(ZIPPED, 1) : SK_OF_2(DEALT, 1);
+        } else {
+            to[0] = zipping ? SK_OF_3(ZIPPED, 0) : SK_OF_3(DEALT, 0);
+            to[to_step] = zipping ? SK_OF_3(ZIPPED, 1) : SK_OF_3(DEALT, 1);
+            to[2 * to_step] = zipping ? SK_OF_3(ZIPPED, 2) : SK_OF_3(DEALT, 2);
+        }
+    }
+}
+#endif
+
+SK_INLINE void sk_deal(sk_vec rows[SK_LANES], int size, int zipping) {
+#if SK_LANES > 2
+    SK_UNROLLED for (int power = 2; power <= 8; power *= 2)
+        if (size % power == 0) sk_deal_once(rows, size, 2, zipping);
+    SK_UNROLLED for (int power = 3; power <= 9; power *= 3)
+        if (size % power == 0) sk_deal_once(rows, size, 3, zipping);
+#endif
+}
+
+#endif
