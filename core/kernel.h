@@ -47,6 +47,8 @@ typedef struct {
 /* Runs whole blocks of lanes. Returns nonzero if an item is outside the domain. */
 typedef int (*sk_stage)(const sk_call *call, ptrdiff_t blocks);
 
+/* A stage that is joined to the forward one takes that one's call, in which its own sources and
+ * results follow the outputs. */
 typedef struct {
     sk_stage forward, jvp, vjp;
 } sk_kernel;

@@ -106,6 +106,8 @@ class KernelEntry(NamedTuple):
     names for double precision."""
     has_jacobians: bool = False
     """Whether it is a forward stage alone, which writes the outputs and then their Jacobians."""
+    joined: int | None = None
+    """The row whose jvp and vjp run the forward stage too, if there is one."""
 
 
 class Binary(NamedTuple):

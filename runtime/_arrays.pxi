@@ -33,6 +33,7 @@ cdef struct Array:
     bint shared  # one item for the whole batch
     bint packed  # an item is as the kernel wants it
     bint in_place  # so is a run of items
+    Py_ssize_t step  # if so, item_stride in real numbers
     Py_ssize_t directions
     Py_ssize_t vectors  # where a recurrence keeps it in lanes; 0 if it has a time axis
     Py_ssize_t buffer  # where its staging area or its lane totals start in a workspace
@@ -83,6 +84,7 @@ cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, 
         and array.item_stride % batch.real_bytes == 0
         and (array.shared or array.item_stride != 0)
     )
+    array.step = array.item_stride // batch.real_bytes
     return 0
 
 

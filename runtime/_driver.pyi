@@ -14,6 +14,7 @@ class Launcher:
         self,
         table: object,
         position: int,
+        joined: int | None,
         sizes: tuple[int, ...],
         blas: list[object],
         lanes: int,

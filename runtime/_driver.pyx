@@ -43,7 +43,7 @@ cdef enum:
     ALIGNMENT = 64
     TILE_BYTES = 16384  # leaves room in the first-level cache for the kernel's scratch
     TILE_WORK = 200000  # so that Ctrl-C is noticed promptly
-    CHUNK_BLOCKS = 512
+    CHUNK_BLOCKS = 8192
     SUMMED_CHUNK_BLOCKS = 64  # few enough additions in a lane for float32 to stay accurate
 
 
@@ -87,13 +87,18 @@ cdef Memory integers(tuple values):
 cdef class Launcher:
     """One compiled kernel at given sizes."""
 
-    cdef Kernel kernel
+    cdef Kernel kernel, joined
     cdef Memory sizes, blas
     cdef int lanes, real_bytes
     cdef Py_ssize_t saved, scratch, work
 
-    def __init__(self, table, int position, tuple sizes, list blas, int lanes, int real_bytes, saved, scratch, work):
-        self.kernel = (<Kernel*> PyCapsule_GetPointer(table, CAPSULE_NAME))[position]
+    def __init__(
+        self, table, int position, joined, tuple sizes, list blas, int lanes, int real_bytes, saved, scratch, work
+    ):
+        cdef Kernel* kernels = <Kernel*> PyCapsule_GetPointer(table, CAPSULE_NAME)
+        self.kernel = kernels[position]
+        if joined is not None:
+            self.joined = kernels[<int> joined]
         self.lanes, self.real_bytes = lanes, real_bytes
         self.saved, self.scratch, self.work = saved, scratch, max(1, min(work, TILE_WORK))
         self.sizes, self.blas = integers(sizes), Memory(len(blas) * sizeof(void*))
@@ -127,6 +132,7 @@ cdef class Launcher:
                 job.batch.shape[job.batch.ndim] = length
                 job.batch.ndim += 1
         job.lanes, job.segment_items = self.lanes, segment_items
+        job.lanes_shift = (<object> self.lanes).bit_length() - 1
         job.saved_bytes = self.saved * self.lanes * self.real_bytes
         job.retained = retained.start if retained is not None else NULL
         job.call.sizes, job.call.blas = <ptrdiff_t*> self.sizes.start, <void**> self.blas.start
@@ -141,6 +147,8 @@ cdef class Launcher:
             job.passes[0].stage = NULL
         elif retained is not None:
             job.passes[0].wanted = ~(<Set> 0)
+        elif len(passes) == 2 and passes[1][3] is None and recurrence is None:
+            self.join_passes(job)
         run.workspace_bytes = self.lay_out(job)
         return run
 
@@ -152,6 +160,7 @@ cdef class Launcher:
         cdef bint timed = False
         for mode, sources, results, directions in passes:
             current.arrays, current.sources, current.results = arrays, len(sources), len(results)
+            current.first_array = arrays - forward.arrays
             current.directions = 1 if directions is None else directions
             current.is_forward, current.reverse = mode == "forward", mode == "vjp"
             for at, operand in enumerate([*sources, *results]):
@@ -180,6 +189,15 @@ cdef class Launcher:
                 job.call.varying |= operand_bit(at)
         return 0
 
+    cdef void join_passes(self, Job* job) noexcept:
+        cdef Pass* forward = job.passes
+        cdef Pass* linear = job.passes + 1
+        cdef Stage both = self.joined.vjp if linear.reverse else self.joined.jvp
+        if both:
+            forward.stage, forward.present, linear.stage = both, linear.present, NULL
+            forward.results += linear.sources + linear.results
+            job.call.saved_step = 0
+
     cdef Py_ssize_t lay_out(self, Job* job) noexcept:
         # Choose the tile, place everything in one worker's workspace, and return its size.
         cdef Array* arrays = job.passes[0].arrays
@@ -195,6 +213,7 @@ cdef class Launcher:
         blocks = min(blocks, TILE_BYTES // max(tiled * vector_bytes, 1), TILE_WORK // self.work)
         blocks = 1 if job.recurrence else max(1, min(blocks, job.batch.items // self.lanes))
         job.tile_items = blocks * self.lanes
+        job.passes_per_check = TILE_WORK // (self.work * blocks)
         for at in range(job.array_count):
             if arrays[at].vectors:
                 arrays[at].vectors, items = size, self.lanes

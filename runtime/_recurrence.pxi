@@ -2,7 +2,7 @@
 # in lanes throughout, so a step's carries go to the next without being transposed. The vjp keeps
 # the carries of every step on a tape, and repeats each step's forward stage on the way back.
 
-cdef void run_recurrence(Worker* worker, Call* call, Tile tile) noexcept nogil:
+cdef void run_recurrence(Worker* worker, Call* call, const Tile* tile) noexcept nogil:
     cdef Job* job = worker.job
     cdef const Recurrence* recurrence = job.recurrence
     cdef Pass forward = job.passes[0]
@@ -74,7 +74,7 @@ cdef void use_tape(Worker* worker, Py_ssize_t step, bint writing) noexcept nogil
         tape += job.recurrence.steps * size
 
 
-cdef void enter_lanes(Worker* worker, const Pass* current, Tile tile) noexcept nogil:
+cdef void enter_lanes(Worker* worker, const Pass* current, const Tile* tile) noexcept nogil:
     # Sources are transposed into lanes. Results start at zero, and a constant's gradient adds up.
     cdef Job* job = worker.job
     cdef Operand* operands = operands_of(worker, current)
@@ -94,7 +94,7 @@ cdef void enter_lanes(Worker* worker, const Pass* current, Tile tile) noexcept n
         operands[ends_of(job, current, carry)[1]].step = IN_LANES
 
 
-cdef void leave_lanes(Worker* worker, const Pass* current, Tile tile) noexcept nogil:
+cdef void leave_lanes(Worker* worker, const Pass* current, const Tile* tile) noexcept nogil:
     cdef Job* job = worker.job
     cdef Operand* operands = operands_of(worker, current)
     cdef const Array* array

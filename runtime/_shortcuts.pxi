@@ -78,7 +78,7 @@ cdef Status follow(const Plan* plan, char** addresses, int threads, bint interru
         return NO_MEMORY
     job.passes = <Pass*> memcpy(memory, job.passes, plan.description_bytes)
     for at in range(job.pass_count):
-        job.passes[at].arrays = arrays + (job.passes[at].arrays - plan.job.passes[0].arrays)
+        job.passes[at].arrays = arrays + job.passes[at].first_array
     memset(partial, 0, plan.partial_sums * sizeof(double))
     for at in range(plan.link_count):
         arrays[plan.links[at].operand].data = (

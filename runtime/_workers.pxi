@@ -45,7 +45,7 @@ cdef enum Status:
 cdef struct Pass:
     Stage stage
     Array* arrays  # the sources, then the results
-    int sources, results
+    int first_array, sources, results
     Py_ssize_t directions
     Set present, wanted
     bint is_forward, reverse
@@ -62,8 +62,10 @@ cdef struct Job:
     Batch batch
     Call call  # the fields that are the same for every worker
     Pass* passes
-    int pass_count, array_count, lanes
+    int pass_count, array_count
+    int lanes, lanes_shift  # a power of two, and its logarithm: a division would show in a short tile
     Py_ssize_t segment_items, chunk_items, tile_items
+    Py_ssize_t passes_per_check  # so would reading the clock
     Py_ssize_t saved_bytes  # of one block
     char* retained  # NULL, or the shared block followed by every saved block
     Py_ssize_t shared_offset, saved_offset, scratch_offset  # in a workspace, after its operands
@@ -76,6 +78,7 @@ cdef struct Worker:
     pthread_t thread
     bint started, invalid
     double next_signal_check  # 0 unless it is a thread of Python's
+    Py_ssize_t passes_to_check
 
 
 cdef struct Tile:
@@ -129,18 +132,18 @@ cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t segment, Py_ssize_t f
     while first < stop:
         # Whole blocks, or the one that is not whole.
         count = min(job.tile_items, stop - first)
-        count -= count % job.lanes if count > job.lanes else 0
+        count -= count & (job.lanes - 1) if count > job.lanes else 0
         call.live = min(count, job.lanes)
         if job.retained:
-            call.saved = job.retained + (1 + first // job.lanes) * job.saved_bytes
+            call.saved = job.retained + (1 + (first >> job.lanes_shift)) * job.saved_bytes
         tile = Tile(segment, first, count)
         if job.recurrence:
-            run_recurrence(worker, call, tile)
+            run_recurrence(worker, call, &tile)
         for at in range(0 if job.recurrence else job.pass_count):
             for direction in range(job.passes[at].directions if job.passes[at].stage else 0):
                 if is_interrupted(worker):
                     return False
-                run_pass(worker, call, &job.passes[at], direction, tile)
+                run_pass(worker, call, &job.passes[at], direction, &tile)
         if atomic_read(&job.interrupted):
             return False
         call.first = False
@@ -150,17 +153,19 @@ cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t segment, Py_ssize_t f
 
 
 cdef inline bint is_interrupted(Worker* worker) noexcept nogil:
-    if worker.next_signal_check and seconds() > worker.next_signal_check:
-        worker.next_signal_check = seconds() + SIGNAL_INTERVAL
-        atomic_add(&worker.job.interrupted, signal_raised())
+    if worker.next_signal_check and worker.passes_to_check <= 0:
+        worker.passes_to_check = worker.job.passes_per_check
+        if seconds() > worker.next_signal_check:
+            worker.next_signal_check = seconds() + SIGNAL_INTERVAL
+            atomic_add(&worker.job.interrupted, signal_raised())
     return atomic_read(&worker.job.interrupted)
 
 
 cdef inline Operand* operands_of(Worker* worker, const Pass* current) noexcept nogil:
-    return <Operand*> worker.workspace + (current.arrays - worker.job.passes[0].arrays)
+    return <Operand*> worker.workspace + current.first_array
 
 
-cdef void run_pass(Worker* worker, Call* call, const Pass* current, Py_ssize_t direction, Tile tile) noexcept nogil:
+cdef void run_pass(Worker* worker, Call* call, const Pass* current, Py_ssize_t direction, const Tile* tile) noexcept nogil:
     # A recurrence sets the operands that it keeps in lanes itself.
     cdef Job* job = worker.job
     cdef Operand* operands = operands_of(worker, current)
@@ -173,12 +178,13 @@ cdef void run_pass(Worker* worker, Call* call, const Pass* current, Py_ssize_t d
 
     call.sources, call.results = operands, operands + current.sources
     call.present, call.wanted = current.present, current.wanted
-    worker.invalid |= current.stage(call, (tile.count + job.lanes - 1) // job.lanes) != 0
+    worker.invalid |= current.stage(call, (tile.count + job.lanes - 1) >> job.lanes_shift) != 0
+    worker.passes_to_check -= 1
 
     for at in range(current.sources, current.sources + current.results):
         array = &current.arrays[at]
         buffer = worker.workspace + array.buffer
-        if operands[at].data != buffer or not array.data or array.shared:
+        if operands[at].data != buffer or not array.data or array.shared or array.role == SOURCE:
             continue
         if array.in_place and tile.count == 1:
             memcpy(start_of(array, direction, tile) + tile.first * array.item_stride, buffer, array.size * job.batch.real_bytes)
@@ -186,11 +192,11 @@ cdef void run_pass(Worker* worker, Call* call, const Pass* current, Py_ssize_t d
             transfer(array, &job.batch, start_of(array, direction, tile), tile.first, tile.count, buffer)
 
 
-cdef inline char* start_of(const Array* array, Py_ssize_t direction, Tile tile) noexcept nogil:
+cdef inline char* start_of(const Array* array, Py_ssize_t direction, const Tile* tile) noexcept nogil:
     return array.data + direction * array.direction_stride + tile.segment * array.segment_stride
 
 
-cdef inline Operand bind(Worker* worker, const Array* array, Py_ssize_t direction, Tile tile, bint first) noexcept nogil:
+cdef inline Operand bind(Worker* worker, const Array* array, Py_ssize_t direction, const Tile* tile, bint first) noexcept nogil:
     # Where the kernel finds a tile of an array: in place, or in its staging area.
     cdef Job* job = worker.job
     cdef char* data = start_of(array, direction, tile)
@@ -199,7 +205,7 @@ cdef inline Operand bind(Worker* worker, const Array* array, Py_ssize_t directio
     if not array.data:
         return Operand(NULL, 0)
     if array.in_place and (array.shared or tile.count >= job.lanes):
-        return Operand(data + tile.first * array.item_stride, array.item_stride // job.batch.real_bytes)
+        return Operand(data + tile.first * array.item_stride, array.step)
     if array.in_place and array.role == SOURCE and tile.count == 1:
         return Operand(data + tile.first * array.item_stride, 0)  # Every lane gets the one item.
     if array.role == TOTAL and array.shared:
@@ -219,6 +225,7 @@ cdef void add_lane_totals(Worker* worker, Py_ssize_t segment) noexcept nogil:
     cdef Job* job = worker.job
     cdef const Array* array
     cdef double* partial
+    cdef double total
     cdef char* lanes
     cdef Py_ssize_t direction, entry
     cdef int at, lane, real_bytes = job.batch.real_bytes
@@ -233,6 +240,8 @@ cdef void add_lane_totals(Worker* worker, Py_ssize_t segment) noexcept nogil:
         for direction in range(array.directions):
             partial = <double*> (array.data + segment * array.segment_stride + direction * array.direction_stride)
             for entry in range(array.size):
+                total = 0
                 for lane in range(job.lanes):
-                    partial[entry] += read_real(lanes, real_bytes)
+                    total += read_real(lanes, real_bytes)
                     lanes += real_bytes
+                partial[entry] += total

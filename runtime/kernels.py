@@ -161,6 +161,7 @@ class KernelSet:
         launcher = Launcher(
             _load_table(self._name, os.path.join(self._folder, kernel.binary.file), kernel.binary),
             entry.position,
+            entry.joined,
             tuple(sizes.values()),
             [_blas_routine(name, dtype) for name in entry.blas],
             lanes,

@@ -13,6 +13,8 @@ _SEGMENT_WORK = 100_000
 """Vector operations in a segment, at least: some tens of microseconds."""
 _SEGMENTS_PER_THREAD = 4
 """At least, so that a thread has more to do than starting it costs."""
+_WORK_PER_SUM = 64
+"""More for each byte of its partial sums, which take time to clear and to add up."""
 _MOST_SEGMENTS = 256
 _PARTIAL_SUM_BYTES = 8 << 20
 
@@ -58,7 +60,8 @@ def segment_items(items: int, lanes: int, block_work: int, summed_bytes: int) ->
     """
     blocks = -(-items // lanes)
     most = min(_MOST_SEGMENTS, _PARTIAL_SUM_BYTES // max(summed_bytes, 1))
-    segments = max(1, min(most, blocks * block_work // _SEGMENT_WORK))
+    least_work = _SEGMENT_WORK + _WORK_PER_SUM * summed_bytes
+    segments = max(1, min(most, blocks * block_work // least_work))
     return max(1, -(-blocks // segments)) * lanes
 
 

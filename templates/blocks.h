@@ -4,12 +4,6 @@
 
 #include "shuffles.h"
 
-#if SK_LANES > 1
-typedef sk_vec sk_unaligned __attribute__((aligned(sizeof(sk_real))));
-#else
-typedef sk_vec sk_unaligned;
-#endif
-
 SK_INLINE void sk_clear(sk_vec *entries, ptrdiff_t size) {
     for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(0);
 }
@@ -79,11 +73,8 @@ SK_OUTLINE void sk_load_any(sk_vec *restrict entries, const sk_call *call, int p
     for (ptrdiff_t next = 0; next < in_squares; next += SK_LANES) {
         const ptrdiff_t start = sk_square_start(next, size);
         sk_vec rows[SK_LANES];
-        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) {
-            rows[lane] = *(const sk_unaligned *)(items + lane * step + start);
-            SK_PREFETCH(items, 0);
-        }
-        sk_transpose(rows);
+        sk_load_transposed(rows, items + start, step);
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) SK_PREFETCH(items, 0);
         SK_UNROLLED for (int e = 0; e < SK_LANES; e++) entries[start + e] = rows[e];
     }
     for (ptrdiff_t e = in_squares; e < size; e++)
@@ -185,26 +176,22 @@ SK_INLINE void sk_store_scalar(sk_vec value, const sk_call *call, int position, 
     }
 }
 
-/* Whether the scalars in these operands lie side by side, where they are given at all. */
-SK_INLINE int sk_side_by_side(const sk_operand *operands, int count) {
-    for (int at = 0; at < count; at++)
-        if (operands[at].data && operands[at].step != 1) return 0;
+/* Whether the scalars lie side by side in the `needed` operands, and in those of the `optional`
+ * ones that are given. */
+SK_INLINE int sk_side_by_side(const sk_operand *operands, sk_set needed, sk_set optional) {
+    for (; needed | optional; operands++, needed >>= 1, optional >>= 1)
+        if ((needed & 1 || (optional & 1 && operands->data)) && operands->step != 1) return 0;
     return 1;
 }
 
-/* For such operands. These streams take turns, tile by tile, which the hardware cannot foresee. */
+/* For such operands. */
 SK_INLINE sk_vec sk_load_packed(const sk_call *call, int position, ptrdiff_t block) {
-    const sk_unaligned *items = call->sources[position].data;
-    if (!items) return sk_splat(0);
-    __builtin_prefetch((const char *)(items + block) + 2048);
-    return items[block];
+    return ((const sk_unaligned *)call->sources[position].data)[block];
 }
 
 SK_INLINE void sk_store_packed(sk_vec value, const sk_call *call, int position, ptrdiff_t block) {
     sk_unaligned *items = call->results[position].data;
-    if (!items) return;
-    __builtin_prefetch((const char *)(items + block) + 2048, 1);
-    items[block] = value;
+    if (items) items[block] = value;
 }
 
 /* Whether any of these inputs differs from the block before. */
@@ -214,7 +201,8 @@ SK_INLINE int sk_changed(const sk_call *call, ptrdiff_t block, sk_set inputs) {
 
 /* Where values that depend on these inputs are kept: with the block, or once for the batch. */
 SK_INLINE sk_vec *sk_saved(const sk_call *call, ptrdiff_t block, sk_set inputs) {
-    return call->varying & inputs ? (sk_vec *)call->saved + block * call->saved_step : call->shared;
+    const int varies = inputs == SK_EVERY_BLOCK || call->varying & inputs;
+    return varies ? (sk_vec *)call->saved + block * call->saved_step : call->shared;
 }
 
 /* Calls one part of a long stage in a way that cannot be inlined, because a compiler's time

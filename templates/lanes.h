@@ -102,12 +102,17 @@ SK_INLINE sk_vec sk_not_equal(sk_vec x, sk_vec y) { return SK_CONDITION(x != y);
 #define SK_NOWHERE sk_splat(0)
 #define SK_EVERYWHERE sk_opposite(SK_NOWHERE)
 
+/* y where either is NaN. */
+#define SK_X_IF(relation) SK_LANE(x, lane) relation SK_LANE(y, lane) ? SK_LANE(x, lane) : SK_LANE(y, lane)
+SK_INLINE sk_vec sk_if_greater(sk_vec x, sk_vec y) { SK_RETURN_PER_LANE(SK_X_IF(>)); }
+SK_INLINE sk_vec sk_if_less(sk_vec x, sk_vec y) { SK_RETURN_PER_LANE(SK_X_IF(<)); }
+
 /* Both propagate NaN. */
 SK_INLINE sk_vec sk_max(sk_vec x, sk_vec y) {
-    return sk_select(sk_either(sk_less(y, x), sk_not_equal(x, x)), x, y);
+    return sk_select(sk_not_equal(x, x), x, sk_if_greater(x, y));
 }
 SK_INLINE sk_vec sk_min(sk_vec x, sk_vec y) {
-    return sk_select(sk_either(sk_less(x, y), sk_not_equal(x, x)), x, y);
+    return sk_select(sk_not_equal(x, x), x, sk_if_less(x, y));
 }
 
 SK_INLINE sk_bits sk_to_bits(sk_vec x) {

@@ -37,7 +37,7 @@ cdef extern from "blocks.h" nogil:
     void store "sk_store"(const vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
     vec load_scalar "sk_load_scalar"(const Call* call, int position, ptrdiff_t block)
     void store_scalar "sk_store_scalar"(vec value, const Call* call, int position, ptrdiff_t block)
-    bint side_by_side "sk_side_by_side"(const Operand* operands, int count)
+    bint side_by_side "sk_side_by_side"(const Operand* operands, Set needed, Set optional)
     vec load_packed "sk_load_packed"(const Call* call, int position, ptrdiff_t block)
     void store_packed "sk_store_packed"(vec value, const Call* call, int position, ptrdiff_t block)
     void clear "sk_clear"(vec* entries, ptrdiff_t size)

@@ -4,6 +4,12 @@
 
 #include "lanes.h"
 
+#if SK_LANES > 1
+typedef sk_vec sk_unaligned __attribute__((aligned(sizeof(sk_real))));
+#else
+typedef sk_vec sk_unaligned;
+#endif
+
 #if SK_LANES == 1
 #define SK_EACH_LANE(F, k) F(0, k)
 #elif SK_LANES == 2
@@ -24,6 +30,7 @@
 #define SK_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (sk_bits){__VA_ARGS__})
 #endif
 
+#define SK_HALF (SK_LANES / 2)
 #define SK_UNROLLED _Pragma("GCC unroll 16")
 #define SK_LANE_NUMBER(lane, k) lane
 #define SK_UPPER(lane, k) ((lane & k) ? SK_LANES + lane - k : lane)
@@ -37,18 +44,56 @@
         rows[row + k] = SK_SHUFFLE(a, b, SK_EACH_LANE(SK_LOWER, k));           \
     }
 
-SK_INLINE void sk_transpose(sk_vec rows[SK_LANES]) {
-#if SK_LANES > 1
+/* Each quarter of the square, in its place. */
+SK_INLINE void sk_transpose_quarters(sk_vec rows[SK_LANES]) {
+#if SK_LANES > 2
     SK_SWAP_SQUARES(rows, 1)
 #endif
-#if SK_LANES > 2
+#if SK_LANES > 4
     SK_SWAP_SQUARES(rows, 2)
 #endif
-#if SK_LANES > 4
+#if SK_LANES > 8
     SK_SWAP_SQUARES(rows, 4)
 #endif
-#if SK_LANES > 8
-    SK_SWAP_SQUARES(rows, 8)
+}
+
+SK_INLINE void sk_transpose(sk_vec rows[SK_LANES]) {
+    sk_transpose_quarters(rows);
+#if SK_LANES > 1
+    SK_SWAP_SQUARES(rows, SK_HALF)
+#endif
+}
+
+#if defined(__AVX2__) && SK_LANES > 1
+typedef double sk_half __attribute__((vector_size(sizeof(sk_vec) / 2), aligned(4), may_alias));
+
+SK_INLINE sk_vec sk_joined(sk_half low, sk_half high) {
+#if defined(__clang__) && defined(__AVX512F__)
+    return (sk_vec)__builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
+#elif defined(__clang__)
+    return (sk_vec)__builtin_shufflevector(low, high, 0, 1, 2, 3);
+#elif defined(__AVX512F__) /* GCC would spend a shuffle on the portable form. */
+    const __auto_type wide = __builtin_ia32_pd512_256pd(low);
+    return (sk_vec)__builtin_ia32_insertf64x4_mask(wide, high, 1, wide, -1);
+#else
+    return (sk_vec)__builtin_ia32_vinsertf128_pd256(__builtin_ia32_pd256_pd(low), high, 1);
+#endif
+}
+#endif
+
+/* The transpose of a square in memory, whose rows are `step` numbers apart. Loading it in
+ * halves swaps the quarters without a shuffle. */
+SK_INLINE void sk_load_transposed(sk_vec rows[SK_LANES], const sk_real *square, ptrdiff_t step) {
+#if defined(__AVX2__) && SK_LANES > 1
+    SK_UNROLLED for (int row = 0; row < SK_LANES; row++) {
+        const sk_real *first = square + row % SK_HALF * step + row / SK_HALF * SK_HALF;
+        rows[row] = sk_joined(*(const sk_half *)first, *(const sk_half *)(first + SK_HALF * step));
+    }
+    sk_transpose_quarters(rows);
+#else
+    SK_UNROLLED for (int row = 0; row < SK_LANES; row++)
+        rows[row] = *(const sk_unaligned *)(square + row * step);
+    sk_transpose(rows);
 #endif
 }
 

@@ -43,7 +43,11 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
     op = to_identifier(interface.name)
     name = f"{op}_{target.field}_{'lanes' if target.in_lanes else 'blas'}"
     routines = Routines(target)
-    kernels = [_kernel(interface, routines, each) for each in plans]
+    writers = [StageWriter(each.plan, routines, interface.signature.size_names) for each in plans]
+    kernels = list(map(_kernel, writers, plans))
+    # Only an op on scalars can be joined, and that has one kernel with these stages.
+    if joins := plans[0].order == 1 and writers[0].can_join():
+        kernels.append(_joined(writers[0], plans[0].plan))
     source = render(
         "module.pyx",
         op=op,
@@ -65,15 +69,15 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
             matrices=[list(map(to_dim, shape)) for shape in matrix_shapes(plan.linearization)],
             blas=routines.blas,
             has_jacobians=plans[position].has_jacobians,
+            joined=len(plans) if joins and not position else None,
         )
         for position, (sizes, order, plan) in enumerate(plans)
     )
     return Module(name, target, source, tuple(entries))
 
 
-def _kernel(interface: Interface, routines: Routines, planned: Planned) -> _Kernel:
+def _kernel(writer: StageWriter, planned: Planned) -> _Kernel:
     sizes, order, plan = planned
-    writer = StageWriter(plan, routines, interface.signature.size_names)
     suffix = "_" + "x".join(map(str, sizes.values())) if sizes else ""
     named = ", ".join(f"{to_identifier(name)} = {size}" for name, size in (sizes or {}).items())
     title = "Any size" if sizes is None else f"Fixed size{': ' + named if named else ''}"
@@ -86,4 +90,14 @@ def _kernel(interface: Interface, routines: Routines, planned: Planned) -> _Kern
         functions=[writer.write(stage, stage + suffix) for stage in plan.stages],
         stages=[mode + suffix if mode in plan.stages else "NULL" for mode in DEFAULT_MODES],
         optional=bool(sizes) or planned.has_jacobians,
+    )
+
+
+def _joined(writer: StageWriter, plan: Plan) -> _Kernel:
+    linear = [mode for mode in plan.stages if mode != "forward"]
+    return _Kernel(
+        title="The forward stage joined to each linear one",
+        functions=list(map(writer.write_joined, linear)),
+        stages=[f"forward_and_{mode}" if mode in linear else "NULL" for mode in DEFAULT_MODES],
+        optional=False,
     )

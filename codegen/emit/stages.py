@@ -16,7 +16,7 @@ from symkern.codegen.steps import EVERYTHING, VALUE, Guard, Report, Store, opera
 from symkern.symbolic.names import Namespace, to_identifier
 from symkern.symbolic.values import Value
 
-_SHORT = 32
+_SHORT, _FEW_OPERANDS = 32, 16
 
 
 class _Function(NamedTuple):
@@ -53,9 +53,9 @@ class StageWriter:
                 _Function(f"{name}_part_{at}", self._part(each)) for at, each in enumerate(parts)
             ]
             calls = [f"run_part({function.name}, call, block)" for function in functions]
-        inline, packed = "inline " if len(parts) == 1 else "", self._packed_operands(stage)
+        packed = self._scalars(stage) if self._is_short(stage) else ()
         if packed:
-            lines = self._part(parts[0], packed[0])
+            lines = self._part(parts[0], packed[0].bit_length())
             functions.append(_Function(f"{name}_packed", lines))
         return render(
             "stage.pyx",
@@ -64,26 +64,49 @@ class StageWriter:
             externals=self._routines.blas,
             calls=calls,
             parts=functions,
-            inline=inline,
-            packed=packed,
+            inline="inline " * (len(parts) == 1),
+            packed=list(map(_mask, packed)),
+            is_forward=stage == "forward",
         )
 
-    def _packed_operands(self, stage: str) -> tuple[int, int] | None:
-        """For a short stage on real scalars, where telling layouts apart would take most of the
-        time: the sources and results that a second version of it takes to be contiguous."""
-        operands = self._plan.linearization.stages[stage]
-        sources = {
-            at: x
-            for at, x in operands.sources.items()
-            if stage != "forward" or at < self._plan.batched
-        }
-        values = (*sources.values(), *operands.results.values())
-        work = self._plan.work(stage)
+    def can_join(self) -> bool:
+        """Whether the stages are so short that the trip through memory between them counts."""
+        stages = self._plan.stages
+        return len(stages) > 1 and all(map(self._is_short, stages))
+
+    def write_joined(self, stage: str) -> str:
+        """The forward stage and a linear one, whose operands follow the outputs."""
+        inputs, outputs = self._scalars("forward")
+        seeds, results = self._scalars(stage)
+        first_seed = outputs.bit_length()
+        first_result = first_seed + (self._plan.batched if stage == "jvp" else first_seed)
+        return render(
+            "joined.pyx",
+            stage=stage,
+            saved=max(self._plan.memory.saved_size, 1),
+            inputs=_mask(inputs),
+            seeds=_mask(seeds << first_seed),
+            results=_mask(outputs | results << first_result),
+            usual=_mask(VALUE | seeds if stage == "jvp" else results),
+            first_seed=first_seed,
+            first_result=first_result,
+        )
+
+    def _is_short(self, stage: str) -> bool:
+        """Whether it is on real scalars, and telling their layouts apart would take most of the
+        time. A second version of it then takes them to be contiguous."""
+        operands, work = self._plan.linearization.stages[stage], self._plan.work(stage)
+        values = (*operands.sources.values(), *operands.results.values())
         if operands.jacobians or any(x.shape or x.is_complex for x in values):
-            return None
-        if not work.is_Integer or work > _SHORT:
-            return None
-        return 1 + max(sources, default=-1), 1 + max(operands.results, default=-1)
+            return False
+        last = max((0, *operands.sources, *operands.results))
+        return bool(work.is_Integer and work <= _SHORT and last < _FEW_OPERANDS)
+
+    def _scalars(self, stage: str) -> tuple[int, int]:
+        """The sets of its sources, but for the parameters, and of its results."""
+        operands = self._plan.linearization.stages[stage]
+        sources = (at for at in operands.sources if stage != "forward" or at < self._plan.batched)
+        return sum(map(operand_bit, sources)), sum(map(operand_bit, operands.results))
 
     def _part(self, part: Part, packed: int | None = None) -> list[str]:
         self._writer.packed = packed
