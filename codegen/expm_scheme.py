@@ -21,6 +21,10 @@ KAPPA = -11.148502971774368
 """The coefficients of B, B², B³ and B⁶ in templates/taylor.pyx.j2. They are the paper's, with its
 constant terms multiplied out, so that exp(B) - I does not cancel for a small B."""
 
+REDUCED_SIZES = range(2, 9)
+"""The fixed sizes at which it is quicker to reduce the polynomial by the characteristic one."""
+REDUCED_DEGREE = ByPrecision(13, 18)
+
 POWER_LIMIT = ByPrecision(2.0**20, 2.0**160)
 """The norm up to which the sixth power cannot overflow."""
 

@@ -20,7 +20,7 @@ from symkern.symbolic.nodes import Select
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Extremum
-from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, Window
+from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, MIRRORED, Window
 from symkern.symbolic.primitives.matrices import EPSILON
 from symkern.symbolic.primitives.scalars import DIVIDE, MULTIPLY
 from symkern.symbolic.program import Program, Statement
@@ -39,7 +39,8 @@ def _log_slope(lowest: sp.Expr, difference: sp.Expr) -> sp.Expr:
     """`difference` is that of the logarithms, and serves only if the ratio overflows."""
     ratio = abs(delta) / lowest
     logarithm = Select(sp.Lt(ratio, sp.oo, evaluate=False), log1p(ratio), abs(difference))
-    return Select(ratio < sp.Integer(2) ** -60, 1 / lowest, logarithm / abs(delta))
+    near = ratio < sp.Integer(2) ** -60
+    return DIVIDE(Select(near, sp.S.One, logarithm), Select(near, lowest, abs(delta)))
 
 
 def _decay(exponent: sp.Expr) -> sp.Expr:
@@ -105,7 +106,8 @@ def divided_differences(
         formulas = Select(apart, MULTIPLY(p, r), p), Select(apart, sp.S.One, r)
         factors = [rules.lower(each, ZERO, **named) for each in formulas]
     slopes = rules.lower(Select(defined, first, sp.nan), result.values, first=factors[0])
-    return [builder.broadcast(slopes, rules.gaps.shape), *factors[1:]]
+    factors[0] = builder.broadcast(slopes, rules.gaps.shape)
+    return [builder.apply(MIRRORED, each) for each in factors]
 
 
 class _Rules:

@@ -9,6 +9,8 @@ import sympy as sp
 from symkern.codegen import expm_scheme
 from symkern.codegen.emit.products import Form, product
 from symkern.codegen.emit.routines import Routine, Routines
+from symkern.codegen.steps import Target
+from symkern.symbolic.primitives.matrices import Constant
 from symkern.symbolic.shapes import size_symbol
 
 
@@ -66,7 +68,22 @@ def _taylor(routines: Routines, size: sp.Expr) -> Routine:
         combinations = {name: terms(each) for name, each in expm_scheme.COMBINATIONS.items()}
         return _matrices(routines, n) | {"combinations": combinations, "kappa": expm_scheme.KAPPA}
 
+    if routines.target == Target(True, "real") and size in expm_scheme.REDUCED_SIZES:
+        return _reduced_taylor(routines, size)
     return routines.instantiate("taylor", "taylor", {"n": size}, values)
+
+
+def _reduced_taylor(routines: Routines, size: sp.Expr) -> Routine:
+    def values(n: sp.Expr) -> dict[str, Any]:
+        degree = expm_scheme.REDUCED_DEGREE
+        coefficients = tuple(1 / factorial(k) for k in range(int(degree.double) + 1))
+        return _matrices(routines, n) | {
+            "k": max(2, (int(n) + 1) // 2),
+            "degree": degree,
+            "coefficients": routines.constant(Constant((len(coefficients), 1), coefficients)),
+        }
+
+    return routines.instantiate("taylor_reduced", "taylor", {"n": size}, values)
 
 
 def _halvings(routines: Routines) -> Routine:

@@ -16,7 +16,14 @@ from symkern.codegen.plan import Plan
 from symkern.symbolic.primitives import matrices
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.primitives.indexing import Assemble, Position, Regroup, Triangle, Window
+from symkern.symbolic.primitives.indexing import (
+    Assemble,
+    Mirrored,
+    Position,
+    Regroup,
+    Triangle,
+    Window,
+)
 from symkern.symbolic.primitives.scalars import MULTIPLY
 from symkern.symbolic.program import Statement
 from symkern.symbolic.shapes import Shape, entry_count
@@ -52,6 +59,8 @@ class StatementWriter:
         if not isinstance(first.primitive, Elementwise):
             return self._write(first.primitive, first)
         shape = first.target.shape
+        if first.target in self._plan.fusion.triangular:
+            return self._lower_triangle(shape, lambda at: [self._assign(x, at) for x in unit])
         if shape and all(map(self._plan.fusion.is_flat, unit)):
             # All entries as one long row.
             shape = (sp.S.One, entry_count(shape))
@@ -143,6 +152,11 @@ class StatementWriter:
     def _each_entry(self, shape: Shape, line: Callable[[Position], str]) -> list[str]:
         return self._loops(shape, lambda *at: [line(at or _ORIGIN)])
 
+    def _lower_triangle(self, shape: Shape, body: Callable[[Position], list[str]]) -> list[str]:
+        return self._loops(
+            shape[:1], lambda i: self._loops([i + 1], lambda j: body((i, j)), depth=1)
+        )
+
     def _assign(self, step: Statement, at: Position) -> str:
         return f"{self._place(step.target, at)} = {self._computed(step, at).text}"
 
@@ -163,6 +177,14 @@ class StatementWriter:
     def _view(self, primitive: Primitive, step: Statement) -> list[str]:
         """One that a routine cannot read in place."""
         return self._each_entry(step.target.shape, lambda at: self._assign(step, at))
+
+    @_write.register
+    def _mirrored(self, _: Mirrored, step: Statement) -> list[str]:
+        def both(at: Position) -> list[str]:
+            places = (self._place(step.target, each) for each in (at, at[::-1]))
+            return [" = ".join((*places, self._entry(step.operands[0], at).text))]
+
+        return self._lower_triangle(step.target.shape, both)
 
     @_write.register
     def _load(self, load: steps.Load, step: Statement) -> list[str]:

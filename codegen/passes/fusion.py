@@ -13,13 +13,21 @@ from symkern.codegen.passes.guards import Guards
 from symkern.codegen.steps import Product, Report, Store, StoreJacobian
 from symkern.symbolic.primitives import matrices
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.primitives.indexing import Assemble, Triangle, Window
+from symkern.symbolic.primitives.indexing import MIRRORED, Assemble, Mirrored, Triangle, Window
 from symkern.symbolic.program import Statement
 from symkern.symbolic.shapes import Shape
 from symkern.symbolic.values import Value, Variable
 
 _VIEWS = (matrices.Transpose, Window, matrices.Fill, matrices.Identity, Triangle)
-_READ_ENTRIES = (Elementwise, Assemble, matrices.Sum, matrices.Trace, matrices.AnyEntry, Report)
+_READ_ENTRIES = (
+    Elementwise,
+    Assemble,
+    Mirrored,
+    matrices.Sum,
+    matrices.Trace,
+    matrices.AnyEntry,
+    Report,
+)
 _LARGEST_EXPRESSION = 6
 """Operations in one fused expression. More would not make it faster, only harder to read."""
 
@@ -51,6 +59,18 @@ class Fusion:
         for step in steps:
             for operand in step.variables:
                 readers[operand].append(step)
+
+        self.triangular: set[Value] = set()
+        """The elementwise results of which only the lower triangle is read."""
+        for target, primitive, _ in reversed(steps):
+            if (
+                isinstance(primitive, Elementwise)
+                and target.shape
+                and all(
+                    x.primitive is MIRRORED or x.target in self.triangular for x in readers[target]
+                )
+            ):
+                self.triangular.add(target)
 
         for step in steps:
             target = step.target

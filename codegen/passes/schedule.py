@@ -45,10 +45,11 @@ def _merge_loops(steps: Iterable[Statement], fusion: Fusion) -> list[Unit]:
     """An elementwise step joins the last loop of its shape, if all it reads is ready there."""
     units: list[Unit] = []
     unit_of: dict[Value, int] = {}
-    last_loop: dict[Shape, int] = {}
+    last_loop: dict[tuple[Shape, bool], int] = {}
     for step in steps:
         shape = step.target.shape if isinstance(step.primitive, Elementwise) else ()
-        at = last_loop.get(shape)
+        loop = shape, step.target in fusion.triangular
+        at = last_loop.get(loop)
         if (
             at is None
             or len(units[at]) >= _LOOP_STEPS
@@ -60,5 +61,5 @@ def _merge_loops(steps: Iterable[Statement], fusion: Fusion) -> list[Unit]:
         units[at].append(step)
         unit_of[step.target] = at
         if shape:
-            last_loop[shape] = at
+            last_loop[loop] = at
     return units

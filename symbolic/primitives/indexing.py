@@ -8,7 +8,7 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symkern.symbolic import nodes
-from symkern.symbolic.primitives.base import Linear, Measure, Number
+from symkern.symbolic.primitives.base import Linear, Measure, Number, Primitive
 from symkern.symbolic.primitives.matrices import filled
 from symkern.symbolic.shapes import Shape
 
@@ -137,6 +137,21 @@ class Triangle(Linear):
         name = "lower_triangle" if self.lower else "upper_triangle"
         scale = [sp.Rational(self.diagonal)] * (self.diagonal != 1)
         return nodes.call(name, self.record, operands[0].shape, *operands, *scale)
+
+
+class Mirrored(Primitive):
+    """The symmetric matrix with this lower triangle. Kernels compute no more of the operand."""
+
+    name = "mirrored"
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return shapes[0]
+
+    def label(self, *names: str) -> str:
+        return "symmetric"
+
+
+MIRRORED = Mirrored()
 
 
 @dataclass(frozen=True)
