@@ -14,7 +14,6 @@ from symkern.symbolic.differentiation import derivative
 from symkern.symbolic.lowering import Scope
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.custom import WithRule
-from symkern.symbolic.program import Program
 from symkern.symbolic.tracing import to_sympy
 from symkern.symbolic.values import ONE, ZERO, Literal, Value
 
@@ -49,38 +48,55 @@ def removable(f: Callable[[sp.Expr], Any], x: Any, at: Any = 0) -> sp.Expr:
     shifted = function.xreplace(exact).xreplace({variable: _offset + at.xreplace(exact)})
     coefficients, radius = _expansion(shifted)
 
-    def joined(builder: Builder, value: Value) -> Value:
+    def joined(builder: Builder, value: Value, order: int) -> Value:
+        """The function, or with order 1 its slope."""
         scope, apply = Scope(builder, {variable: value}), builder.apply
         # In units of the radius, the coefficients fit float32 whatever the function's scale.
         step = apply(scalars.MULTIPLY, scope.lower(variable - at), Literal(1 / radius))
-        series: Value = ZERO
-        for order, coefficient in reversed(list(enumerate(coefficients))):
-            term = Literal((coefficient * radius**order).evalf(CONSTANT_DIGITS))
-            if series == ZERO:
-                series = term if coefficient else ZERO
-            else:
-                series = apply(scalars.MULTIPLY, series, step)
-                series = apply(scalars.ADD, series, term) if coefficient else series
+        scaled = [
+            each * radius ** (power - order) * power**order
+            for power, each in enumerate(coefficients)
+        ]
         near = apply(scalars.LESS, apply(scalars.BY_FUNCTION[sp.Abs], step), ONE)
-        return apply(scalars.SELECT, near, series, scope.lower(function))
+        series = _polynomial(builder, scaled[order:], step)
+        direct = _slope(builder, function, variable, value) if order else scope.lower(function)
+        return apply(scalars.SELECT, near, series, direct)
 
     def build(builder: Builder, value: Value) -> Value:
         if value.is_complex:
             raise DefinitionError("removable needs a real argument, and got a complex one")
-        return builder.apply(
-            WithRule(_slope_rule(joined), 0, (), exact=True), joined(builder, value), value
-        )
+        # As f′(x) dx, each tangent costs one product and not a pass through the series.
+        rule = Builder()
+        point, tangent = rule.add_input("x", ()), rule.add_input("d_x", ())
+        change = rule.apply(scalars.MULTIPLY, joined(rule, point, 1), tangent)
+        ruled = WithRule(rule.finish("removable", [change]), 0, (), exact=True)
+        return builder.apply(ruled, joined(builder, value, 0), value)
 
     return nodes.call("removable", build, (), x)
 
 
-def _slope_rule(function: Callable[[Builder, Value], Value]) -> Program:
-    """f′(x) dx, so that each tangent costs one product and not a pass through the series."""
-    plain, rule = Builder(), Builder()
-    slope = derivative(plain.finish("f", [function(plain, plain.add_input("x", ()))]), 0)
-    x, tangent = rule.add_input("x", ()), rule.add_input("d_x", ())
-    (value,) = lookup(rule.inline(slope, [x], {}), slope.outputs)
-    return rule.finish("removable", [rule.apply(scalars.MULTIPLY, value, tangent)])
+def _polynomial(builder: Builder, coefficients: list[sp.Expr], x: Value) -> Value:
+    """Horner's rule in x⁴ on cubics, which do not wait for each other."""
+
+    def horner(terms: list[Value], at: Value) -> Value:
+        total: Value = ZERO
+        for term in reversed(terms):
+            moved = [builder.apply(scalars.MULTIPLY, total, at)] if total != ZERO else []
+            total = builder.total(moved + [term] * (term != ZERO) or [ZERO])
+        return total
+
+    terms: list[Value] = [
+        Literal(each.evalf(CONSTANT_DIGITS)) if each else ZERO for each in coefficients
+    ]
+    cubics = [horner(terms[start : start + 4], x) for start in range(0, len(terms), 4)]
+    return horner(cubics, builder.apply(scalars.POWER, x, Literal(sp.Integer(4))))
+
+
+def _slope(builder: Builder, function: sp.Expr, variable: sp.Dummy, x: Value) -> Value:
+    plain = Builder()
+    value = Scope(plain, {variable: plain.add_input("x", ())}).lower(function)
+    slope = derivative(plain.finish("f", [value]), 0)
+    return lookup(builder.inline(slope, [x], {}), slope.outputs)[0]
 
 
 @lru_cache(maxsize=256)

@@ -122,8 +122,7 @@ class StageWriter:
             if name in words
         ]
         header += _declare("Py_ssize_t", [counter for counter in COUNTERS if counter in words])
-        if "scratch" in words:
-            header.append("cdef vec* scratch = <vec*> call.scratch")
+        header += [f"cdef vec* {x} = <vec*> call.{x}" for x in ("scratch", "shared") if x in words]
         status = "status" in words
         return [
             *header,
@@ -162,7 +161,7 @@ class StageWriter:
             sources = self._listed(guard.stage, guard.needs)
             if guard.hoisted:
                 test = f"if changed(call, block, {_mask(guard.needs)}):  # {sources or 'once'}"
-                lines = [test, *indented(lines)]
+                lines = [test, *indented(lines), *self._remembering(guard, units)]
             else:
                 # What other sections read of a skipped one is a true zero.
                 zeros = [
@@ -178,6 +177,22 @@ class StageWriter:
             comment = f"  # derivatives in {derivatives}" if derivatives else ""
             lines = [f"if call.wanted & {_mask(guard.feeds)}:{comment}", *indented(lines)]
         return lines
+
+    def _remembering(self, guard: Guard, units: Part) -> list[str]:
+        """The end of a section that is skipped while its inputs stay the same."""
+        offsets, pairs = self._plan.memory.remembered, []
+        for value in (step.target for unit in units for step in unit if step.target in offsets):
+            offset = self._writer.index(offsets[value])
+            home = f"(<num*> (shared + {offset}))[0]" if value.is_complex else f"shared[{offset}]"
+            pairs.append((self._names[value], home))
+        if not pairs:
+            return []
+        keeping = indented([f"{home} = {name}" for name, home in pairs])
+        return [
+            *indented([f"if not call.varying & {_mask(guard.needs)}:", *keeping]),
+            "else:",
+            *indented([f"{name} = {home}" for name, home in pairs]),
+        ]
 
     def _listed(self, stage: str, operands: int) -> str:
         sources = self._plan.linearization.stages[stage].sources

@@ -26,6 +26,8 @@ class Memory:
 
     slots: dict[Value, Slot] = field(default_factory=dict)
     """A value without one is a C local: a scalar, or a matrix's entry within one loop."""
+    remembered: dict[Value, sp.Expr] = field(default_factory=dict)
+    """The C locals that are also saved, at these offsets, if the batch shares their inputs."""
     escaping: set[Value] = field(default_factory=set)
     """The values that are read under another guard than their own."""
     saved_size: sp.Expr = sp.S.Zero
@@ -39,6 +41,7 @@ def assign_buffers(stages: Mapping[str, Sequence[Part]], fusion: Fusion, guards:
     unit_of = {step.target: at for at, (_, unit) in enumerate(units) for step in unit}
     last_read: dict[Value, int] = {}
     saved: set[Value] = set()
+    reused: set[Value] = set()
     in_memory: set[Value] = set()
     for at, (part_number, unit) in enumerate(units):
         reader = guards[unit[0].target]
@@ -47,10 +50,14 @@ def assign_buffers(stages: Mapping[str, Sequence[Part]], fusion: Fusion, guards:
             guard, home = guards[value], unit_of[value]
             if guard != reader:
                 memory.escaping.add(value)
-            if guard.stage != reader.stage or (guard.hoisted and guard.needs != reader.needs):
+            if guard.stage != reader.stage:
                 saved.add(value)
+            if guard.hoisted and guard.needs != reader.needs:
+                reused.add(value)
             if home != at if value.shape else units[home][0] != part_number:
                 in_memory.add(value)
+
+    saved |= reused & in_memory
 
     # Routines work at the start of scratch, and Jacobians are laid out there.
     calls = (unit[0].primitive for _, unit in units)
@@ -62,6 +69,9 @@ def assign_buffers(stages: Mapping[str, Sequence[Part]], fusion: Fusion, guards:
             size = vector_count(value)
             if value in saved:
                 memory.slots[value] = Slot(True, memory.saved_size)
+                memory.saved_size += size
+            elif value in reused:
+                memory.remembered[value] = memory.saved_size
                 memory.saved_size += size
             elif value in in_memory and free[size]:
                 memory.slots[value] = free[size].pop()

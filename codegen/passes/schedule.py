@@ -16,7 +16,7 @@ Unit = list[Statement]
 Part = list[Unit]
 
 _LOOP_STEPS = 24
-_PART_SIZE = 300
+_PART_SIZE = 500
 """Operations in one function. Compilers take more than linear time in a function's length."""
 
 
