@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import sympy as sp
 
+from symkern.codegen.passes.branches import skip_untaken_branches
 from symkern.codegen.passes.buffers import Memory, assign_buffers
 from symkern.codegen.passes.chains import order_chains
 from symkern.codegen.passes.fusion import Fusion
@@ -77,7 +78,7 @@ def matrix_shapes(linearization: Linearization) -> list[Shape]:
 
 
 def make_plan(linearization: Linearization, batched: int, target: Target) -> Plan:
-    steps = transpose_factors(select_steps(linearization, target))
+    steps = transpose_factors(skip_untaken_branches(select_steps(linearization, target)))
     guards = assign_guards(steps, linearization, batched)
     fusion = Fusion(fold_into_products(steps, guards, target), guards)
     stages = {stage: schedule(fusion, guards, stage) for stage in linearization.stages}

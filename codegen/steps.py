@@ -1,11 +1,12 @@
 """The steps that a Plan has beyond a Program's primitives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import sympy as sp
 
 from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.shapes import entry_count
 from symkern.symbolic.values import Value
 
@@ -91,6 +92,13 @@ class Report(Primitive):
     """Tells the caller if its operand holds in any lane: an item is outside the domain."""
 
     name = "report"
+
+
+@dataclass(frozen=True, eq=False)
+class WhereNeeded(Elementwise):
+    """`inner` of the other operands, unless the last one, a condition, holds in no lane."""
+
+    inner: Elementwise = field(kw_only=True)
 
 
 class Product(Primitive):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 import mpmath
@@ -116,7 +117,9 @@ def _expansion(function: sp.Expr) -> tuple[list[sp.Expr], sp.Rational]:
     best = min(range(len(errors)), key=worst)
     if worst(best) > 1e-6:
         raise _not_removable(function, "the two sides do not join smoothly")
-    return coefficients, sp.Integer(2) ** _EXPONENTS[best]
+    # The series is the quicker, so it serves as far as that adds no error.
+    further = takewhile(lambda at: errors[at][0] <= worst(best), range(len(errors))[best:][:3])
+    return coefficients, sp.Integer(2) ** _EXPONENTS[max(further)]
 
 
 def _coefficients(function: sp.Expr) -> list[sp.Expr]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from symkern.codegen.emit.templating import TEMPLATES
+from symkern.codegen.steps import WhereNeeded
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.elementwise import Elementwise, Extremum
 from symkern.symbolic.values import Literal, Value
@@ -142,6 +143,9 @@ def _polynomial(polynomial: sp.Expr, renamed: tuple[tuple[str, str], ...]) -> st
 
 def scalar(primitive: Elementwise, operands: Sequence[Value], codes: Sequence[Code]) -> Code:
     """A scalar primitive, applied to operands that have been spelt."""
+    if isinstance(primitive, WhereNeeded):
+        value = scalar(primitive.inner, operands[:-1], codes[:-1])
+        return Code(f"({value.text} if any_lane({codes[-1].text}) else splat(0))")
     if primitive is scalars.TO_COMPLEX or any(code.is_complex for code in codes):
         is_complex = primitive.result_is_complex(*(code.is_complex for code in codes))
         return Code(_complex_scalar(primitive, operands, codes), is_complex=is_complex)

@@ -1,0 +1,147 @@
+"""Skips the slow functions of a branch that no lane takes.
+
+Lanes compute both sides of a choice. Each value gets the condition under which it can reach a
+result, and a slow step then tests that first. Quick steps run anyway, on what nobody reads.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+
+from symkern.codegen.steps import WhereNeeded
+from symkern.symbolic.primitives import scalars
+from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.program import Statement
+from symkern.symbolic.values import Literal, Value, Variable
+
+_Test = tuple[Value, bool]
+"""A condition, and whether it holds."""
+_Need = frozenset[frozenset[_Test]]
+"""Holds where all the tests of any one member do. Dropping a test is always safe."""
+
+_ALWAYS: _Need = frozenset({frozenset()})
+_MOST_TESTS = 4
+_QUICK = {
+    *("add", "subtract", "multiply", "negate", "select", "restrict"),
+    *("abs", "max", "min", "sign", "floor", "ceiling", "heaviside"),
+}
+_INSTRUCTIONS = (scalars.DIVIDE, scalars.SQRT, scalars.ROOT_OF_SQUARES)
+"""Slow, but worth a branch only beside a function that has the same one."""
+
+
+def skip_untaken_branches(steps: Sequence[Statement]) -> list[Statement]:
+    needs = _needs(steps)
+    calls = (step for step in steps if _is_slow(step) and step.primitive not in _INSTRUCTIONS)
+    worthwhile = {test for step in calls for tests in needs[step.target] for test in tests}
+    if not worthwhile:
+        return list(steps)
+    rewriter = _Rewriter(steps)
+    for step in steps:
+        need = needs[step.target] if _is_slow(step) else _ALWAYS
+        rewriter.add(step, _simplified(frozenset(tests & worthwhile for tests in need)))
+    return list(rewriter.steps.values())
+
+
+def _is_slow(step: Statement) -> bool:
+    target, primitive, operands = step
+    if target.shape or target.boolean or any(each.is_complex for each in (target, *operands)):
+        return False
+    if primitive is scalars.POWER:
+        return not isinstance(operands[1], Literal)
+    return isinstance(primitive, Elementwise) and primitive.name not in _QUICK
+
+
+def _needs(steps: Sequence[Statement]) -> dict[Value, _Need]:
+    negated: dict[Value, Value] = {
+        step.target: step.operands[0] for step in steps if step.primitive is scalars.NOT
+    }
+    needs: dict[Value, _Need] = {}
+    for step in reversed(steps):
+        own = needs.setdefault(step.target, _ALWAYS)
+        for operand, test in _tested_operands(step):
+            if test and test[0] in negated:
+                test = negated[test[0]], not test[1]
+            need = frozenset(tests | {test} for tests in own) if test else own
+            needs[operand] = _simplified(need | needs.get(operand, need))
+    return needs
+
+
+def _tested_operands(step: Statement) -> Iterator[tuple[Value, _Test | None]]:
+    """Each with the test that must hold for it to affect the step."""
+    _, primitive, operands = step
+    decides = primitive in (scalars.SELECT, scalars.AND) and not operands[0].shape
+    for position, operand in enumerate(operands):
+        yield operand, (operands[0], position == 1) if decides and position else None
+
+
+def _simplified(need: _Need) -> _Need:
+    while True:
+        need = frozenset(tests for tests in need if not any(other < tests for other in need))
+        # (P and c) or (P and not c) = P
+        merged = {
+            tests - {(condition, holds)}
+            for tests in need
+            for condition, holds in tests
+            if tests - {(condition, holds)} | {(condition, not holds)} in need
+        }
+        if not merged:
+            return need if sum(map(len, need)) <= _MOST_TESTS else _ALWAYS
+        need |= merged
+
+
+class _Rewriter:
+    def __init__(self, steps: Sequence[Statement]) -> None:
+        self.steps: dict[Value, Statement] = {}
+        self._original: dict[Value, Statement] = {step.target: step for step in steps}
+        self._positions: dict[Value, int] = {step.target: at for at, step in enumerate(steps)}
+        self._conditions: dict[tuple[Primitive, tuple[Value, ...]], Value] = {}
+
+    def add(self, step: Statement, need: _Need) -> None:
+        target, primitive, operands = step
+        need = _simplified(
+            frozenset(frozenset(x for x in tests if self._prepare(x[0], target)) for tests in need)
+        )
+        if need != _ALWAYS:
+            assert isinstance(primitive, Elementwise)
+            lazy = WhereNeeded(primitive.name, primitive.formula, inner=primitive)
+            step = Statement(target, lazy, (*operands, self._condition(need)))
+        self.steps.setdefault(target, step)
+
+    def _prepare(self, condition: Value, target: Variable) -> bool:
+        """Compute a condition now, if that takes quick steps alone, and no further input, which
+        would keep the target from being hoisted."""
+        if isinstance(condition, Literal) or condition.sources & ~target.sources:
+            return False
+        missing: set[Value] = set()
+        pending: list[Value] = [condition]
+        while pending:
+            if (value := pending.pop()) not in self.steps and value not in missing:
+                if _is_slow(self._original[value]):
+                    return False
+                missing.add(value)
+                pending += self._original[value].variables
+        for value in sorted(missing, key=self._positions.__getitem__):
+            self.steps[value] = self._original[value]
+        return True
+
+    def _condition(self, need: _Need) -> Value:
+        # In the order of the steps, since a set's would change the code from run to run.
+        members = sorted(
+            sorted((self._positions[condition], holds, condition) for condition, holds in tests)
+            for tests in need
+        )
+        conjunctions = (
+            reduce(
+                partial(self._apply, scalars.AND),
+                (test if holds else self._apply(scalars.NOT, test) for _, holds, test in tests),
+            )
+            for tests in members
+        )
+        return reduce(partial(self._apply, scalars.OR), conjunctions)
+
+    def _apply(self, primitive: Primitive, *operands: Value) -> Value:
+        if (primitive, operands) not in self._conditions:
+            target = Variable("needed", (), 0, boolean=True)
+            self.steps[target] = Statement(target, primitive, operands)
+            self._conditions[primitive, operands] = target
+        return self._conditions[primitive, operands]
