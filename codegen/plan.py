@@ -26,6 +26,7 @@ _BLAS_CALL, _LOOP, _TRANSPOSING = 100, 10, 4
 @dataclass(frozen=True)
 class Plan:
     linearization: Linearization
+    target: Target
     batched: int
     """How many of the forward stage's sources are not parameters."""
     stages: dict[str, list[Part]]
@@ -60,7 +61,7 @@ class Plan:
         if isinstance(step.primitive, RoutineCall):
             return factor * step.primitive.work
         shape = step.target.shape or (step.operands[0].shape if step.operands else ())
-        moved = isinstance(step.primitive, (Load, Store)) and shape
+        moved = isinstance(step.primitive, (Load, Store)) and shape and self.target.in_lanes
         return entry_count(shape) * (_TRANSPOSING if moved else self.fusion.size(step))
 
 
@@ -80,8 +81,7 @@ def matrix_shapes(linearization: Linearization) -> list[Shape]:
 def make_plan(linearization: Linearization, batched: int, target: Target) -> Plan:
     steps = transpose_factors(skip_untaken_branches(select_steps(linearization, target)))
     guards = assign_guards(steps, linearization, batched)
-    fusion = Fusion(fold_into_products(steps, guards, target), guards)
+    fusion = Fusion(fold_into_products(steps, guards, target), guards, target)
     stages = {stage: schedule(fusion, guards, stage) for stage in linearization.stages}
-    return Plan(
-        linearization, batched, stages, guards, fusion, assign_buffers(stages, fusion, guards)
-    )
+    memory = assign_buffers(stages, fusion, guards)
+    return Plan(linearization, target, batched, stages, guards, fusion, memory)

@@ -75,6 +75,7 @@ class Toolchain:
             *level.flags,
             f"-DSK_SINGLE={int(is_single(dtype))}",
             f"-DSK_COMPLEX={int(is_complex)}",
+            f"-DSK_WIDTH={level.lanes(dtype)}",
             f"-DSK_LANES={lanes}",
             f"-DSK_WITH_FIXED_SIZES={int(not is_fallback)}",
             *self.user_flags,

@@ -39,6 +39,7 @@ typedef struct {
     sk_set wanted;     /* the inputs whose derivatives are asked for */
     int first;         /* whether `shared` is still to be filled */
     int live;          /* lanes that hold items of their own; the rest repeat one of those */
+    const sk_operand *inputs; /* the forward stage's sources, if they last until the linear stages */
     /* For a stage that writes Jacobians: */
     const ptrdiff_t *columns; /* where each input's columns start; -1 if it has none */
     ptrdiff_t width;          /* all columns */

@@ -28,6 +28,7 @@ cdef extern from "kernel.h" nogil:
         Set wanted
         bint first
         int live
+        const Operand* inputs
         const ptrdiff_t* columns
         ptrdiff_t width
 

@@ -105,6 +105,7 @@ cdef void* work(void* argument) noexcept nogil:
     cdef bint replays = job.passes[0].stage != NULL
 
     call.first = True
+    call.inputs = NULL if job.retained or job.recurrence else operands_of(worker, job.passes)
     call.scratch = worker.workspace + job.scratch_offset
     call.saved = worker.workspace + job.saved_offset
     call.shared = worker.workspace + job.shared_offset if replays else job.retained

@@ -2,7 +2,16 @@
 #ifndef SYMKERN_BLOCKS_H
 #define SYMKERN_BLOCKS_H
 
-#include "shuffles.h"
+#include "lanes.h"
+
+#if SK_LANES > 1
+#include "items.h"
+#define SK_LANE_NUMBERS ((sk_vec){SK_EACH_LANE(SK_LANE_NUMBER, 0)})
+typedef sk_unaligned sk_scalars;
+#else
+#define SK_LANE_NUMBERS 0
+typedef sk_real sk_scalars;
+#endif
 
 SK_INLINE void sk_clear(sk_vec *entries, ptrdiff_t size) {
     for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(0);
@@ -16,147 +25,79 @@ SK_INLINE sk_real *sk_first_item(const sk_operand *operand, ptrdiff_t block) {
     return (sk_real *)operand->data + block * SK_LANES * operand->step;
 }
 
-/* Where to transpose the square that covers entry `next`. The last one overlaps the one before. */
-SK_INLINE ptrdiff_t sk_square_start(ptrdiff_t next, ptrdiff_t size) {
-    return SK_LANES == 1 || next + SK_LANES <= size ? next : size - SK_LANES;
-}
-
-/* The same place in the next block. The hardware does not see a stream in these strides. */
-#define SK_PREFETCH(items, writing) \
-    if (SK_LANES > 1) __builtin_prefetch(items + (SK_LANES + lane) * step + start, writing)
-
-/* Items shorter than a vector are transposed too, where the CPU can move part of one. */
-#if defined(__AVX512F__) && SK_LANES > 1
-#define SK_SHORTEST_TRANSPOSED (SK_LANES / 2)
-#if SK_SINGLE
-#define SK_MASKED(move) __builtin_ia32_##move##ups512_mask
-#else
-#define SK_MASKED(move) __builtin_ia32_##move##upd512_mask
-#endif
-#define SK_LOAD_PART(from, size) SK_MASKED(load)((const void *)(from), sk_splat(0), (1 << size) - 1)
-#define SK_STORE_PART(to, row, size) SK_MASKED(store)((void *)(to), row, (1 << size) - 1)
-#endif
-
-#define SK_STRIDED(lane, from) (from)[lane * step]
-
-/* The entries that are moved in squares. A short rest is quicker one number at a time. */
-SK_INLINE ptrdiff_t sk_in_squares(ptrdiff_t size) {
-    const ptrdiff_t rest = size % SK_LANES;
-    return size < SK_LANES || rest <= SK_LANES / 4 ? size - rest : size;
-}
-
-SK_OUTLINE void sk_load_any(sk_vec *restrict entries, const sk_call *call, int position,
-                            ptrdiff_t block, ptrdiff_t size) {
-    const sk_operand *source = &call->sources[position];
-    const ptrdiff_t step = source->step;
-    if (!step) {
+SK_OUTLINE void sk_load_any(sk_vec *entries, const sk_operand *source, ptrdiff_t block,
+                            ptrdiff_t size) {
+    if (!source->step) {
         const sk_real *item = source->data;
         for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(item ? item[e] : 0);
         return;
     }
-    if (step == SK_IN_LANES) return sk_copy(entries, source->data, size);
+    if (source->step == SK_IN_LANES) return sk_copy(entries, source->data, size);
     const sk_real *items = sk_first_item(source, block);
-    if (size < SK_LANES) {
-        SK_UNROLLED for (int lane = 0, start = 0; lane < SK_LANES; lane++) SK_PREFETCH(items, 0);
-#ifdef SK_SHORTEST_TRANSPOSED
-        if (size >= SK_SHORTEST_TRANSPOSED) {
-            sk_vec rows[SK_LANES];
-            SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
-                rows[lane] = SK_LOAD_PART(items + lane * step, size);
-            sk_transpose(rows);
-            SK_UNROLLED for (int e = 0; e < SK_LANES - 1; e++) if (e < size) entries[e] = rows[e];
-            return;
-        }
+#if SK_LANES > 1
+    sk_read_items(entries, items, source->step, size);
+#else
+    if (entries != items) sk_copy(entries, items, size);
 #endif
-    }
-    const ptrdiff_t in_squares = sk_in_squares(size);
-    for (ptrdiff_t next = 0; next < in_squares; next += SK_LANES) {
-        const ptrdiff_t start = sk_square_start(next, size);
-        sk_vec rows[SK_LANES];
-        sk_load_transposed(rows, items + start, step);
-        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) SK_PREFETCH(items, 0);
-        SK_UNROLLED for (int e = 0; e < SK_LANES; e++) entries[start + e] = rows[e];
-    }
-    for (ptrdiff_t e = in_squares; e < size; e++)
-        entries[e] = (sk_vec){SK_EACH_LANE(SK_STRIDED, items + e)};
 }
 
-SK_OUTLINE void sk_store_any(const sk_vec *restrict entries, const sk_call *call, int position,
-                             ptrdiff_t block, ptrdiff_t size) {
-    const sk_operand *result = &call->results[position];
-    const ptrdiff_t step = result->step;
+SK_OUTLINE void sk_store_any(const sk_vec *entries, const sk_operand *result, ptrdiff_t block,
+                             ptrdiff_t size, int live) {
     if (!result->data) return;
-    if (!step) {
-        sk_vec *totals = result->data;
-        sk_vec live = sk_less((sk_vec){SK_EACH_LANE(SK_LANE_NUMBER, 0)}, sk_splat(call->live));
-        for (ptrdiff_t e = 0; e < size; e++) totals[e] += sk_select(live, entries[e], sk_splat(0));
+    if (!result->step) {
+        sk_vec *restrict totals = result->data;
+        const sk_vec counted = sk_less(SK_LANE_NUMBERS, sk_splat(live));
+        for (ptrdiff_t e = 0; e < size; e++) totals[e] += sk_select(counted, entries[e], sk_splat(0));
         return;
     }
-    if (step == SK_IN_LANES) return sk_copy(result->data, entries, size);
+    if (result->step == SK_IN_LANES) return sk_copy(result->data, entries, size);
     sk_real *items = sk_first_item(result, block);
-    if (size < SK_LANES) {
-        SK_UNROLLED for (int lane = 0, start = 0; lane < SK_LANES; lane++) SK_PREFETCH(items, 1);
-#ifdef SK_SHORTEST_TRANSPOSED
-        if (size >= SK_SHORTEST_TRANSPOSED) {
-            sk_vec rows[SK_LANES];
-            SK_UNROLLED for (int e = 0; e < SK_LANES; e++) rows[e] = entries[e < size ? e : 0];
-            sk_transpose(rows);
-            SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
-                SK_STORE_PART(items + lane * step, rows[lane], size);
-            return;
-        }
+#if SK_LANES > 1
+    sk_write_items(entries, items, result->step, size);
+#else
+    if (entries != items) sk_copy(items, entries, size);
 #endif
-    }
-    const ptrdiff_t in_squares = sk_in_squares(size);
-    for (ptrdiff_t next = 0; next < in_squares; next += SK_LANES) {
-        const ptrdiff_t start = sk_square_start(next, size);
-        sk_vec rows[SK_LANES];
-        SK_UNROLLED for (int e = 0; e < SK_LANES; e++) rows[e] = entries[start + e];
-        sk_transpose(rows);
-        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) {
-            *(sk_unaligned *)(items + lane * step + start) = rows[lane];
-            SK_PREFETCH(items, 1);
-        }
-    }
-    for (ptrdiff_t e = in_squares; e < size; e++)
-        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
-            items[lane * step + e] = ((const sk_real *)(entries + e))[lane];
 }
 
-/* entries[e] holds entry e of every item. */
-SK_INLINE void sk_load(sk_vec *restrict entries, const sk_call *call, int position,
-                       ptrdiff_t block, ptrdiff_t size) {
+SK_INLINE void sk_load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
+                       ptrdiff_t size) {
     const sk_operand *source = &call->sources[position];
-    if (!sk_can_deal(size) || source->step != size)
-        return sk_load_any(entries, call, position, block, size);
-    const sk_unaligned *items = (const sk_unaligned *)source->data + block * size;
-    sk_vec rows[SK_LANES];
-    SK_UNROLLED for (int at = 0; at < size; at++) {
-        rows[at] = items[at];
-        __builtin_prefetch(items + 4 * size + at);
-    }
-    sk_deal(rows, size, 0);
-    SK_UNROLLED for (int e = 0; e < size; e++) entries[e] = rows[e];
+#if SK_LANES > 1
+    if (sk_can_deal(size) && source->step == size)
+        return sk_read_short_items(entries, sk_first_item(source, block), size);
+#endif
+    sk_load_any(entries, source, block, size);
 }
 
-SK_INLINE void sk_store(const sk_vec *restrict entries, const sk_call *call, int position,
-                        ptrdiff_t block, ptrdiff_t size) {
+SK_INLINE void sk_store(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
+                        ptrdiff_t size) {
     const sk_operand *result = &call->results[position];
-    if (!sk_can_deal(size) || result->step != size)
-        return sk_store_any(entries, call, position, block, size);
-    sk_unaligned *items = (sk_unaligned *)result->data + block * size;
-    sk_vec rows[SK_LANES];
-    SK_UNROLLED for (int e = 0; e < size; e++) rows[e] = entries[e];
-    sk_deal(rows, size, 1);
-    SK_UNROLLED for (int at = 0; at < size; at++) {
-        items[at] = rows[at];
-        __builtin_prefetch(items + 4 * size + at, 1);
-    }
+#if SK_LANES > 1
+    if (sk_can_deal(size) && result->step == size)
+        return sk_write_short_items(entries, sk_first_item(result, block), size);
+#endif
+    sk_store_any(entries, result, block, size, call->live);
+}
+
+/* With one item at a time, a matrix stays in the caller's array if it can, and else is at `spare`.
+ * Loading or storing it then does nothing. */
+SK_INLINE sk_vec *sk_borrowed(const sk_operand *operands, int position, ptrdiff_t block,
+                              sk_vec *spare) {
+    if (!operands || !operands[position].step || operands[position].step == SK_IN_LANES) return spare;
+    return (sk_vec *)sk_first_item(&operands[position], block);
+}
+
+/* Not where `out` is one of the inputs, which may still be read. */
+SK_INLINE sk_vec *sk_borrowed_output(const sk_call *call, int position, ptrdiff_t block, int inputs,
+                                     sk_vec *spare) {
+    for (int at = 0; at < inputs; at++)
+        if (call->sources[at].data == call->results[position].data) return spare;
+    return sk_borrowed(call->results, position, block, spare);
 }
 
 SK_INLINE sk_vec sk_load_scalar(const sk_call *call, int position, ptrdiff_t block) {
     const sk_operand *source = &call->sources[position];
-    if (source->step == 1) return ((const sk_unaligned *)source->data)[block];
+    if (source->step == 1) return ((const sk_scalars *)source->data)[block];
     if (source->step == SK_IN_LANES) return *(const sk_vec *)source->data;
     if (source->step == 0 && source->data) return sk_splat(*(const sk_real *)source->data);
     sk_vec value;
@@ -167,7 +108,7 @@ SK_INLINE sk_vec sk_load_scalar(const sk_call *call, int position, ptrdiff_t blo
 SK_INLINE void sk_store_scalar(sk_vec value, const sk_call *call, int position, ptrdiff_t block) {
     const sk_operand *result = &call->results[position];
     if (result->step == 1) {
-        ((sk_unaligned *)result->data)[block] = value;
+        ((sk_scalars *)result->data)[block] = value;
     } else if (result->step == SK_IN_LANES) {
         *(sk_vec *)result->data = value;
     } else if (result->data) {
@@ -186,11 +127,11 @@ SK_INLINE int sk_side_by_side(const sk_operand *operands, sk_set needed, sk_set 
 
 /* For such operands. */
 SK_INLINE sk_vec sk_load_packed(const sk_call *call, int position, ptrdiff_t block) {
-    return ((const sk_unaligned *)call->sources[position].data)[block];
+    return ((const sk_scalars *)call->sources[position].data)[block];
 }
 
 SK_INLINE void sk_store_packed(sk_vec value, const sk_call *call, int position, ptrdiff_t block) {
-    sk_unaligned *items = call->results[position].data;
+    sk_scalars *items = call->results[position].data;
     if (items) items[block] = value;
 }
 

@@ -19,9 +19,9 @@
 
 #if SK_HAS_LIBMVEC && SK_LANES > 1
 /* The x86-64 vector function ABI names them like _ZGVeN8v_sin. */
-#if defined(__AVX512F__)
+#if SK_AVX512
 #define SK_ABI SK_PASTE(_ZGVeN, SK_LANES)
-#elif defined(__AVX2__)
+#elif SK_AVX2
 #define SK_ABI SK_PASTE(_ZGVdN, SK_LANES)
 #else
 #define SK_ABI SK_PASTE(_ZGVbN, SK_LANES)

@@ -4,7 +4,8 @@
  * vector instructions. This header holds what has no operator. The build defines
  *   SK_SINGLE   1 for single precision, 0 for double
  *   SK_COMPLEX  1 for a complex dtype
- *   SK_LANES    the lanes in a vector; with 1, `vec` is a plain number
+ *   SK_WIDTH    the numbers in one of the CPU's vectors
+ *   SK_LANES    the items in a `vec`: as many, or 1, which makes it a plain number
  */
 #ifndef SYMKERN_LANES_H
 #define SYMKERN_LANES_H
@@ -39,7 +40,14 @@ typedef uint64_t sk_integer;
 #define SK_LIBM(name) name
 #endif
 
-#if defined(__AVX512F__) || defined(__aarch64__)
+typedef sk_real sk_wide __attribute__((vector_size(SK_WIDTH * sizeof(sk_real))));
+typedef sk_integer sk_wide_bits __attribute__((vector_size(sizeof(sk_wide))));
+
+/* By the width, and not by the compiler's own macros, which a user's -march may widen. */
+#define SK_AVX2 (SK_WIDTH == (SK_SINGLE ? 8 : 4))
+#define SK_AVX512 (SK_WIDTH == (SK_SINGLE ? 16 : 8))
+
+#if SK_AVX512 || defined(__aarch64__)
 #define SK_REGISTERS 32
 #else
 #define SK_REGISTERS 16
@@ -47,8 +55,8 @@ typedef uint64_t sk_integer;
 
 /* A condition is a `vec` too, so that it can be kept wherever a number can. */
 #if SK_LANES > 1
-typedef sk_real sk_vec __attribute__((vector_size(SK_LANES * sizeof(sk_real))));
-typedef sk_integer sk_bits __attribute__((vector_size(sizeof(sk_vec))));
+typedef sk_wide sk_vec;
+typedef sk_wide_bits sk_bits;
 #define SK_LANE(vector, lane) (vector)[lane]
 #define SK_CONDITION(test) ((sk_vec)(test))
 
@@ -61,10 +69,10 @@ SK_INLINE sk_vec sk_opposite(sk_vec p) { return (sk_vec)~(sk_bits)p; }
 SK_INLINE sk_vec sk_abs(sk_vec x) { return (sk_vec)((sk_bits)x & ~(sk_bits)(-(sk_vec){0})); }
 SK_INLINE int sk_any_lane(sk_vec condition) {
     /* Builtins, since including immintrin.h would double a small module's compile time. */
-#if defined(__AVX512DQ__)
+#if SK_AVX512
     typedef int words __attribute__((vector_size(64)));
     return __builtin_ia32_cvtd2mask512((words)condition) != 0;
-#elif defined(__AVX2__)
+#elif SK_AVX2
     typedef float words __attribute__((vector_size(32)));
     return __builtin_ia32_movmskps256((words)condition) != 0;
 #else

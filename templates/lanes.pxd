@@ -40,11 +40,20 @@ cdef extern from "blocks.h" nogil:
     bint side_by_side "sk_side_by_side"(const Operand* operands, Set needed, Set optional)
     vec load_packed "sk_load_packed"(const Call* call, int position, ptrdiff_t block)
     void store_packed "sk_store_packed"(vec value, const Call* call, int position, ptrdiff_t block)
+    vec* borrowed "sk_borrowed"(const Operand* operands, int position, ptrdiff_t block, vec* spare)
+    vec* borrowed_output "sk_borrowed_output"(const Call* call, int position, ptrdiff_t block, int inputs, vec* spare)
     void clear "sk_clear"(vec* entries, ptrdiff_t size)
     void copy "sk_copy"(vec* to, const vec* source, ptrdiff_t size)
     bint changed "sk_changed"(const Call* call, ptrdiff_t block, Set inputs)
     vec* saved "sk_saved"(const Call* call, ptrdiff_t block, Set inputs)
     int run_part "sk_run_part"(Stage part, const Call* call, ptrdiff_t block)
+
+cdef extern from "rows.h" nogil:
+    bint suits_rows "sk_suits_rows"(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns)
+    void multiply_rows "sk_multiply_rows"(
+        ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns, vec* C, const vec* A, bint A_transposed, const vec* B, vec scale, const vec* D
+    )
+    void transpose_matrix "sk_transpose_matrix"(ptrdiff_t rows, ptrdiff_t columns, vec* result, const vec* A)
 
 cdef extern from "functions.h" nogil:
     vec exp "sk_exp"(vec x)

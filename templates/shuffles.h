@@ -1,22 +1,16 @@
-/* Turns items that lie side by side into one vector for each entry, and back, in registers. */
+/* Transposes in registers: squares, and short items that lie side by side. */
 #ifndef SYMKERN_SHUFFLES_H
 #define SYMKERN_SHUFFLES_H
 
 #include "lanes.h"
 
-#if SK_LANES > 1
-typedef sk_vec sk_unaligned __attribute__((aligned(sizeof(sk_real))));
-#else
-typedef sk_vec sk_unaligned;
-#endif
+typedef sk_wide sk_unaligned __attribute__((aligned(sizeof(sk_real))));
 
-#if SK_LANES == 1
-#define SK_EACH_LANE(F, k) F(0, k)
-#elif SK_LANES == 2
+#if SK_WIDTH == 2
 #define SK_EACH_LANE(F, k) F(0, k), F(1, k)
-#elif SK_LANES == 4
+#elif SK_WIDTH == 4
 #define SK_EACH_LANE(F, k) F(0, k), F(1, k), F(2, k), F(3, k)
-#elif SK_LANES == 8
+#elif SK_WIDTH == 8
 #define SK_EACH_LANE(F, k) F(0, k), F(1, k), F(2, k), F(3, k), F(4, k), F(5, k), F(6, k), F(7, k)
 #else
 #define SK_EACH_LANE(F, k)                                                                \
@@ -27,71 +21,74 @@ typedef sk_vec sk_unaligned;
 #ifdef __clang__
 #define SK_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define SK_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (sk_bits){__VA_ARGS__})
+#define SK_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (sk_wide_bits){__VA_ARGS__})
 #endif
 
-#define SK_HALF (SK_LANES / 2)
+#define SK_HALF (SK_WIDTH / 2)
 #define SK_UNROLLED _Pragma("GCC unroll 16")
 #define SK_LANE_NUMBER(lane, k) lane
-#define SK_UPPER(lane, k) ((lane & k) ? SK_LANES + lane - k : lane)
-#define SK_LOWER(lane, k) ((lane & k) ? SK_LANES + lane : lane + k)
+#define SK_UPPER(lane, k) ((lane & k) ? SK_WIDTH + lane - k : lane)
+#define SK_LOWER(lane, k) ((lane & k) ? SK_WIDTH + lane : lane + k)
+
+/* Where the vector that covers number `next` starts. The last one overlaps the one before. */
+SK_INLINE ptrdiff_t sk_vector_start(ptrdiff_t next, ptrdiff_t size) {
+    return next + SK_WIDTH <= size ? next : size - SK_WIDTH;
+}
 
 /* In every 2k×2k square, swap the two k×k squares off its diagonal. */
 #define SK_SWAP_SQUARES(rows, k)                                               \
-    SK_UNROLLED for (int row = 0; row < SK_LANES; row++) if (!(row & k)) {     \
-        sk_vec a = rows[row], b = rows[row + k];                               \
+    SK_UNROLLED for (int row = 0; row < SK_WIDTH; row++) if (!(row & k)) {     \
+        sk_wide a = rows[row], b = rows[row + k];                              \
         rows[row] = SK_SHUFFLE(a, b, SK_EACH_LANE(SK_UPPER, k));               \
         rows[row + k] = SK_SHUFFLE(a, b, SK_EACH_LANE(SK_LOWER, k));           \
     }
 
 /* Each quarter of the square, in its place. */
-SK_INLINE void sk_transpose_quarters(sk_vec rows[SK_LANES]) {
-#if SK_LANES > 2
+SK_INLINE void sk_transpose_quarters(sk_wide rows[SK_WIDTH]) {
+#if SK_WIDTH > 2
     SK_SWAP_SQUARES(rows, 1)
 #endif
-#if SK_LANES > 4
+#if SK_WIDTH > 4
     SK_SWAP_SQUARES(rows, 2)
 #endif
-#if SK_LANES > 8
+#if SK_WIDTH > 8
     SK_SWAP_SQUARES(rows, 4)
 #endif
 }
 
-SK_INLINE void sk_transpose(sk_vec rows[SK_LANES]) {
+SK_INLINE void sk_transpose(sk_wide rows[SK_WIDTH]) {
     sk_transpose_quarters(rows);
-#if SK_LANES > 1
     SK_SWAP_SQUARES(rows, SK_HALF)
-#endif
 }
 
-#if defined(__AVX2__) && SK_LANES > 1
-typedef double sk_half __attribute__((vector_size(sizeof(sk_vec) / 2), aligned(4), may_alias));
+#if SK_AVX2 || SK_AVX512
+typedef double sk_half __attribute__((vector_size(sizeof(sk_wide) / 2), aligned(4), may_alias));
 
-SK_INLINE sk_vec sk_joined(sk_half low, sk_half high) {
-#if defined(__clang__) && defined(__AVX512F__)
-    return (sk_vec)__builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
+SK_INLINE sk_wide sk_joined(sk_half low, sk_half high) {
+#if defined(__clang__) && SK_AVX512
+    return (sk_wide)__builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
 #elif defined(__clang__)
-    return (sk_vec)__builtin_shufflevector(low, high, 0, 1, 2, 3);
-#elif defined(__AVX512F__) /* GCC would spend a shuffle on the portable form. */
-    const __auto_type wide = __builtin_ia32_pd512_256pd(low);
-    return (sk_vec)__builtin_ia32_insertf64x4_mask(wide, high, 1, wide, -1);
+    return (sk_wide)__builtin_shufflevector(low, high, 0, 1, 2, 3);
+#elif SK_AVX512 /* GCC would spend a shuffle on the portable form. */
+    const __auto_type whole = __builtin_ia32_pd512_256pd(low);
+    return (sk_wide)__builtin_ia32_insertf64x4_mask(whole, high, 1, whole, -1);
 #else
-    return (sk_vec)__builtin_ia32_vinsertf128_pd256(__builtin_ia32_pd256_pd(low), high, 1);
+    return (sk_wide)__builtin_ia32_vinsertf128_pd256(__builtin_ia32_pd256_pd(low), high, 1);
 #endif
 }
 #endif
 
 /* The transpose of a square in memory, whose rows are `step` numbers apart. Loading it in
  * halves swaps the quarters without a shuffle. */
-SK_INLINE void sk_load_transposed(sk_vec rows[SK_LANES], const sk_real *square, ptrdiff_t step) {
-#if defined(__AVX2__) && SK_LANES > 1
-    SK_UNROLLED for (int row = 0; row < SK_LANES; row++) {
+SK_INLINE void sk_load_transposed(sk_wide rows[SK_WIDTH], const sk_real *square, ptrdiff_t step) {
+#if SK_AVX2 || SK_AVX512
+    SK_UNROLLED for (int row = 0; row < SK_WIDTH; row++) {
         const sk_real *first = square + row % SK_HALF * step + row / SK_HALF * SK_HALF;
         rows[row] = sk_joined(*(const sk_half *)first, *(const sk_half *)(first + SK_HALF * step));
     }
     sk_transpose_quarters(rows);
 #else
-    SK_UNROLLED for (int row = 0; row < SK_LANES; row++)
+    SK_UNROLLED for (int row = 0; row < SK_WIDTH; row++)
         rows[row] = *(const sk_unaligned *)(square + row * step);
     sk_transpose(rows);
 #endif
@@ -101,32 +98,32 @@ SK_INLINE void sk_load_transposed(sk_vec rows[SK_LANES], const sk_real *square, 
  * numbers of `size` vectors out to r heaps, once for each prime factor r, sorts them by entry.
  * Zipping undoes that. */
 SK_INLINE int sk_can_deal(ptrdiff_t size) {
-    return __builtin_constant_p(size) && 1 < size && size < SK_LANES && 72 % size == 0;
+    return __builtin_constant_p(size) && 1 < size && size < SK_WIDTH && 72 % size == 0;
 }
 
-#if SK_LANES > 2
+#if SK_WIDTH > 2
 #define SK_DEALT_OF_2(lane, heap) 2 * lane + heap
-#define SK_ZIPPED_OF_2(lane, k) lane % 2 * SK_LANES + (k * SK_LANES + lane) / 2
+#define SK_ZIPPED_OF_2(lane, k) lane % 2 * SK_WIDTH + (k * SK_WIDTH + lane) / 2
 /* Three sources take two shuffles: of the first two, and of that with the third. */
-#define SK_DEALT_FIRST(lane, heap) (3 * lane + heap) % (2 * SK_LANES)
-#define SK_DEALT_LAST(lane, heap) (3 * lane + heap < 2 * SK_LANES ? lane : 3 * lane + heap - SK_LANES)
-#define SK_ZIPPED_FIRST(lane, k) (k * SK_LANES + lane) % 3 % 2 * SK_LANES + (k * SK_LANES + lane) / 3
+#define SK_DEALT_FIRST(lane, heap) (3 * lane + heap) % (2 * SK_WIDTH)
+#define SK_DEALT_LAST(lane, heap) (3 * lane + heap < 2 * SK_WIDTH ? lane : 3 * lane + heap - SK_WIDTH)
+#define SK_ZIPPED_FIRST(lane, k) (k * SK_WIDTH + lane) % 3 % 2 * SK_WIDTH + (k * SK_WIDTH + lane) / 3
 #define SK_ZIPPED_LAST(lane, k) \
-    ((k * SK_LANES + lane) % 3 < 2 ? lane : SK_LANES + (k * SK_LANES + lane) / 3)
+    ((k * SK_WIDTH + lane) % 3 < 2 ? lane : SK_WIDTH + (k * SK_WIDTH + lane) / 3)
 #define SK_OF_2(how, k) SK_SHUFFLE(a, b, SK_EACH_LANE(SK_##how##_OF_2, k))
 #define SK_OF_3(how, k)                                                   \
     SK_SHUFFLE(SK_SHUFFLE(a, b, SK_EACH_LANE(SK_##how##_FIRST, k)), c,    \
                SK_EACH_LANE(SK_##how##_LAST, k))
 
-SK_INLINE void sk_deal_once(sk_vec rows[SK_LANES], int size, int heaps, int zipping) {
+SK_INLINE void sk_deal_once(sk_wide rows[SK_WIDTH], int size, int heaps, int zipping) {
     const int groups = size / heaps;
-    sk_vec old[SK_LANES];
+    sk_wide old[SK_WIDTH];
     SK_UNROLLED for (int at = 0; at < size; at++) old[at] = rows[at];
     SK_UNROLLED for (int group = 0; group < groups; group++) {
-        const sk_vec *from = old + (zipping ? group : heaps * group);
-        sk_vec *to = rows + (zipping ? heaps * group : group);
+        const sk_wide *from = old + (zipping ? group : heaps * group);
+        sk_wide *to = rows + (zipping ? heaps * group : group);
         const int from_step = zipping ? groups : 1, to_step = zipping ? 1 : groups;
-        const sk_vec a = from[0], b = from[from_step], c = from[(heaps - 1) * from_step];
+        const sk_wide a = from[0], b = from[from_step], c = from[(heaps - 1) * from_step];
         if (heaps == 2) {
             to[0] = zipping ? SK_OF_2(ZIPPED, 0) : SK_OF_2(DEALT, 0);
             to[to_step] = zipping ? SK_OF_2(ZIPPED, 1) : SK_OF_2(DEALT, 1);
@@ -139,8 +136,8 @@ SK_INLINE void sk_deal_once(sk_vec rows[SK_LANES], int size, int heaps, int zipp
 }
 #endif
 
-SK_INLINE void sk_deal(sk_vec rows[SK_LANES], int size, int zipping) {
-#if SK_LANES > 2
+SK_INLINE void sk_deal(sk_wide rows[SK_WIDTH], int size, int zipping) {
+#if SK_WIDTH > 2
     SK_UNROLLED for (int power = 2; power <= 8; power *= 2)
         if (size % power == 0) sk_deal_once(rows, size, 2, zipping);
     SK_UNROLLED for (int power = 3; power <= 9; power *= 3)

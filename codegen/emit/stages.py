@@ -12,7 +12,7 @@ from symkern.codegen.emit.statements import COUNTERS, ROW_TOTALS, StatementWrite
 from symkern.codegen.emit.templating import render
 from symkern.codegen.passes.schedule import Part
 from symkern.codegen.plan import Plan
-from symkern.codegen.steps import EVERYTHING, VALUE, Guard, Report, Store, operand_bit
+from symkern.codegen.steps import EVERYTHING, VALUE, Guard, Load, Report, Store, operand_bit
 from symkern.symbolic.names import Namespace, to_identifier
 from symkern.symbolic.values import Value
 
@@ -42,6 +42,7 @@ class StageWriter:
         )
         self._names: dict[Value, str] = {each: namespace.claim(each.name) for each in variables}
         self._writer = StatementWriter(plan, routines, self._names, self._sizes)
+        self._borrowed = {} if plan.target.in_lanes else _borrowed_matrices(plan)
 
     def write(self, stage: str, name: str) -> str:
         parts = self._plan.stages[stage]
@@ -151,7 +152,8 @@ class StageWriter:
             inputs = _mask(guard.needs) if guard.hoisted else "EVERY_BLOCK"
             start = f"saved(call, block, {inputs})" if saved else "scratch"
             shift = f" + {self._writer.index(offset)}" if offset != 0 else ""
-            start = f"<num*> ({start}{shift})" if value.is_complex else start + shift
+            start = self._borrowed.get(value, "{}").format(start + shift)
+            start = f"<num*> ({start})" if value.is_complex else start
             lines.append(f"cdef {entry_type(value)}* {self._names[value]} = {start}")
         return lines
 
@@ -200,6 +202,26 @@ class StageWriter:
             to_identifier(each.name) for at, each in sources.items() if operand_bit(at) & operands
         )
         return textwrap.shorten(", ".join(names), 60, placeholder=" ...")
+
+
+def _borrowed_matrices(plan: Plan) -> dict[Value, str]:
+    """Those that can stay in the caller's arrays, and their addresses from that of their slots."""
+    addresses: dict[Value, str] = {}
+    for mode, stage in plan.linearization.stages.items():
+        for target, primitive, operands in plan.steps(mode):
+            if isinstance(primitive, Load) and target.shape:
+                sources = "call.inputs" if mode == "forward" else "call.sources"
+                addresses[target] = f"borrowed({sources}, {primitive.position}, block, {{}})"
+            elif isinstance(primitive, Store) and operands[0].shape:
+                (value,), slot = operands, plan.memory.slots.get(operands[0])
+                if slot and not slot.saved and value not in addresses:
+                    place = f"{primitive.position}, block"
+                    addresses[value] = (
+                        f"borrowed_output(call, {place}, {len(stage.sources)}, {{}})"
+                        if mode == "forward"
+                        else f"borrowed(call.results, {place}, {{}})"
+                    )
+    return addresses
 
 
 def _mask(operands: int) -> str:

@@ -11,6 +11,7 @@ from symkern.codegen.emit import exponential, factorizations, spelling
 from symkern.codegen.emit.products import Form, product
 from symkern.codegen.emit.routines import Routine, Routines
 from symkern.codegen.emit.spelling import Code
+from symkern.codegen.passes.fusion import Strides
 from symkern.codegen.passes.schedule import Unit
 from symkern.codegen.plan import Plan
 from symkern.symbolic.primitives import matrices
@@ -122,10 +123,11 @@ class StatementWriter:
         """Where a contiguous matrix starts, and whether it is stored transposed."""
         strides = self._plan.fusion.strides(matrix)
         assert strides is not None, "fusion gives a routine's operands memory"
-        start = self._names[strides.buffer]
-        if strides.offset != 0:
-            start += f" + {self.index(strides.offset)}"
-        return start, not strides.is_row_major(matrix.shape)
+        return self._start(strides), not strides.is_row_major(matrix.shape)
+
+    def _start(self, strides: Strides) -> str:
+        shift = f" + {self.index(strides.offset)}" if strides.offset != 0 else ""
+        return self._names[strides.buffer] + shift
 
     def _vectors(self, matrix: Value) -> str:
         """The same start, for code that sees a complex entry as two vectors."""
@@ -176,7 +178,12 @@ class StatementWriter:
     @_write.register(Window)
     def _view(self, primitive: Primitive, step: Statement) -> list[str]:
         """One that a routine cannot read in place."""
-        return self._each_entry(step.target.shape, lambda at: self._assign(step, at))
+        target, strides = step.target, self._plan.fusion.view_strides(step)
+        by_rows = target.shape and not (self._plan.target.in_lanes or target.is_complex)
+        if by_rows and strides and strides.transposed().is_row_major(target.shape[::-1]):
+            sizes = ", ".join(map(self.index, target.shape[::-1]))
+            return [f"transpose_matrix({sizes}, {self._names[target]}, {self._start(strides)})"]
+        return self._each_entry(target.shape, lambda at: self._assign(step, at))
 
     @_write.register
     def _mirrored(self, _: Mirrored, step: Statement) -> list[str]:

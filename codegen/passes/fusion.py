@@ -10,7 +10,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from symkern.codegen.passes.guards import Guards
-from symkern.codegen.steps import Product, Report, Store, StoreJacobian
+from symkern.codegen.steps import Product, Report, Store, StoreJacobian, Target
 from symkern.symbolic.primitives import matrices
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import MIRRORED, Assemble, Mirrored, Triangle, Window
@@ -51,7 +51,8 @@ class Strides(NamedTuple):
 class Fusion:
     """The steps that remain, and how to read the values of the others."""
 
-    def __init__(self, steps: Sequence[Statement], guards: Guards) -> None:
+    def __init__(self, steps: Sequence[Statement], guards: Guards, target: Target) -> None:
+        self._by_rows = not target.in_lanes
         self.inlined: dict[Value, Statement] = {}
         self.steps: list[Statement] = []
         self._sizes: dict[Value, int] = {}
@@ -62,28 +63,28 @@ class Fusion:
 
         self.triangular: set[Value] = set()
         """The elementwise results of which only the lower triangle is read."""
-        for target, primitive, _ in reversed(steps):
+        for value, primitive, _ in reversed(steps):
             if (
                 isinstance(primitive, Elementwise)
-                and target.shape
+                and value.shape
                 and all(
-                    x.primitive is MIRRORED or x.target in self.triangular for x in readers[target]
+                    x.primitive is MIRRORED or x.target in self.triangular for x in readers[value]
                 )
             ):
-                self.triangular.add(target)
+                self.triangular.add(value)
 
         for step in steps:
-            target = step.target
-            self._sizes[target] = 1 + sum(
+            value = step.target
+            self._sizes[value] = 1 + sum(
                 self._sizes[each] for each in step.variables if each in self.inlined
             )
             if isinstance(step.primitive, _VIEWS):
-                self._sizes[target] = 0
-                inline = all(self._can_read_view(reader, step) for reader in readers[target])
+                self._sizes[value] = 0
+                inline = all(self._can_read_view(reader, step) for reader in readers[value])
             else:
-                inline = self._can_fuse(step, readers[target], guards)
+                inline = self._can_fuse(step, readers[value], guards)
             if inline:
-                self.inlined[target] = step
+                self.inlined[value] = step
             else:
                 self.steps.append(step)
 
@@ -120,10 +121,10 @@ class Fusion:
     def strides(self, matrix: Value) -> Strides | None:
         """Where a matrix's entries are, unless they are computed on the fly."""
         if matrix in self.inlined:
-            return self._view_strides(self.inlined[matrix])
+            return self.view_strides(self.inlined[matrix])
         return Strides(matrix, sp.S.Zero, matrix.shape[1], sp.S.One)
 
-    def _view_strides(self, view: Statement) -> Strides | None:
+    def view_strides(self, view: Statement) -> Strides | None:
         whole = self.strides(view.operands[0]) if view.operands[0].shape else None
         if whole and isinstance(view.primitive, matrices.Transpose):
             return whole.transposed()
@@ -140,10 +141,15 @@ class Fusion:
         shape = view.target.shape
         if not shape or isinstance(reader.primitive, _READ_ENTRIES + _VIEWS):
             return True
-        strides = self._view_strides(view)
+        strides = self.view_strides(view)
         if strides is None:
             return False
-        is_factor = isinstance(reader.primitive, Product) and view.target not in reader.operands[2:]
+        # In vectors along the rows, only the left factor can be.
+        first_plain = 1 if self._by_rows and not view.target.is_complex else 2
+        is_factor = (
+            isinstance(reader.primitive, Product)
+            and view.target not in reader.operands[first_plain:]
+        )
         return strides.is_row_major(shape) or (
             is_factor and strides.transposed().is_row_major(shape[::-1])
         )

@@ -1,0 +1,81 @@
+/* Real products and transposes for one item at a time, in vectors along the rows. */
+#ifndef SYMKERN_ROWS_H
+#define SYMKERN_ROWS_H
+
+#include "shuffles.h"
+
+#define SK_TILE_ROWS 4
+#define SK_TILE_VECTORS (SK_REGISTERS < 32 ? 3 : 4)
+
+/* BLAS packs its factors, which pays for large ones. On narrower vectors it is tuned, and this
+ * is not. */
+SK_INLINE int sk_suits_rows(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns) {
+    return (SK_AVX2 || SK_AVX512) && columns >= SK_WIDTH &&
+           rows * inner * columns <= 96 * 96 * 96;
+}
+
+#define SK_EACH_ROW SK_UNROLLED for (int i = 0; i < SK_TILE_ROWS; i++)
+#define SK_EACH_VECTOR SK_UNROLLED for (int j = 0; j < vectors; j++)
+#define SK_VECTOR_OF(row) *(sk_unaligned *)(row + (j < vectors - 1 ? j * SK_WIDTH : last))
+
+/* So many vectors of C's columns, of which the last starts at `last`. A's entry (i, k) is at
+ * i·down + k·right. A tile that overhangs repeats the last row. */
+SK_INLINE void sk_multiply_panel(int vectors, ptrdiff_t last, ptrdiff_t rows, ptrdiff_t inner,
+                                 ptrdiff_t columns, sk_real *C, const sk_real *A, ptrdiff_t down,
+                                 ptrdiff_t right, const sk_real *B, sk_real scale, const sk_real *D) {
+    for (ptrdiff_t top = 0; top < rows; top += SK_TILE_ROWS) {
+        sk_wide sums[SK_TILE_ROWS][SK_TILE_VECTORS], b[SK_TILE_VECTORS];
+        ptrdiff_t row[SK_TILE_ROWS];
+        /* If B is in the caller's array, the next item follows it. Each tile fetches a part. */
+        const ptrdiff_t ahead = inner * columns + top / SK_TILE_ROWS % vectors * SK_WIDTH;
+        SK_EACH_ROW row[i] = top + i < rows ? top + i : rows - 1;
+        SK_EACH_ROW SK_EACH_VECTOR sums[i][j] = (sk_wide){0};
+        for (const sk_real *a = A, *b_row = B; b_row < B + inner * columns; a += right, b_row += columns) {
+            __builtin_prefetch(b_row + ahead, 0, 2);
+            SK_EACH_VECTOR b[j] = SK_VECTOR_OF(b_row);
+            SK_EACH_ROW SK_EACH_VECTOR sums[i][j] += a[row[i] * down] * b[j];
+        }
+        if (scale != 1) SK_EACH_ROW SK_EACH_VECTOR sums[i][j] *= scale;
+        if (D) SK_EACH_ROW SK_EACH_VECTOR sums[i][j] += SK_VECTOR_OF(D + row[i] * columns);
+        SK_EACH_ROW SK_EACH_VECTOR SK_VECTOR_OF(C + row[i] * columns) = sums[i][j];
+    }
+}
+
+/* C = scale A B + D, where D may be C or NULL. */
+SK_OUTLINE void sk_multiply_rows(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns, sk_real *C,
+                                 const sk_real *A, int A_transposed, const sk_real *B,
+                                 sk_real scale, const sk_real *D) {
+    const ptrdiff_t down = A_transposed ? 1 : inner, right = A_transposed ? rows : 1;
+    for (ptrdiff_t left = 0, vectors; left < columns; left += vectors * SK_WIDTH) {
+        /* Never one vector alone at the end, whose overlap would add D twice. */
+        const ptrdiff_t rest = (columns - left + SK_WIDTH - 1) / SK_WIDTH;
+        vectors = rest <= SK_TILE_VECTORS ? rest : SK_TILE_VECTORS - (rest == SK_TILE_VECTORS + 1);
+        const ptrdiff_t last = sk_vector_start((vectors - 1) * SK_WIDTH, columns - left);
+        SK_UNROLLED for (int known = 1; known <= SK_TILE_VECTORS; known++)
+            if (known == vectors)
+                sk_multiply_panel(known, last, rows, inner, columns, C + left, A, down, right,
+                                  B + left, scale, D ? D + left : NULL);
+    }
+}
+
+/* The transpose of a matrix with so many rows and columns. */
+SK_OUTLINE void sk_transpose_matrix(ptrdiff_t rows, ptrdiff_t columns, sk_real *restrict result,
+                                    const sk_real *restrict A) {
+    if (rows < SK_WIDTH || columns < SK_WIDTH) {
+        for (ptrdiff_t j = 0; j < columns; j++)
+            for (ptrdiff_t i = 0; i < rows; i++) result[j * rows + i] = A[i * columns + j];
+        return;
+    }
+    for (ptrdiff_t next_column = 0; next_column < columns; next_column += SK_WIDTH) {
+        for (ptrdiff_t next_row = 0; next_row < rows; next_row += SK_WIDTH) {
+            const ptrdiff_t i = sk_vector_start(next_row, rows);
+            const ptrdiff_t j = sk_vector_start(next_column, columns);
+            sk_wide square[SK_WIDTH];
+            sk_load_transposed(square, A + i * columns + j, columns);
+            SK_UNROLLED for (int at = 0; at < SK_WIDTH; at++)
+                *(sk_unaligned *)(result + (j + at) * rows + i) = square[at];
+        }
+    }
+}
+
+#endif
