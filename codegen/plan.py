@@ -20,7 +20,7 @@ from symkern.symbolic.program import Program, Statement
 from symkern.symbolic.shapes import Shape, entry_count
 
 # Measured, in multiplications of vectors.
-_BLAS_CALL, _LOOP, _TRANSPOSING = 100, 10, 4
+_BLAS_CALL, _LOOP, _TRANSPOSING = 100, 10, 7
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from symkern.runtime.memory import require_room
 
 _ALWAYS_IN_LANES = 8 * 8
 """Entries in the largest matrix. Up to it, even one item is not worth importing SciPy for."""
-_LARGEST_BLOCK_BYTES = 1_500_000
-"""A larger workspace for one block of lanes leaves the second-level cache."""
+_LARGEST_BLOCK_BYTES = 2_600_000
+"""Of one block's workspace. Beyond it, even the busy part leaves the second-level cache."""
 _LANES_HANDICAP = 1.05
 _MOST_LANES = 16
 _BLAS_STARTS_THREADS = 64 * 64
