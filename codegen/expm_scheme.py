@@ -51,7 +51,9 @@ def padding(in_lanes: bool) -> int:
 def state_size(n: sp.Expr, in_lanes: bool) -> sp.Expr:
     """In entries of the dtype."""
     square = n * n + (padding(in_lanes) if in_lanes else n)
-    return sp.expand((1 + POLYNOMIAL) * (n * n + padding(in_lanes)) + 2 + KEPT * square)
+    return sp.expand(
+        2 + padding(in_lanes) + POLYNOMIAL * (n * n + padding(in_lanes)) + KEPT * square
+    )
 
 
 def scratch_size(n: sp.Expr, parts: int, in_lanes: bool) -> sp.Expr:

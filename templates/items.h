@@ -5,10 +5,11 @@
 
 #include "shuffles.h"
 
-/* The same place in the next block. The hardware does not see a stream in these strides. */
+/* The same place two blocks on, into the second-level cache, since a block may fill the first.
+ * The hardware does not see a stream in these strides. */
 #define SK_PREFETCH(start, writing)                               \
     SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)       \
-        __builtin_prefetch(items + (SK_LANES + lane) * step + start, writing)
+        __builtin_prefetch(items + (2 * SK_LANES + lane) * step + start, writing, 2)
 #define SK_STRIDED(lane, from) (from)[lane * step]
 
 /* Items shorter than a vector go as a square too, where the CPU can move part of one. */
@@ -82,7 +83,7 @@ SK_INLINE void sk_read_short_items(sk_vec *restrict entries, const sk_real *item
     sk_vec rows[SK_LANES];
     SK_UNROLLED for (int at = 0; at < size; at++) {
         rows[at] = ((const sk_unaligned *)items)[at];
-        __builtin_prefetch((const sk_unaligned *)items + 4 * size + at);
+        __builtin_prefetch((const sk_unaligned *)items + 16 * size + at, 0, 2);
     }
     sk_deal(rows, size, 0);
     SK_UNROLLED for (int e = 0; e < size; e++) entries[e] = rows[e];
@@ -94,7 +95,7 @@ SK_INLINE void sk_write_short_items(const sk_vec *restrict entries, sk_real *ite
     sk_deal(rows, size, 1);
     SK_UNROLLED for (int at = 0; at < size; at++) {
         ((sk_unaligned *)items)[at] = rows[at];
-        __builtin_prefetch((sk_unaligned *)items + 4 * size + at, 1);
+        __builtin_prefetch((sk_unaligned *)items + 16 * size + at, 1, 2);
     }
 }
 

@@ -52,12 +52,15 @@ SK_INLINE sk_twofold sk_exact_sum(sk_vec a, sk_vec b) {
     return sk_pair(sum, (a - (sum - from_b)) + (b - from_b));
 }
 
+/* a + b by a fused multiplication, for CPUs that have separate units for sums and for products. */
+SK_INLINE sk_vec sk_sum_by_multiplier(sk_vec a, sk_vec b) { return a * sk_rounded(sk_splat(1)) + b; }
+
 /* total + a·b. The low part may grow: normalise after the last term. */
 SK_INLINE sk_twofold sk_add_product(sk_twofold total, sk_twofold a, sk_twofold b) {
     const sk_vec product = sk_rounded(a.high * b.high), sum = total.high + product;
     const sk_vec taken = sum - total.high;
     const sk_vec rest = sk_product_rest(a.high, b.high, product, taken) + a.high * b.low + a.low * b.high;
-    return sk_pair(sum, total.low + ((total.high - (sum - taken)) + rest));
+    return sk_pair(sum, sk_sum_by_multiplier((total.high - (sum - taken)) + rest, total.low));
 }
 
 /* Where the high part has cancelled this rounds the low one, which is no more than each sum did. */

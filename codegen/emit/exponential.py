@@ -15,7 +15,7 @@ from symkern.symbolic.shapes import size_symbol
 
 
 def exponential(routines: Routines, size: sp.Expr) -> Routine:
-    """Fills an exponential's state. Its variant "frechet" differentiates from that.
+    """Fills an exponential's state. Its variants "value" and "frechet" finish from that.
 
     The coefficients are real, so it sees a complex matrix as twice as many vectors.
     """
@@ -113,6 +113,10 @@ def _careful(routines: Routines) -> Routine:
     return routines.instantiate(
         "expm_embedded", "expm_embedded", sizes, lambda n: {"careful": real.name}
     )
+
+
+def value(routines: Routines, size: sp.Expr) -> Routine:
+    return exponential(routines, size).variant("value")
 
 
 def frechet(routines: Routines, size: sp.Expr) -> Routine:

@@ -35,7 +35,11 @@ COUNTERS = "ijkl"
 _COUNTERS = [sp.Dummy(f"#{name}", integer=True) for name in COUNTERS]
 _ORIGIN = (sp.S.Zero, sp.S.Zero)
 ROW_TOTALS = {"vec": "row_total", "num": "complex_row_total"}
-_EXPONENTIALS = {"expm": exponential.exponential, "expm_frechet": exponential.frechet}
+_EXPONENTIALS = {
+    "expm": exponential.exponential,
+    "expm_value": exponential.value,
+    "expm_frechet": exponential.frechet,
+}
 
 
 def indented(lines: Sequence[str]) -> list[str]:

@@ -126,11 +126,10 @@ class _Selector:
         scratch = expm_scheme.scratch_size(n, self._target.parts, self._target.in_lanes)
         size = expm_scheme.state_size(n, self._target.in_lanes)
         state = self._call(
-            RoutineCall("expm", (n,), 8 * n**3, scratch, 10 * n * n + 900), (size, _1), matrix
+            RoutineCall("expm", (n,), 7 * n**3, scratch, 10 * n * n + 800), (size, _1), matrix
         )
-        if not tangent:
-            return self._part(state, _0, matrix.shape)
-        call = RoutineCall("expm_frechet", (n,), 16 * n**3, scratch)
+        routine, products = ("expm_frechet", 16) if tangent else ("expm_value", 1)
+        call = RoutineCall(routine, (n,), products * n**3, scratch)
         return self._call(call, matrix.shape, state, matrix, *tangent)
 
     def _lu(self, matrix: Value) -> Variable:
