@@ -32,8 +32,7 @@ HARD_NORM = ByPrecision(25, 50)
 """Above this norm a matrix takes the careful path, in twice the precision."""
 CAREFUL_SIZE = 16
 """The largest matrix for which a kernel on BLAS does so."""
-CAREFUL_THETA = 0.5
-CAREFUL_BLOCKS = ByPrecision(3, 6)
+CAREFUL_BLOCKS = ByPrecision(3, 4)
 """The careful polynomial has four times this degree."""
 
 POLYNOMIAL = 7

@@ -25,8 +25,9 @@ SK_INLINE sk_real *sk_first_item(const sk_operand *operand, ptrdiff_t block) {
     return (sk_real *)operand->data + block * SK_LANES * operand->step;
 }
 
-SK_OUTLINE void sk_load_any(sk_vec *entries, const sk_operand *source, ptrdiff_t block,
-                            ptrdiff_t size) {
+SK_OUTLINE void sk_load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
+                        ptrdiff_t size) {
+    const sk_operand *source = &call->sources[position];
     if (!source->step) {
         const sk_real *item = source->data;
         for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(item ? item[e] : 0);
@@ -41,12 +42,13 @@ SK_OUTLINE void sk_load_any(sk_vec *entries, const sk_operand *source, ptrdiff_t
 #endif
 }
 
-SK_OUTLINE void sk_store_any(const sk_vec *entries, const sk_operand *result, ptrdiff_t block,
-                             ptrdiff_t size, int live) {
+SK_OUTLINE void sk_store(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
+                         ptrdiff_t size) {
+    const sk_operand *result = &call->results[position];
     if (!result->data) return;
     if (!result->step) {
         sk_vec *restrict totals = result->data;
-        const sk_vec counted = sk_less(SK_LANE_NUMBERS, sk_splat(live));
+        const sk_vec counted = sk_less(SK_LANE_NUMBERS, sk_splat(call->live));
         for (ptrdiff_t e = 0; e < size; e++) totals[e] += sk_select(counted, entries[e], sk_splat(0));
         return;
     }
@@ -59,24 +61,25 @@ SK_OUTLINE void sk_store_any(const sk_vec *entries, const sk_operand *result, pt
 #endif
 }
 
-SK_INLINE void sk_load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
-                       ptrdiff_t size) {
+/* For a constant size of 2ᵃ3ᵇ. */
+SK_INLINE void sk_load_short(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
+                             int size) {
+#if SK_LANES > 2
     const sk_operand *source = &call->sources[position];
-#if SK_LANES > 1
-    if (sk_can_deal(size) && source->step == size)
+    if (size < SK_LANES && source->step == size)
         return sk_read_short_items(entries, sk_first_item(source, block), size);
 #endif
-    sk_load_any(entries, source, block, size);
+    sk_load(entries, call, position, block, size);
 }
 
-SK_INLINE void sk_store(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
-                        ptrdiff_t size) {
+SK_INLINE void sk_store_short(const sk_vec *entries, const sk_call *call, int position,
+                              ptrdiff_t block, int size) {
+#if SK_LANES > 2
     const sk_operand *result = &call->results[position];
-#if SK_LANES > 1
-    if (sk_can_deal(size) && result->step == size)
+    if (size < SK_LANES && result->step == size)
         return sk_write_short_items(entries, sk_first_item(result, block), size);
 #endif
-    sk_store_any(entries, result, block, size, call->live);
+    sk_store(entries, call, position, block, size);
 }
 
 /* With one item at a time, a matrix stays in the caller's array if it can, and else is at `spare`.

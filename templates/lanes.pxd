@@ -35,6 +35,8 @@ cdef extern from "lanes.h" nogil:
 cdef extern from "blocks.h" nogil:
     void load "sk_load"(vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
     void store "sk_store"(const vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
+    void load_short "sk_load_short"(vec* entries, const Call* call, int position, ptrdiff_t block, int size)
+    void store_short "sk_store_short"(const vec* entries, const Call* call, int position, ptrdiff_t block, int size)
     vec load_scalar "sk_load_scalar"(const Call* call, int position, ptrdiff_t block)
     void store_scalar "sk_store_scalar"(vec value, const Call* call, int position, ptrdiff_t block)
     bint side_by_side "sk_side_by_side"(const Operand* operands, Set needed, Set optional)

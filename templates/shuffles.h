@@ -97,11 +97,6 @@ SK_INLINE void sk_load_transposed(sk_wide rows[SK_WIDTH], const sk_real *square,
 /* Items of 2ᵃ3ᵇ entries, fewer than the lanes, take fewer shuffles than a square. Dealing the
  * numbers of `size` vectors out to r heaps, once for each prime factor r, sorts them by entry.
  * Zipping undoes that. */
-SK_INLINE int sk_can_deal(ptrdiff_t size) {
-    return __builtin_constant_p(size) && 1 < size && size < SK_WIDTH && 72 % size == 0;
-}
-
-#if SK_WIDTH > 2
 #define SK_DEALT_OF_2(lane, heap) 2 * lane + heap
 #define SK_ZIPPED_OF_2(lane, k) lane % 2 * SK_WIDTH + (k * SK_WIDTH + lane) / 2
 /* Three sources take two shuffles: of the first two, and of that with the third. */
@@ -134,15 +129,12 @@ SK_INLINE void sk_deal_once(sk_wide rows[SK_WIDTH], int size, int heaps, int zip
         }
     }
 }
-#endif
 
 SK_INLINE void sk_deal(sk_wide rows[SK_WIDTH], int size, int zipping) {
-#if SK_WIDTH > 2
-    SK_UNROLLED for (int power = 2; power <= 8; power *= 2)
+    SK_UNROLLED for (int power = 2; power < SK_WIDTH; power *= 2)
         if (size % power == 0) sk_deal_once(rows, size, 2, zipping);
-    SK_UNROLLED for (int power = 3; power <= 9; power *= 3)
+    SK_UNROLLED for (int power = 3; power < SK_WIDTH; power *= 3)
         if (size % power == 0) sk_deal_once(rows, size, 3, zipping);
-#endif
 }
 
 #endif

@@ -101,9 +101,8 @@ def _careful(routines: Routines) -> Routine:
     def values(n: sp.Expr) -> dict[str, Any]:
         return {
             "blocks": blocks,
-            "coefficients": list(map(twofold, range(4 * int(blocks.double) + 1))),
+            "coefficients": list(map(twofold, range(4 * int(blocks.double) + 2))),
             "halvings": _halvings(routines),
-            "theta": expm_scheme.CAREFUL_THETA,
         }
 
     sizes = {"n": size_symbol("n")}

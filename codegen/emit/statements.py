@@ -34,6 +34,7 @@ COUNTERS = "ijkl"
 # Dummies, so that a size called i is not taken for a counter.
 _COUNTERS = [sp.Dummy(f"#{name}", integer=True) for name in COUNTERS]
 _ORIGIN = (sp.S.Zero, sp.S.Zero)
+_SHORT_SIZES = (2, 3, 4, 6)
 ROW_TOTALS = {"vec": "row_total", "num": "complex_row_total"}
 _EXPONENTIALS = {
     "expm": exponential.exponential,
@@ -203,8 +204,7 @@ class StatementWriter:
             function = "load_number" if step.target.is_complex else "load_scalar"
             function = "load_packed" if load.position < (self.packed or 0) else function
             return [f"{self._place(step.target)} = {function}(call, {load.position}, block)"]
-        size = self.index(steps.vector_count(step.target))
-        return [f"load({self._vectors(step.target)}, call, {load.position}, block, {size})"]
+        return self._move("load", step.target, load.position)
 
     @_write.register
     def _store(self, store: steps.Store, step: Statement) -> list[str]:
@@ -213,8 +213,12 @@ class StatementWriter:
             function = "store_number" if value.is_complex else "store_scalar"
             function = function if self.packed is None else "store_packed"
             return [f"{function}({self._entry(value).text}, call, {store.position}, block)"]
-        size = self.index(steps.vector_count(value))
-        return [f"store({self._vectors(value)}, call, {store.position}, block, {size})"]
+        return self._move("store", value, store.position)
+
+    def _move(self, function: str, matrix: Value, position: int) -> list[str]:
+        size = steps.vector_count(matrix)
+        function += "_short" * (self._plan.target.in_lanes and size in _SHORT_SIZES)
+        return [f"{function}({self._vectors(matrix)}, call, {position}, block, {self.index(size)})"]
 
     @_write.register
     def _store_jacobian(self, store: steps.StoreJacobian, step: Statement) -> list[str]:
