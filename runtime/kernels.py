@@ -36,7 +36,7 @@ class KernelInfo(NamedTuple):
     """``"fixed"`` or ``"general"``."""
     isa: str
     lanes: int
-    """Items computed at once. With 1, products run on BLAS."""
+    """Items computed at once. With 1, the kernel is the one on BLAS and LAPACK."""
 
 
 class Kernel(NamedTuple):

@@ -156,7 +156,8 @@ class Op:
         """A Jacobian, or a named tuple with one for each output (None for an auxiliary one).
 
         A list for `wrt` puts those inputs' columns side by side. `mode` is ``"forward"``,
-        ``"reverse"``, or ``"auto"`` for the one with fewer passes.
+        ``"reverse"``, or ``"auto"`` for the one with fewer passes. A small op of fixed size
+        has one kernel for the whole Jacobian, which serves every mode.
         """
         option, slots = (
             (tuple(wrt) if isinstance(wrt, list) else wrt, mode),
