@@ -173,7 +173,7 @@ class Evaluation:
         """The same call on a kernel that writes whole Jacobians, if these sizes have one."""
         dtype, shapes = self.inputs.dtype, self.inputs.shapes
         kernels = self._kernels.for_jacobians(dtype.name, shapes.sizes, math.prod(shapes.batch))
-        return kernels and self._on(kernels)
+        return self._on(kernels) if kernels else None
 
     def _on(self, kernels: KernelSet) -> "Evaluation":
         other = Evaluation(self.checker, kernels, self.modes, self.inputs)

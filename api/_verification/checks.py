@@ -13,6 +13,7 @@ from symkern._verification.sampling import given_points, sampled_points, slot_dt
 from symkern.core.errors import ParamError, VerificationError
 from symkern.core.interface import Sizes, Slot, field_of, is_single
 from symkern.runtime.evaluation import finished
+from symkern.runtime.jacobian import jacobians
 from symkern.runtime.kernels import Kernel
 from symkern.runtime.op import Op
 from symkern.runtime.recurrence import Scan
@@ -157,6 +158,10 @@ def _run(
         results = _results(op, mode, inputs, params, tangents, cotangents)
         for at, point in enumerate(batch):
             yield point, [result[at] for result in results]
+        if mode in ("jvp", "vjp") and op._at(inputs, params).with_jacobians():
+            results = _by_jacobians(op, mode, inputs, params, tangents, cotangents)
+            for at, point in enumerate(batch):
+                yield point, [result[at] for result in results]
         if mode == "vjp":
             repeated = [None if each is None else each[[0] * len(batch)] for each in cotangents]
             sums = _results(op, mode, [each[0] for each in inputs], params, tangents, repeated)
@@ -188,6 +193,28 @@ def _results(
         return [each for each in finished(evaluation.vjp(cotangents, None)) if each is not None]
     outputs = evaluation.new_outputs()
     return outputs + [each for each in evaluation.jvp(tangents, outputs) if each is not None]
+
+
+def _by_jacobians(
+    op: Op,
+    mode: str,
+    inputs: list[Array],
+    params: dict[str, float],
+    tangents: list[Any],
+    cotangents: list[Any],
+) -> list[Array]:
+    """The same from a kernel that writes whole Jacobians, multiplied in double precision."""
+    results: list[Any] = finished(jacobians(op._at(inputs, params), (), (None, "auto")))
+    outputs, arrays = results[: op.num_outputs], results[op.num_outputs :]
+    columns, rows = (
+        [each.reshape(len(each), -1).astype(float) for each in seeds if each is not None]
+        for seeds in (tangents, cotangents)
+    )
+    arrays = [each for each in arrays if each is not None]
+    if mode == "jvp":
+        return outputs + [np.einsum("bij,bj->bi", each, np.hstack(columns)) for each in arrays]
+    gradients = np.einsum("bi,bij->bj", np.hstack(rows), np.hstack(arrays))
+    return np.hsplit(gradients, np.cumsum([each.shape[1] for each in columns[:-1]], dtype=int))
 
 
 def _scales(results: list[list[Array]]) -> list[float]:

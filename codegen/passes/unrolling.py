@@ -25,8 +25,15 @@ from symkern.symbolic.values import ONE, ZERO, Literal, Value
 _MOST_OPERATIONS = 6000
 """Compiling takes about a second for each thousand."""
 _MOST_ENTRIES = 1024
+_MOST_EFFORT, _RECORDING = 400_000, 25
+"""In visits to an entry. Zeros and constants make no code, but take time all the same."""
 _SCALARS_PER_ROUTINE = 10
 """With fewer scalar statements for each factorization or exponential, there is little to save."""
+
+_MOVES = (
+    *(Window, Regroup, Assemble, Triangle),
+    *(matrices.Transpose, matrices.Fill, matrices.Identity, matrices.Constant),
+)
 
 Entries = Any
 """A NumPy array of scalar Values: a matrix's entries, or without axes a scalar."""
@@ -79,7 +86,7 @@ def _unrolled(linearization: Linearization, mode: str, limit: int) -> Linearizat
     program = Program(linearization.name, inputs, primal, ())
     values = builder.inline(program, list(map(builder.copy_input, inputs)), {})
     unroller = _Unroller(builder, values, limit)
-    blocks = {}
+    blocks: dict[tuple[int, int], Entries] = {}
     for at, seed in stage.sources.items():
         blocks |= {
             (at, result): np.empty((_size(seed), _size(value)), dtype=object)
@@ -107,19 +114,24 @@ class _Unroller:
     def __init__(self, builder: Builder, primal: dict[Value, Value], limit: int) -> None:
         self._builder, self._primal, self._limit = builder, primal, limit
         self._entries: dict[Value, Entries] = {}
+        self._effort = 0
 
     def run(self, statements: Sequence[Statement], tangents: dict[Any, Entries]) -> None:
         """Add the entries of each statement's target to `tangents`."""
         for statement in statements:
             target, primitive, operands = statement
+            self._spend(_size(target))
             if all((tangents[each] == ZERO).all() for each in operands if each in tangents):
                 tangents[target] = _zeros(target.shape)
                 continue
             with self._builder.naming(target.name):
                 entries = self._apply(primitive, statement, tangents)
             tangents[target] = np.asarray(entries, dtype=object)
-            if len(self._builder.statements) > self._limit:
-                raise _TooLongError
+
+    def _spend(self, effort: int) -> None:
+        self._effort += effort
+        if self._effort > _MOST_EFFORT or len(self._builder.statements) > self._limit:
+            raise _TooLongError
 
     def entries(self, value: Value, tangents: dict[Any, Entries]) -> Entries:
         if value in tangents:
@@ -136,6 +148,7 @@ class _Unroller:
                 operands = {each: self._taken_apart(each) for each in producer.operands}
                 entries = self._apply(producer.primitive, producer, operands)
             else:
+                self._spend(_RECORDING * _size(value))
                 entries = _zeros(value.shape)
                 for at in np.ndindex(entries.shape):
                     with self._builder.naming(""):
@@ -152,7 +165,9 @@ class _Unroller:
             return self._builder.apply(scalars.NEGATE, second)
         groups = primitive.linear_groups(len(operands))
         if any(all(operands[at] == ZERO for at in group) for group in groups):
+            self._spend(1)
             return ZERO
+        self._spend(_RECORDING)
         return self._builder.apply(primitive, *operands)
 
     def _total(self, terms: Any) -> Value:
@@ -190,7 +205,13 @@ class _Unroller:
 
     @_apply.register
     def _fill(self, primitive: matrices.Fill, step: Statement, tangents: Any) -> Any:
-        return np.broadcast_to(*self._operands(step, tangents), _extents(primitive.shape))
+        (entry,) = self._operands(step, tangents)
+        return np.broadcast_to(entry, _extents(primitive.shape))
+
+    @_apply.register
+    def _constant(self, primitive: matrices.Constant, step: Statement, tangents: Any) -> Any:
+        entries = [Literal(sp.Float(each)) if each else ZERO for each in primitive.entries]
+        return np.array(entries, dtype=object).reshape(_extents(primitive.shape))
 
     @_apply.register
     def _identity(self, primitive: matrices.Identity, step: Statement, tangents: Any) -> Any:
@@ -231,9 +252,6 @@ class _Unroller:
             pairs = zip(left[row], right[:, column], strict=True)
             product[row, column] = self._total(self._scalar(scalars.MULTIPLY, *x) for x in pairs)
         return product
-
-
-_MOVES = (Window, Regroup, Assemble, Triangle, matrices.Transpose, matrices.Fill, matrices.Identity)
 
 
 def _placed(at: tuple[int, ...]) -> Placement:

@@ -6,7 +6,9 @@ from support import compile64, propagate
 import symkern as sk
 from symkern import symbolic as sy
 from symkern.codegen import expm_scheme
+from symkern.codegen.passes import unrolling
 from symkern.symbolic.primitives import exponential, matrices
+from symkern.symbolic.values import MINUS_ONE
 
 
 @pytest.mark.parametrize("name", sk.ops.names())
@@ -51,6 +53,13 @@ def test_a_wrong_kernel_is_caught(monkeypatch, tmp_path):
     report = sk.verify(fresh_exponential(monkeypatch, tmp_path), at=[(4 * np.eye(2), np.ones(2))])
     assert {row.mode for row in report.failures} == {"forward", "jvp", "vjp"}
     assert all(row.ok for row in report.symbolic)
+
+
+def test_a_wrong_jacobian_kernel_is_caught(monkeypatch, tmp_path):
+    monkeypatch.setenv("SYMKERN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(unrolling, "ONE", MINUS_ONE)
+    report = sk.verify(compile64(sk.define("(),()->()", name="product")(lambda x, y: x * y)))
+    assert {row.mode for row in report.failures} == {"jvp", "vjp"}
 
 
 def test_a_users_wrong_rule_is_caught():

@@ -4,6 +4,10 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
+import pytest
+import sympy as sp
+
 import symkern as sk
 from symkern import symbolic as sy
 from symkern.codegen.generator import generate
@@ -41,7 +45,12 @@ def test_transposes_scalings_and_sums_fold_into_a_product():
 
 def test_an_exponential_is_computed_once_for_every_mode():
     source = kernels_of("(2,2)->(2,2)", lambda A: sy.expm(A) * sy.expm(A))
-    assert calls(source, "expm") == ["_expm_2", "_expm_2_frechet", "_expm_2_frechet"]
+    assert calls(source, "expm") == [
+        "_expm_2",
+        "_expm_2_value",
+        "_expm_2_frechet",
+        "_expm_2_frechet",
+    ]
 
 
 def test_work_on_one_input_is_skipped_while_that_stays_the_same():
@@ -59,3 +68,48 @@ def test_one_lu_in_the_forward_stage_serves_every_mode():
     source = kernels_of("(3,3),(3)->(3)", lambda A, b: sy.solve(A, b) * A.det() + A.T.I * b)
     assert calls(source, "lu_3") == calls(source.partition("cdef int jvp")[0], "lu_3") == ["_lu_3"]
     assert re.search(r"if changed\(call, block, 0b01\):  # A\n.*load.*\n +_lu_3\(", source)
+
+
+def test_a_gradient_alone_leaves_an_exponential_unfinished():
+    source = kernels_of("(2,2)->(2,2)", lambda A: sy.expm(A))
+    assert re.search(r"if call.wanted & VALUE:\n +_expm_2_value\(", source)
+
+
+def test_divided_differences_are_computed_for_one_triangle():
+    source = kernels_of("(3,3)->(3,3)", lambda X: sy.spectral(sp.log, X))
+    assert re.search(r"for j in range\(i \+ 1\):\n( {16}.*\n)*.*log1p", source)
+
+
+def test_only_a_function_that_one_branch_needs_is_skipped():
+    source = kernels_of(
+        "(),()->()",
+        lambda x, y: sp.exp(y) + sp.Piecewise((sp.sin(x) * sp.exp(y), x > 1), (x, True)),
+        modes=["forward"],
+    )
+    assert set(re.findall(r"(\w+)\(\w\) if any_lane", source)) == {"sin"}
+
+
+def test_a_jacobian_takes_no_arithmetic_for_the_zeros_of_its_seeds():
+    source = kernels_of("(9),(9)->(9)", lambda x, y: sp.hadamard_product(x, y))
+    unrolled = source.partition("their Jacobians")[2]
+    assert len(re.findall(r"scratch\[.*\] = [xy]\[\d\]\n", unrolled)) == 18
+    assert len(re.findall(r"scratch\[.*\] = splat\(0.0\)\n", unrolled)) == 9 * 18 - 18
+
+
+def repeatedly(step, x):
+    for _ in range(300):
+        x = step(x)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("signature", "function"),
+    [
+        ("(40)->(40)", lambda x: 2 * x),
+        ("(3,3)->(3,3)", lambda A: sy.expm(A)),
+        ("(3,3)->(3,3)", lambda A: repeatedly(lambda B: B * A, A)),
+        ("(30)->(30)", lambda x: repeatedly(lambda y: sy.constant(np.tri(30)) * y + x, x)),
+    ],
+)
+def test_a_jacobian_that_is_large_or_gains_little_is_not_written_out(signature, function):
+    assert "their Jacobians" not in kernels_of(signature, function)

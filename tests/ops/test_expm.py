@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
+import scipy.stats
 from hard_matrices import HARD, exact, markov_generator
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -77,6 +78,15 @@ def test_other_matrices_of_hard_kinds(kind, n, norm, single, seed):
     A = KINDS[kind](rng, n, min(norm, 1e3) if single else norm)
     rounded = A.astype(A.dtype.char.replace("d", "f").replace("D", "F")) if single else A
     check_alone_and_among_others(rounded.astype(A.dtype), rng, rounded.dtype.name)
+
+
+@pytest.mark.parametrize("n", [2, 3, 4, 6, 8])
+def test_each_small_probability_of_a_chain_keeps_its_digits(n):
+    """The characteristic polynomial has one n-fold root, and the entries fall to 1e-39."""
+    rates = np.array([1e-5, 0.3, 7])[:, None, None]
+    steps = np.arange(n) - np.arange(n)[:, None]
+    expected = scipy.stats.poisson.pmf(steps, rates)
+    np.testing.assert_allclose(expm(rates * (np.eye(n, k=1) - np.eye(n))), expected, rtol=1e-13)
 
 
 def test_a_result_that_underflows_and_a_huge_cotangent():

@@ -17,6 +17,7 @@ ALLOWED = {
         "Cython",
         "filelock",
         "jinja2",
+        "numpy",
         "platformdirs",
         "sympy",
     },

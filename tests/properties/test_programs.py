@@ -52,7 +52,7 @@ REDUCTIONS = [
     lambda A, B: sy.eigh(definite(A) + sp.OneMatrix(*A.shape))[0][-1],
 ]
 # Of two matrices, a scalar, and a scalar step.
-MATRIX_STEPS = [
+PLAIN_STEPS = [
     lambda A, B, x, f: A * B.T,
     lambda A, B, x, f: A - x * B.adjoint(),
     lambda A, B, x, f: (A * B).T * x + B,
@@ -71,6 +71,8 @@ MATRIX_STEPS = [
     lambda A, B, x, f: (A * B)[:, 1:] * (B.T + A)[1:, :] + sp.Trace(A) * sp.DiagMatrix(B[0, :]),
     lambda A, B, x, f: sy.where(sp.re(A[0, 0]) > 0, A.T, x * B) * sy.stop_gradient(B),
     lambda A, B, x, f: A[:, :2] * sy.constant([[1, 2], [0, -1]]) * A[:2, :] + B,
+]
+ROUTINE_STEPS = [
     lambda A, B, x, f: sy.expm(bounded(A) * 3),
     lambda A, B, x, f: sy.solve(invertible(A).T, B),
     lambda A, B, x, f: invertible(A).I,
@@ -79,6 +81,7 @@ MATRIX_STEPS = [
     lambda A, B, x, f: sy.spectral(lambda e: sp.log(e) * x + sp.sqrt(e), definite(A)),
     lambda A, B, x, f: sy.spectral(lambda e: sp.tanh(e * sp.re(x)), A),
 ]
+MATRIX_STEPS = PLAIN_STEPS + ROUTINE_STEPS
 
 EARLIER = st.integers(0, 99)
 STEP = st.tuples(
@@ -155,3 +158,27 @@ def test_random_programs(programs, dtype, n, second_order):
     report.raise_on_failure()
     _check_guards(op, n, dtype)
     assert len({row.kernel for row in report.rows}) == 3
+
+
+@settings(
+    max_examples=max(2, settings().max_examples // 75),
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+@given(
+    order=st.permutations(PLAIN_STEPS),
+    scalar_steps=st.permutations(SCALAR_STEPS),
+    mode=st.sampled_from(["jvp", "vjp"]),
+)
+def test_random_jacobians_written_out(order, scalar_steps, mode):
+    @sk.define("(2,2),(2,2),()->(2,2)", dtypes=["float64"], modes=[mode])
+    def random(A, B, x):
+        for step, f in zip(order[:8], scalar_steps, strict=False):
+            x = f(sp.Trace(bounded(A)), x)
+            A, B = sy.elementwise(lambda entry: entry, step(bounded(A), B, x, f)), A
+        return A
+
+    note(str(random.program()))
+    op = sk.compile(random)
+    assert op._kernels.with_jacobians
+    sk.verify(op).raise_on_failure()

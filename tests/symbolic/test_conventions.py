@@ -1,5 +1,6 @@
 """Expressions on which differentiation or code generation commonly goes wrong."""
 
+import itertools
 from functools import cache
 
 import mpmath
@@ -181,3 +182,28 @@ def test_an_infinite_slope_after_a_constant_branch_has_no_effect():
     root, cube_root, matrix = compile64(flat).jvp((-1, np.diag([-2, 4])), (1, 1))[1]
     assert root == cube_root == 0
     assert_close(matrix, [[0, 1 / 3], [1 / 3, 1 / 4]])
+
+
+def test_an_item_gets_its_branch_whichever_its_neighbours_take():
+    """A slow function is skipped only if no lane needs it, under any of its conditions."""
+
+    @sk.define("(),()->()", dtypes=["float64"])
+    def pieces(x, y):
+        wave = sp.Piecewise((sp.sin(x) / x, x > 1), (sp.exp(x), sp.cos(x) > 0.9), (x, True))
+        return wave * sp.Piecewise((sp.sin(x) + sp.log(y), (y > 1) & (x < 0)), (1, True))
+
+    def plain(x, y):
+        wave = mpmath.sin(x) / x if x > 1 else mpmath.exp(x) if mpmath.cos(x) > 0.9 else x
+        return wave * (mpmath.sin(x) + mpmath.log(y) if y > 1 and x < 0 else 1)
+
+    op, points = sk.compile(pieces), list(itertools.product((-2.0, -0.1, 0.2, 3.0), (-1.0, 2.0)))
+    for point in points:
+        slopes = [mpmath.diff(plain, point, order) for order in ((1, 0), (0, 1))]
+        for other, shared in itertools.product(points, (None, 0, 1)):
+            inputs = [
+                np.array([theirs] * 40 + [own]) for own, theirs in zip(point, other, strict=True)
+            ]
+            inputs = [each[-1] if at == shared else each[::-1] for at, each in enumerate(inputs)]
+            jacobian, (value, tangent) = op.jacobian(*inputs, wrt=None), op.jvp(inputs, (1.0, 1.0))
+            found = [value[0], jacobian.value[0], tangent[0], *jacobian.array[0, 0]]
+            assert_close(found, [plain(*point)] * 2 + [sum(slopes), *slopes])

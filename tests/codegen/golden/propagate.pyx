@@ -8,7 +8,7 @@ operands, the first one lowest.
 """
 
 from cpython.pycapsule cimport PyCapsule_New
-from kernel cimport CAPSULE_NAME, EVERY_BLOCK, VALUE, Call, Kernel
+from kernel cimport CAPSULE_NAME, EVERY_BLOCK, VALUE, Call, Kernel, Set
 from lanes cimport *
 
 cdef extern from *:
@@ -20,7 +20,7 @@ cdef extern from *:
 # ==============================================================================================
 
 cdef int forward(const Call* call, ptrdiff_t blocks) noexcept nogil:
-    # About 109 operations for each item.
+    # About 133 operations for each item.
     cdef ptrdiff_t block
     cdef int status = 0
     for block in range(blocks):
@@ -36,27 +36,31 @@ cdef inline int forward_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef vec* t = saved(call, block, 0b100) + 6
     cdef vec* product = saved(call, block, 0b101) + 7
     cdef vec* expm_state = saved(call, block, 0b101) + 11
+    cdef vec* expm_product = saved(call, block, 0b101) + 79
     cdef vec* output = scratch + 105
 
     if changed(call, block, 0b01):  # A
-        load(A, call, 0, block, 4)
+        load_short(A, call, 0, block, 4)
     if call.wanted & (VALUE | 0b101):  # derivatives in A, t
         if changed(call, block, 0b10):  # x
-            load(x, call, 1, block, 2)
+            load_short(x, call, 1, block, 2)
     if changed(call, block, 0b100):  # t
         t[0] = load_scalar(call, 2, block)
     if changed(call, block, 0b101):  # A, t
         for j in range(4):
             product[j] = t[0] * A[j]
         _expm_2(expm_state, product, scratch)
+    if call.wanted & (VALUE | 0b10):  # derivatives in x
+        if changed(call, block, 0b101):  # A, t
+            _expm_2_value(expm_product, expm_state, product, scratch)
     if call.wanted & VALUE:
-        _product_2x2x1(output, expm_state, x)
-        store(output, call, 0, block, 2)
+        _product_2x2x1(output, expm_product, x)
+        store_short(output, call, 0, block, 2)
     return 0
 
 
 cdef int jvp(const Call* call, ptrdiff_t blocks) noexcept nogil:
-    # About 197 operations for each item.
+    # About 221 operations for each item.
     cdef ptrdiff_t block
     cdef int status = 0
     for block in range(blocks):
@@ -72,11 +76,12 @@ cdef inline int jvp_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef vec* t = saved(call, block, 0b100) + 6
     cdef vec* d_product = scratch + 111
     cdef vec* d_x = scratch + 105
-    cdef vec* expm_state = saved(call, block, 0b101) + 11
+    cdef vec* expm_product = saved(call, block, 0b101) + 79
     cdef vec* d_output = scratch + 115
     cdef vec* A = saved(call, block, 0b01)
     cdef vec* d_product_1 = scratch + 107
     cdef vec* d_product_2 = scratch + 117
+    cdef vec* expm_state = saved(call, block, 0b101) + 11
     cdef vec* product = saved(call, block, 0b101) + 7
     cdef vec* d_expm_product = scratch + 111
     cdef vec* x = saved(call, block, 0b10) + 4
@@ -84,14 +89,14 @@ cdef inline int jvp_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef vec* d_output_2 = scratch + 121
 
     if call.present & 0b01:  # d_A
-        load(d_A, call, 0, block, 4)
+        load_short(d_A, call, 0, block, 4)
         for j in range(4):
             d_product[j] = t[0] * d_A[j]
     else:
         clear(d_product, 4)
     if call.present & 0b10:  # d_x
-        load(d_x, call, 1, block, 2)
-        _product_2x2x1(d_output, expm_state, d_x)
+        load_short(d_x, call, 1, block, 2)
+        _product_2x2x1(d_output, expm_product, d_x)
     else:
         clear(d_output, 2)
     if call.present & 0b100:  # d_t
@@ -109,12 +114,12 @@ cdef inline int jvp_block(const Call* call, ptrdiff_t block) noexcept nogil:
         clear(d_output_1, 2)
     for j in range(2):
         d_output_2[j] = d_output_1[j] + d_output[j]
-    store(d_output_2, call, 0, block, 2)
+    store_short(d_output_2, call, 0, block, 2)
     return 0
 
 
 cdef int vjp(const Call* call, ptrdiff_t blocks) noexcept nogil:
-    # About 185 operations for each item.
+    # About 209 operations for each item.
     cdef ptrdiff_t block
     cdef int status = 0
     for block in range(blocks):
@@ -134,10 +139,11 @@ cdef inline int vjp_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef vec* g_product_1 = scratch + 117
     cdef vec* t = saved(call, block, 0b100) + 6
     cdef vec* g_A = scratch + 111
+    cdef vec* expm_product = saved(call, block, 0b101) + 79
     cdef vec* g_x = scratch + 115
     cdef vec* A = saved(call, block, 0b01)
 
-    load(g_output, call, 0, block, 2)
+    load_short(g_output, call, 0, block, 2)
     if call.wanted & 0b101:  # derivatives in A, t
         _product_2x1x2(g_product, x, g_output)
         _expm_2_frechet(g_product_1, expm_state, product, g_product, scratch)
@@ -145,10 +151,10 @@ cdef inline int vjp_block(const Call* call, ptrdiff_t block) noexcept nogil:
         for i in range(2):
             for j in range(2):
                 g_A[2 * i + j] = t[0] * g_product_1[i + 2 * j]
-        store(g_A, call, 0, block, 4)
+        store_short(g_A, call, 0, block, 4)
     if call.wanted & 0b10:  # derivatives in x
-        _product_AT_B_2x2x1(g_x, expm_state, g_output)
-        store(g_x, call, 1, block, 2)
+        _product_AT_B_2x2x1(g_x, expm_product, g_output)
+        store_short(g_x, call, 1, block, 2)
     if call.wanted & 0b100:  # derivatives in t
         g_t = splat(0)
         for i in range(2):
