@@ -34,6 +34,10 @@ CAREFUL_SIZE = 16
 """The largest matrix for which a kernel on BLAS does so."""
 CAREFUL_BLOCKS = ByPrecision(3, 4)
 """The careful polynomial has four times this degree."""
+GRID_SQUARINGS = 20
+"""Up to so many, the 2⁻⁷⁹ of numbers on the grid stays below a rounding of the result."""
+GRID_DECAY = 2.0**-20
+"""A result with no larger entry is computed again in twice the precision."""
 
 POLYNOMIAL = 7
 """Where the polynomial's value is on its tape, in matrices."""

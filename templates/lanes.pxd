@@ -160,6 +160,8 @@ cdef extern from "twofold.h" nogil:
     twofold twofold_constant "sk_twofold_constant"(const double* parts)
     twofold add_product "sk_add_product"(twofold total, twofold a, twofold b)
     twofold normalised "sk_normalised"(twofold x)
+    twofold add_product_on_grid "sk_add_product_on_grid"(twofold total, twofold a, twofold b)
+    twofold normalised_on_grid "sk_normalised_on_grid"(twofold x)
     twofold twofold_sum "sk_twofold_sum"(twofold a, twofold b)
     twofold twofold_scaled "sk_twofold_scaled"(twofold x, vec factor)
     twofold twofold_select "sk_twofold_select"(vec condition, twofold a, twofold b)

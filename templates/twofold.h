@@ -83,4 +83,16 @@ SK_INLINE sk_twofold sk_twofold_select(sk_vec condition, sk_twofold a, sk_twofol
     return sk_pair(sk_select(condition, a.high, b.high), sk_select(condition, a.low, b.low));
 }
 
+/* Doubles whose high parts are multiples of 2⁻²⁵. Products of those, and sums of them below 8, are
+ * exact, so a term costs three operations and not ten (after Ozaki, Ogita, Oishi and Rump 2012).
+ * A sum is good to about 2⁻⁷⁹, and one below the grid's spacing to its own last digit. */
+SK_INLINE sk_twofold sk_add_product_on_grid(sk_twofold total, sk_twofold a, sk_twofold b) {
+    return sk_pair(total.high + a.high * b.high, total.low + a.high * b.low + a.low * (b.high + b.low));
+}
+
+SK_INLINE sk_twofold sk_normalised_on_grid(sk_twofold x) {
+    const sk_vec shift = sk_splat(0x1.8p27), high = ((x.high + x.low) + shift) - shift;
+    return sk_pair(high, (x.high - high) + x.low);
+}
+
 #endif

@@ -92,20 +92,25 @@ def _halvings(routines: Routines) -> Routine:
 
 def _careful(routines: Routines) -> Routine:
     """One routine serves every size: it is rare, and large."""
-    blocks = expm_scheme.CAREFUL_BLOCKS
+    sizes, blocks = {"n": size_symbol("n")}, expm_scheme.CAREFUL_BLOCKS
+    exact = (Fraction(1, factorial(k)) for k in range(4 * int(blocks.double) + 2))
+    parts = tuple(float(part) for each in exact for part in (each, each - Fraction(float(each))))
+    inverse_factorials = routines.constant(Constant((len(parts) // 2, 2), parts))
 
-    def twofold(degree: int) -> tuple[float, float]:
-        exact = Fraction(1, factorial(degree))
-        return float(exact), float(exact - Fraction(float(exact)))
+    def polynomial(kind: str) -> dict[str, Any]:
+        product = routines.instantiate(
+            "twofold_product", f"twofold_product{kind}", sizes, lambda n: {"kind": kind}
+        )
+        return {"blocks": blocks, "inverse_factorials": inverse_factorials, "product": product}
+
+    def for_flows(n: sp.Expr) -> dict[str, Any]:
+        limits = {"most_squarings": expm_scheme.GRID_SQUARINGS, "smallest": expm_scheme.GRID_DECAY}
+        return polynomial("_on_grid") | limits
 
     def values(n: sp.Expr) -> dict[str, Any]:
-        return {
-            "blocks": blocks,
-            "coefficients": list(map(twofold, range(4 * int(blocks.double) + 2))),
-            "halvings": _halvings(routines),
-        }
+        flows = routines.instantiate("expm_flows", "expm_flows", sizes, for_flows)
+        return polynomial("") | {"halvings": _halvings(routines), "flows": flows}
 
-    sizes = {"n": size_symbol("n")}
     real = routines.instantiate("expm_careful", "expm_careful", sizes, values)
     if routines.target.parts == 1:
         return real

@@ -89,6 +89,27 @@ def test_each_small_probability_of_a_chain_keeps_its_digits(n):
     np.testing.assert_allclose(expm(rates * (np.eye(n, k=1) - np.eye(n))), expected, rtol=1e-13)
 
 
+FLOWS = {
+    "generator": lambda rng, n, s: markov_generator(s * 10 ** rng.uniform(-6, 0, (n, n))),
+    "compartments": lambda rng, n, s: FLOWS["generator"](rng, n, s).T - 3 * np.eye(n),
+    "absorbing": lambda rng, n, s: markov_generator(np.diag([min(s, 600.0)] * (n - 1), 1)),
+    "drained": lambda rng, n, s: FLOWS["generator"](rng, n, s) - 500 * np.eye(n),
+    "growing": lambda rng, n, s: FLOWS["generator"](rng, n, s) + 9 * np.eye(n),
+}
+
+
+@pytest.mark.parametrize("kind", FLOWS)
+@pytest.mark.parametrize("n", [3, 5])
+def test_every_entry_of_a_stiff_flow_keeps_its_digits(kind, n, rng):
+    """On both sides of each limit of the grid, and whichever way the neighbours go."""
+    A = np.stack([FLOWS[kind](rng, n, scale) for scale in (1e4, 1e5, 1e9)])
+    batch = np.stack([A[0], 99 * rng.normal(size=(n, n)), A[1], A[2], rng.normal(size=(n, n))])
+    for op in each_kernel(expm, n=n):
+        for matrix, value in zip(A, op(batch)[[0, 2, 3]], strict=True):
+            np.testing.assert_allclose(value, exact(matrix, 0 * matrix, 320)[0], rtol=5e-15)
+            np.testing.assert_array_equal(value, op(matrix))
+
+
 def test_a_result_that_underflows_and_a_huge_cotangent():
     for op in each_kernel(expm, n=2):
         assert not np.any(op.jvp(([[-2e6, -1e6], [-1e6, -2e6]],), (1.0,)))
