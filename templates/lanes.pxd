@@ -53,7 +53,8 @@ cdef extern from "blocks.h" nogil:
 cdef extern from "rows.h" nogil:
     bint suits_rows "sk_suits_rows"(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns)
     void multiply_rows "sk_multiply_rows"(
-        ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns, vec* C, const vec* A, bint A_transposed, const vec* B, vec scale, const vec* D
+        ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns, vec* C, const vec* A, bint A_transposed,
+        const vec* B, bint streamed, vec scale, const vec* D,
     )
     void transpose_matrix "sk_transpose_matrix"(ptrdiff_t rows, ptrdiff_t columns, vec* result, const vec* A)
 

@@ -4,6 +4,7 @@
 
 #include "shuffles.h"
 
+#define SK_LINE (64 / (ptrdiff_t)sizeof(sk_real))
 #define SK_TILE_ROWS 4
 #define SK_TILE_VECTORS (SK_REGISTERS < 32 ? 3 : 4)
 
@@ -19,19 +20,20 @@ SK_INLINE int sk_suits_rows(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns) 
 #define SK_VECTOR_OF(row) *(sk_unaligned *)(row + (j < vectors - 1 ? j * SK_WIDTH : last))
 
 /* So many vectors of C's columns, of which the last starts at `last`. A's entry (i, k) is at
- * i·down + k·right. A tile that overhangs repeats the last row. */
+ * i·down + k·right. A tile that overhangs repeats the last row. Each tile prefetches so many
+ * `lines` for each vector, from `ahead` on. */
 SK_INLINE void sk_multiply_panel(int vectors, ptrdiff_t last, ptrdiff_t rows, ptrdiff_t inner,
                                  ptrdiff_t columns, sk_real *C, const sk_real *A, ptrdiff_t down,
-                                 ptrdiff_t right, const sk_real *B, sk_real scale, const sk_real *D) {
+                                 ptrdiff_t right, const sk_real *B, sk_real scale, const sk_real *D,
+                                 const sk_real *ahead, ptrdiff_t lines) {
     for (ptrdiff_t top = 0; top < rows; top += SK_TILE_ROWS) {
         sk_wide sums[SK_TILE_ROWS][SK_TILE_VECTORS], b[SK_TILE_VECTORS];
         ptrdiff_t row[SK_TILE_ROWS];
-        /* If B is in the caller's array, the next item follows it. Each tile fetches a part. */
-        const ptrdiff_t ahead = inner * columns + top / SK_TILE_ROWS % vectors * SK_WIDTH;
+        for (ptrdiff_t line = 0; line < vectors * lines; line++, ahead += SK_LINE)
+            __builtin_prefetch(ahead, 0, 2);
         SK_EACH_ROW row[i] = top + i < rows ? top + i : rows - 1;
         SK_EACH_ROW SK_EACH_VECTOR sums[i][j] = (sk_wide){0};
         for (const sk_real *a = A, *b_row = B; b_row < B + inner * columns; a += right, b_row += columns) {
-            __builtin_prefetch(b_row + ahead, 0, 2);
             SK_EACH_VECTOR b[j] = SK_VECTOR_OF(b_row);
             SK_EACH_ROW SK_EACH_VECTOR sums[i][j] += a[row[i] * down] * b[j];
         }
@@ -41,11 +43,13 @@ SK_INLINE void sk_multiply_panel(int vectors, ptrdiff_t last, ptrdiff_t rows, pt
     }
 }
 
-/* C = scale A B + D, where D may be C or NULL. */
+/* C = scale A B + D, where D may be C or NULL. If B is `streamed`, the next item follows it, and
+ * is fetched meanwhile. Each line just once: a prefetch for each row of B cost a fifth more time. */
 SK_OUTLINE void sk_multiply_rows(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns, sk_real *C,
                                  const sk_real *A, int A_transposed, const sk_real *B,
-                                 sk_real scale, const sk_real *D) {
+                                 int streamed, sk_real scale, const sk_real *D) {
     const ptrdiff_t down = A_transposed ? 1 : inner, right = A_transposed ? rows : 1;
+    const ptrdiff_t lines = streamed && rows ? 1 + inner * SK_WIDTH * SK_TILE_ROWS / SK_LINE / rows : 0;
     for (ptrdiff_t left = 0, vectors; left < columns; left += vectors * SK_WIDTH) {
         /* Never one vector alone at the end, whose overlap would add D twice. */
         const ptrdiff_t rest = (columns - left + SK_WIDTH - 1) / SK_WIDTH;
@@ -54,7 +58,7 @@ SK_OUTLINE void sk_multiply_rows(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t colu
         SK_UNROLLED for (int known = 1; known <= SK_TILE_VECTORS; known++)
             if (known == vectors)
                 sk_multiply_panel(known, last, rows, inner, columns, C + left, A, down, right,
-                                  B + left, scale, D ? D + left : NULL);
+                                  B + left, scale, D ? D + left : NULL, B + inner * (columns + left), lines);
     }
 }
 

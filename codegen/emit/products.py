@@ -20,6 +20,8 @@ class Form(NamedTuple):
     scaled: bool = False
     added: bool = False
     is_complex: bool = False
+    streamed: bool = False
+    """Whether B is read in the caller's array, where the next item is worth prefetching."""
 
     @property
     def stem(self) -> str:
@@ -28,7 +30,7 @@ class Form(NamedTuple):
         )
         transposed = self.left_transposed or self.right_transposed
         prefix = "add_" * self.added + "scaled_" * self.scaled + "complex_" * self.is_complex
-        return prefix + "product" + factors * transposed
+        return prefix + "product" + factors * transposed + "_streamed" * self.streamed
 
     def template_values(self) -> dict[str, str]:
         factors = f"A{'ᵀ' * self.left_transposed} B{'ᵀ' * self.right_transposed}"
@@ -124,6 +126,7 @@ def _on_blas(routines: Routines, sizes: dict[str, sp.Expr], form: Form) -> Routi
             "parts": 1 + form.is_complex,
             "alpha": "scale" if form.scaled else 1,
             "beta": int(form.added),
+            "streamed": form.streamed,
         }
 
     return routines.instantiate("product_blas", form.stem, sizes, values)
