@@ -89,9 +89,10 @@ cdef Status follow(const Plan* plan, char** addresses, int threads, bint interru
 
     for at in range(plan.total_count):
         total = &plan.totals[at]
-        for entry in range(total.size):
-            for segment in range(1, total.segments):
+        for segment in range(1, total.segments):
+            for entry in range(total.size):
                 partial[entry] += partial[segment * total.size + entry]
+        for entry in range(total.size):
             if job.batch.real_bytes == 4:
                 (<float*> addresses[total.owner])[entry] = <float> partial[entry]
             else:

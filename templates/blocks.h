@@ -48,7 +48,7 @@ SK_OUTLINE void sk_store(const sk_vec *entries, const sk_call *call, int positio
     if (!result->data) return;
     if (!result->step) {
         sk_vec *restrict totals = result->data;
-        const sk_vec counted = sk_less(SK_LANE_NUMBERS, sk_splat(call->live));
+        const sk_vec counted = sk_less(SK_LANE_NUMBERS, sk_splat(SK_LANES > 1 ? call->live : 1));
         for (ptrdiff_t e = 0; e < size; e++) totals[e] += sk_select(counted, entries[e], sk_splat(0));
         return;
     }
