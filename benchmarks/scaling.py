@@ -108,13 +108,14 @@ def shares_of_the_hardware():
         ]
         subprocess.run(["cc", *flags, "-xc", "-", "-o", library], input=PEAK.encode(), check=True)
         peak = ctypes.CDLL(str(library)).multiply_and_add
-    # Multiplications and additions for an item: the products and the polynomial's combinations.
+    # Multiplications for an item. `expm` has its polynomial's, and one squaring at these norms.
     cases = [
-        ("expm", (4,), 4096, 6 * 4**3 + 18 * 4**2),
-        ("expm", (8,), 4096, 6 * 8**3 + 18 * 8**2),
-        ("expm", (16,), 256, 7 * 16**3 + 18 * 16**2),
+        ("expm", (4,), 4096, 3 * 4**3 + 5 * 4**2 + 15 * 4),
+        ("expm", (8,), 4096, 5 * 8**3 + 11 * 8**2 + 11 * 8),
+        ("expm", (16,), 256, 6 * 16**3 + 18 * 16**2),
         ("bimap", (4, 8), 4096, 4 * 8 * (8 + 4)),
         ("bimap", (16, 22), 256, 16 * 22 * (22 + 16)),
+        ("bimap", (32, 64), 128, 32 * 64 * (64 + 32)),
         ("solve", (8,), 4096, 4 * 8**3 // 3),
         ("logeig", (4,), 4096, 7 * 4**3),
         ("maximum", (), 65536, 0),
