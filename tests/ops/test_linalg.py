@@ -75,6 +75,21 @@ def test_eigh_converges_on_graded_and_rank_deficient_matrices(n, dtype, rng):
         assert_close(vectors * values[:, None] @ vectors.conj().mT, X, ALL_TOLERANCES[dtype])
 
 
+@pytest.mark.parametrize("dtype", ALL_TOLERANCES)
+@pytest.mark.parametrize("n", [3, 5, 8])
+def test_eigh_with_couplings_of_every_size(n, dtype, rng):
+    """Between equal diagonal entries no coupling is negligible, and their products underflow."""
+    couplings = 10 ** rng.uniform(np.log10(np.finfo(dtype).tiny), 0, (5000, n, 1))
+    couplings[rng.random(couplings.shape) < 0.4] = 1
+    X = couplings * np.eye(n, k=1)
+    X = (X + X.mT + rng.integers(0, 2, couplings.shape) * np.eye(n)).astype(dtype)
+    rounding = 20 * n * np.finfo(dtype).eps
+    for op in each_kernel(eigh, dtype, n=n):
+        values, vectors = op(X)
+        assert_close(vectors * values[:, None] @ vectors.conj().mT, X, rounding)
+        assert_close(vectors @ vectors.conj().mT, np.broadcast_to(np.eye(n), X.shape), rounding)
+
+
 def test_the_eigenvalues_gradient_is_finite_at_the_identity():
     for op in each_kernel(eigh, n=3):
         assert_close(op.vjp((np.eye(3),), (np.ones(3), None))[0], np.eye(3))
