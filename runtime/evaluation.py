@@ -266,12 +266,16 @@ class Evaluation:
         )
 
     def _protect_inputs(self, outputs: Sequence[Array]) -> None:
-        """Copy an input that an output overlaps, unless each item overwrites only itself."""
+        """Copy an input that an output overlaps, unless each item overwrites only itself.
+
+        A kernel may read an input in place until its last store, so that takes a single output.
+        """
         arrays, shapes = self.inputs.arrays, self.inputs.shapes
         for at, array in enumerate(arrays):
             for output, item in zip(outputs, shapes.outputs, strict=True):
                 if np.may_share_memory(array, output) and not (
-                    item == shapes.inputs[at]
+                    len(outputs) == 1
+                    and item == shapes.inputs[at]
                     and array.__array_interface__ == output.__array_interface__
                 ):
                     arrays[at] = array.copy()

@@ -54,6 +54,19 @@ def test_an_output_may_be_an_input_that_is_read_in_place(rng):
         assert_close(op(*inputs, out=inputs[at]), A @ B)
 
 
+def test_an_overwritten_input_still_serves_the_later_outputs(rng):
+    @sk.define("(n,n),(n,n)->(n,n),(n,n),()", dtypes=["float64"], modes=["forward"])
+    def passing_on(A, B):
+        return A * B, A, B[0, 0]
+
+    A, B = rng.normal(size=(2, 3, 12, 12))
+    for op in each_kernel(sk.compile(passing_on)):
+        inputs = A.copy(), B.copy()
+        found = op(*inputs, out=(*inputs, None))
+        for each, expected in zip(found, (A @ B, A, B[:, 0, 0]), strict=True):
+            assert_close(each, expected)
+
+
 def test_what_is_retained_does_not_point_into_a_staging_area(rng):
     W, X, G = (np.asfortranarray(rng.normal(size=(9, 20, 20))) for _ in range(3))
     for op in each_kernel(bimap):
