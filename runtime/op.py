@@ -157,7 +157,7 @@ class Op:
 
         A list for `wrt` puts those inputs' columns side by side. `mode` is ``"forward"``,
         ``"reverse"``, or ``"auto"`` for the one with fewer passes. A small op of fixed size
-        has one kernel for the whole Jacobian, which serves every mode.
+        has one kernel for the whole Jacobian, which serves every mode that it was built for.
         """
         option, slots = (
             (tuple(wrt) if isinstance(wrt, list) else wrt, mode),

@@ -57,7 +57,7 @@ class StatementWriter:
     ) -> None:
         self._plan, self._routines, self._names = plan, routines, names
         loaded = (x.target for x in plan.fusion.steps if isinstance(x.primitive, steps.Load))
-        self._borrowed = set(() if plan.target.in_lanes else loaded)
+        self._streamed = set(() if plan.target.in_lanes else loaded)
         self.packed: int | None = None
         """If set, so many sources and all results are contiguous scalars."""
         self._index_names = {**size_names, **{f"#{name}": name for name in COUNTERS}}
@@ -344,7 +344,7 @@ class StatementWriter:
     def _product(self, _: steps.Product, step: Statement) -> list[str]:
         left, right, scale, addend = step.operands
         transposed = (self._pointer(factor)[1] for factor in (left, right))
-        kinds = step.target.is_complex, right in self._borrowed
+        kinds = step.target.is_complex, right in self._streamed
         form = Form(*transposed, scale != ONE, addend != ZERO, *kinds)  # type: ignore[call-arg]
         extras = [self._entry(scale).text] * form.scaled
         if form.added:

@@ -144,7 +144,7 @@ class Fusion:
         strides = self.view_strides(view)
         if strides is None:
             return False
-        # In vectors along the rows, only the left factor can be.
+        # In vectors along the rows, only the left factor can be read transposed.
         first_plain = 1 if self._by_rows and not view.target.is_complex else 2
         is_factor = (
             isinstance(reader.primitive, Product)
