@@ -98,8 +98,10 @@ class _Rewriter:
 
     def add(self, step: Statement, need: _Need) -> None:
         target, primitive, operands = step
+        tested = self._in_order({condition for tests in need for condition, _ in tests})
+        ready = {condition for condition in tested if self._prepare(condition, target)}
         need = _simplified(
-            frozenset(frozenset(x for x in tests if self._prepare(x[0], target)) for tests in need)
+            frozenset(frozenset(x for x in tests if x[0] in ready) for tests in need)
         )
         if need != _ALWAYS:
             assert isinstance(primitive, Elementwise)
@@ -107,10 +109,14 @@ class _Rewriter:
             step = Statement(target, lazy, (*operands, self._condition(need)))
         self.steps.setdefault(target, step)
 
+    def _in_order(self, values: set[Value]) -> list[Value]:
+        """Those that steps compute. A set's own order would change the code from run to run."""
+        return sorted(filter(self._positions.__contains__, values), key=self._positions.__getitem__)
+
     def _prepare(self, condition: Value, target: Variable) -> bool:
         """Compute a condition now, if that takes quick steps alone, and no further input, which
         would keep the target from being hoisted."""
-        if isinstance(condition, Literal) or condition.sources & ~target.sources:
+        if condition.sources & ~target.sources:
             return False
         missing: set[Value] = set()
         pending: list[Value] = [condition]
@@ -120,12 +126,11 @@ class _Rewriter:
                     return False
                 missing.add(value)
                 pending += self._original[value].variables
-        for value in sorted(missing, key=self._positions.__getitem__):
+        for value in self._in_order(missing):
             self.steps[value] = self._original[value]
         return True
 
     def _condition(self, need: _Need) -> Value:
-        # In the order of the steps, since a set's would change the code from run to run.
         members = sorted(
             sorted((self._positions[condition], holds, condition) for condition, holds in tests)
             for tests in need

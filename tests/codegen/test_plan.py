@@ -11,6 +11,7 @@ import sympy as sp
 import symkern as sk
 from symkern import symbolic as sy
 from symkern.codegen.generator import generate
+from symkern.symbolic.values import Variable
 
 GOLDEN = Path(__file__).with_name("golden")
 
@@ -87,6 +88,23 @@ def test_only_a_function_that_one_branch_needs_is_skipped():
         modes=["forward"],
     )
     assert set(re.findall(r"(\w+)\(\w\) if any_lane", source)) == {"sin"}
+
+
+def test_the_code_does_not_depend_on_the_order_of_sets(monkeypatch, rng):
+    """Variables hash by address, so a set of them has another order in each run."""
+
+    def nested(x, y):
+        inner = sp.Piecewise((sp.exp(x * y), y > 2), (y, True))
+        return sp.Piecewise((inner * y, x > 1), (x, True))
+
+    hashes = {}
+
+    def shuffled(variable):
+        """The entry keeps the variable alive, so that no other takes its address."""
+        return hashes.setdefault(id(variable), (int(rng.integers(2**60)), variable))[0]
+
+    monkeypatch.setattr(Variable, "__hash__", shuffled)
+    assert len({kernels_of("(),()->()", nested) for _ in range(12)}) == 1
 
 
 def test_a_jacobian_takes_no_arithmetic_for_the_zeros_of_its_seeds():

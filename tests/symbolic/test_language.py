@@ -4,6 +4,7 @@ Values are compared with NumPy and SciPy. `sk.verify` then ties the derivatives 
 """
 
 from functools import cache
+from itertools import zip_longest
 
 import numpy as np
 import pytest
@@ -402,7 +403,12 @@ def test_derivatives(table, build, group):
 def test_a_stored_definition_generates_the_same_code(table, build, group):
     op = build(tuple(table)[group::GROUPS])
     stored = sk.Op(op._folder).definition
-    assert generate(stored, op._options) == generate(op.definition, op._options)
+    # Line by line, since pytest would take many minutes to show how whole modules differ.
+    modules = (generate(each, op._options) for each in (stored, op.definition))
+    for found, expected in zip(*modules, strict=True):
+        for line, expected_line in zip_longest(*(x.source.splitlines() for x in (found, expected))):
+            assert line == expected_line
+        assert found == expected
     for mode in op.modes:
         assert str(stored.program(mode)) == str(op.definition.program(mode))
         assert stored.program(mode).latex()
