@@ -79,7 +79,8 @@ def matrix_shapes(linearization: Linearization) -> list[Shape]:
 
 
 def make_plan(linearization: Linearization, batched: int, target: Target) -> Plan:
-    steps = transpose_factors(skip_untaken_branches(select_steps(linearization, target)))
+    steps = select_steps(linearization, target)
+    steps = transpose_factors(skip_untaken_branches(steps, target.in_lanes))
     guards = assign_guards(steps, linearization, batched)
     fusion = Fusion(fold_into_products(steps, guards, target), guards, target)
     stages = {stage: schedule(fusion, guards, stage) for stage in linearization.stages}

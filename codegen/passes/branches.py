@@ -2,6 +2,7 @@
 
 Lanes compute both sides of a choice. Each value gets the condition under which it can reach a
 result, and a slow step then tests that first. Quick steps run anyway, on what nobody reads.
+A matrix of conditions counts entry by entry, as far as the steps are elementwise.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,22 +30,28 @@ _INSTRUCTIONS = (scalars.DIVIDE, scalars.SQRT, scalars.ROOT_OF_SQUARES)
 """Slow, but worth a branch only beside a function that has the same one."""
 
 
-def skip_untaken_branches(steps: Sequence[Statement]) -> list[Statement]:
+def skip_untaken_branches(steps: Sequence[Statement], in_lanes: bool) -> list[Statement]:
     needs = _needs(steps)
-    calls = (step for step in steps if _is_slow(step) and step.primitive not in _INSTRUCTIONS)
+    # With one item at a time, a branch would keep a loop over entries from becoming vector code.
+    slow = {
+        step.target: step
+        for step in steps
+        if _is_slow(step) and (in_lanes or not step.target.shape)
+    }
+    calls = (step for step in slow.values() if step.primitive not in _INSTRUCTIONS)
     worthwhile = {test for step in calls for tests in needs[step.target] for test in tests}
     if not worthwhile:
         return list(steps)
     rewriter = _Rewriter(steps)
     for step in steps:
-        need = needs[step.target] if _is_slow(step) else _ALWAYS
+        need = needs[step.target] if step.target in slow else _ALWAYS
         rewriter.add(step, _simplified(frozenset(tests & worthwhile for tests in need)))
     return list(rewriter.steps.values())
 
 
 def _is_slow(step: Statement) -> bool:
     target, primitive, operands = step
-    if target.shape or target.boolean or any(each.is_complex for each in (target, *operands)):
+    if target.boolean or any(each.is_complex for each in (target, *operands)):
         return False
     if primitive is scalars.POWER:
         return not isinstance(operands[1], Literal)
@@ -62,6 +69,8 @@ def _needs(steps: Sequence[Statement]) -> dict[Value, _Need]:
             if test and test[0] in negated:
                 test = negated[test[0]], not test[1]
             need = frozenset(tests | {test} for tests in own) if test else own
+            if not (isinstance(step.primitive, Elementwise) and operand.shape):
+                need = frozenset(frozenset(x for x in tests if not x[0].shape) for tests in need)
             needs[operand] = _simplified(need | needs.get(operand, need))
     return needs
 
@@ -69,7 +78,7 @@ def _needs(steps: Sequence[Statement]) -> dict[Value, _Need]:
 def _tested_operands(step: Statement) -> Iterator[tuple[Value, _Test | None]]:
     """Each with the test that must hold for it to affect the step."""
     _, primitive, operands = step
-    decides = primitive in (scalars.SELECT, scalars.AND) and not operands[0].shape
+    decides = primitive in (scalars.SELECT, scalars.AND)
     for position, operand in enumerate(operands):
         yield operand, (operands[0], position == 1) if decides and position else None
 
@@ -146,7 +155,8 @@ class _Rewriter:
 
     def _apply(self, primitive: Primitive, *operands: Value) -> Value:
         if (primitive, operands) not in self._conditions:
-            target = Variable("needed", (), 0, boolean=True)
+            shape = next((each.shape for each in operands if each.shape), ())
+            target = Variable("needed", shape, 0, boolean=True)
             self.steps[target] = Statement(target, primitive, operands)
             self._conditions[primitive, operands] = target
         return self._conditions[primitive, operands]
