@@ -135,7 +135,11 @@ SK_INLINE sk_vec sk_load_packed(const sk_call *call, int position, ptrdiff_t blo
 
 SK_INLINE void sk_store_packed(sk_vec value, const sk_call *call, int position, ptrdiff_t block) {
     sk_scalars *items = call->results[position].data;
-    if (items) items[block] = value;
+    if (!items) return;
+    items[block] = value;
+    /* A store across two cache lines stalls until both have come. For values alone, which are fewer
+     * streams, the hardware keeps up. */
+    if (call->wanted != SK_VALUE) __builtin_prefetch(items + block + 16, 1);
 }
 
 /* Whether any of these inputs differs from the block before. */
