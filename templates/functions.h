@@ -62,6 +62,20 @@ SK_INLINE sk_vec sk_integer_power(sk_vec x, int exponent) {
     return result;
 }
 
+#if SK_HAS_FMA
+/* x/d = x·high + x·low, for a constant 1/d = high + low (Brisebarre, Muller and Raina, Accelerating
+ * correctly rounded floating-point division when the divisor is known in advance, 2004). With an
+ * integer d < 2²⁰, no quotient is near enough to a tie to round differently, unless it is under 2d
+ * times the smallest normal number. Both parts are positive, which keeps ∞ and the sign of 0. */
+SK_INLINE sk_vec sk_over_integer(sk_vec x, int divisor) {
+    const sk_real d = divisor, nearest = 1 / d, below = nearest * (1 - SK_EPSILON / 2);
+    const sk_real high = SK_LIBM(fma)(-nearest, d, 1) > 0 ? nearest : below;
+    return sk_fused(x, sk_splat(high), x * (SK_LIBM(fma)(-high, d, 1) / d));
+}
+#else
+SK_INLINE sk_vec sk_over_integer(sk_vec x, int divisor) { return x / (sk_real)divisor; }
+#endif
+
 SK_INLINE sk_vec sk_heaviside(sk_vec x, sk_vec at_zero) {
     sk_vec zero = sk_splat(0);
     sk_vec otherwise = sk_select(sk_equal(x, zero), at_zero, x);

@@ -109,6 +109,16 @@ SK_INLINE int sk_any_lane(sk_vec condition) { return condition != 0; }
 
 SK_INLINE sk_vec sk_splat(double number) { return (sk_real)number - (sk_vec){0}; }
 
+#if defined(__FMA__) || defined(__aarch64__)
+#define SK_HAS_FMA 1
+/* a·b + c, rounded once. */
+SK_INLINE sk_vec sk_fused(sk_vec a, sk_vec b, sk_vec c) {
+    SK_RETURN_PER_LANE(SK_LIBM(fma)(SK_LANE(a, lane), SK_LANE(b, lane), SK_LANE(c, lane)));
+}
+#else
+#define SK_HAS_FMA 0
+#endif
+
 SK_INLINE sk_vec sk_less(sk_vec x, sk_vec y) { return SK_CONDITION(x < y); }
 SK_INLINE sk_vec sk_less_equal(sk_vec x, sk_vec y) { return SK_CONDITION(x <= y); }
 SK_INLINE sk_vec sk_equal(sk_vec x, sk_vec y) { return SK_CONDITION(x == y); }

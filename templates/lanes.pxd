@@ -92,6 +92,7 @@ cdef extern from "functions.h" nogil:
     vec gamma "sk_tgamma"(vec x)
     vec real_power "sk_pow"(vec x, vec y)
     vec integer_power "sk_integer_power"(vec x, int exponent)
+    vec over_integer "sk_over_integer"(vec x, int divisor)
     vec atan2 "sk_atan2"(vec y, vec x)
     vec hypot "sk_hypot"(vec x, vec y)
     vec mod "sk_mod"(vec x, vec y)

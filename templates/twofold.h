@@ -22,9 +22,9 @@ SK_INLINE sk_vec sk_rounded(sk_vec x) {
 }
 
 /* a·b - part, for a part of the rounded product. */
-#if defined(__FMA__) || defined(__aarch64__)
+#if SK_HAS_FMA
 SK_INLINE sk_vec sk_product_rest(sk_vec a, sk_vec b, sk_vec product, sk_vec part) {
-    SK_RETURN_PER_LANE(SK_LIBM(fma)(SK_LANE(a, lane), SK_LANE(b, lane), -SK_LANE(part, lane)));
+    return sk_fused(a, b, -part);
 }
 #else
 /* The upper half of the digits. Masking, unlike Veltkamp's split, cannot overflow. */

@@ -59,6 +59,8 @@ _RECIPROCALS = {
 _OF_RECIPROCAL = {f"a{name}": f"a{inverse}" for name, inverse in _RECIPROCALS.items()}
 _LARGEST_MULTIPLIED_POWER = 16
 """Beyond it, repeated multiplication loses more digits than pow does."""
+_DIVISOR_LIMIT = 2**20
+"""Below it, ``over_integer`` rounds as a division does."""
 
 _CYTHON_WORDS = """
     DEF ELIF ELSE IF NULL Py_ssize_t api bint by cdef char cimport complex const cpdef cppclass
@@ -149,6 +151,8 @@ def scalar(primitive: Elementwise, operands: Sequence[Value], codes: Sequence[Co
     if primitive is scalars.TO_COMPLEX or any(code.is_complex for code in codes):
         is_complex = primitive.result_is_complex(*(code.is_complex for code in codes))
         return Code(_complex_scalar(primitive, operands, codes), is_complex=is_complex)
+    if primitive is scalars.DIVIDE and (divisor := _small_divisor(operands[1])):
+        return Code(f"over_integer({codes[0].text}, {divisor})")
     if primitive.name in _OPERATORS:
         sign, precedence = _OPERATORS[primitive.name]
         # Floating-point arithmetic is not associative, so the right side keeps its brackets.
@@ -172,6 +176,13 @@ def scalar(primitive: Elementwise, operands: Sequence[Value], codes: Sequence[Co
     if primitive.name in _FUNCTIONS:
         return Code(_FUNCTIONS[primitive.name].format(*texts))
     return Code(f"{primitive.name}({', '.join(texts)})")
+
+
+def _small_divisor(value: Value) -> int | None:
+    """The compiler already multiplies in place of dividing by a power of 2."""
+    divisor = float(value.value) if isinstance(value, Literal) else 0.0
+    suits = divisor.is_integer() and 0 < divisor < _DIVISOR_LIMIT and int(divisor).bit_count() > 1
+    return int(divisor) if suits else None
 
 
 def _multiplied_power(base: Code, exponent: Value) -> str | None:

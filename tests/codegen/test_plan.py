@@ -90,6 +90,16 @@ def test_only_a_function_that_one_branch_needs_is_skipped():
     assert set(re.findall(r"(\w+)\(\w\) if any_lane", source)) == {"sin"}
 
 
+def test_the_slope_between_equal_eigenvalues_takes_no_logarithm():
+    source = kernels_of("(3,3)->(3,3)", lambda X: sy.spectral(sp.log, X))
+    assert re.search(r"log1p\(\w+\) if any_lane", source)
+
+
+def test_a_small_integer_divisor_takes_no_division():
+    source = kernels_of("()->(),(),()", lambda x: (x / 5, x / 2**21 / 3, 5 / x), modes=["forward"])
+    assert set(re.findall(r"over_integer\(\w+, (\d+)\)", source)) == {"5"}
+
+
 def test_the_code_does_not_depend_on_the_order_of_sets(monkeypatch, rng):
     """Variables hash by address, so a set of them has another order in each run."""
 

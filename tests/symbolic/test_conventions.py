@@ -207,3 +207,41 @@ def test_an_item_gets_its_branch_whichever_its_neighbours_take():
             jacobian, (value, tangent) = op.jacobian(*inputs, wrt=None), op.jvp(inputs, (1.0, 1.0))
             found = [value[0], jacobian.value[0], tangent[0], *jacobian.array[0, 0]]
             assert_close(found, [plain(*point)] * 2 + [sum(slopes), *slopes])
+
+
+def test_an_entry_gets_its_branch_whichever_the_others_take(rng):
+    """The sines are read transposed, so an entry's own condition says nothing about them."""
+
+    def piece(a, sine, b):
+        return sp.Piecewise((sp.log(a) * sp.exp(b), a > 0), (sine, True))
+
+    @sk.define("(n,n),()->(n,n)", dtypes=["float64"])
+    def pieces(A, b):
+        return sy.elementwise(piece, A, A.applyfunc(sp.sin).T, b)
+
+    signs = np.array([[1, 1, -1], [-1, -1, 1], [1, -1, 1]])
+    A, G = rng.uniform(0.5, 2, (2, 41, 3, 3)) * signs
+    A[20] *= -1
+    value = np.where(A > 0, np.log(abs(A)) * np.exp(2), np.sin(A.mT))
+    gradient = (A > 0) * G / A * np.exp(2) + ((A <= 0) * G).mT * np.cos(A)
+    for op in each_kernel(sk.compile(pieces), n=3):
+        assert_close(op(A, 2.0), value)
+        assert_close(op.vjp((A, 2.0), G)[0], gradient)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_quotient_by_an_integer_is_rounded_as_by_a_division(dtype, rng):
+    divisors = (3, 5, 6, 7, 49, 500, 999_983, 2**20 - 1, 2**23 + 1)
+    op = sk.compile(sk.from_sympy("quotients", [x], tuple(x / each for each in divisors)))
+    limits, count = np.finfo(dtype), 50_000
+    anywhere = np.ldexp(
+        rng.uniform(-1, 1, count), rng.integers(limits.minexp, limits.maxexp, count)
+    )
+    special = [0.0, -0.0, np.inf, -np.inf, NAN, limits.max, limits.smallest_subnormal]
+    points = np.concatenate([anywhere, np.arange(count), special]).astype(dtype)
+    for divisor, found in zip(divisors, op(points), strict=True):
+        expected = points / divisor
+        underflows = abs(expected) < 2 * divisor * limits.smallest_normal
+        assert_array_equal(found[~underflows], expected[~underflows])
+        np.testing.assert_array_max_ulp(found[underflows], expected[underflows], 1)
+        assert_array_equal(np.signbit(found[points == 0]), np.signbit(points[points == 0]))
