@@ -53,8 +53,13 @@ cdef extern from "blocks.h" nogil:
 cdef extern from "rows.h" nogil:
     bint suits_rows "sk_suits_rows"(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns)
     void multiply_rows "sk_multiply_rows"(
-        ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns, vec* C, const vec* A, bint A_transposed,
-        const vec* B, bint streamed, vec scale, const vec* D,
+        ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns, vec* C, const vec* A, ptrdiff_t down,
+        ptrdiff_t right, const vec* B, bint streamed, vec scale, const vec* D,
+    )
+    bint suits_substitution "sk_suits_substitution"(ptrdiff_t n, ptrdiff_t columns)
+    void substitute_rows "sk_substitute_rows"(
+        ptrdiff_t n, ptrdiff_t columns, vec* X, const vec* T, ptrdiff_t down, ptrdiff_t right,
+        bint lower, bint unit,
     )
     void transpose_matrix "sk_transpose_matrix"(ptrdiff_t rows, ptrdiff_t columns, vec* result, const vec* A)
 

@@ -1,4 +1,4 @@
-/* Real products and transposes for one item at a time, in vectors along the rows. */
+/* Real products, triangular solves and transposes of one item, in vectors along the rows. */
 #ifndef SYMKERN_ROWS_H
 #define SYMKERN_ROWS_H
 
@@ -46,9 +46,8 @@ SK_INLINE void sk_multiply_panel(int vectors, ptrdiff_t last, ptrdiff_t rows, pt
 /* C = scale A B + D, where D may be C or NULL. If B is `streamed`, the next item follows it, and
  * is fetched meanwhile. Each line just once: a prefetch for each row of B cost a fifth more time. */
 SK_OUTLINE void sk_multiply_rows(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns, sk_real *C,
-                                 const sk_real *A, int A_transposed, const sk_real *B,
+                                 const sk_real *A, ptrdiff_t down, ptrdiff_t right, const sk_real *B,
                                  int streamed, sk_real scale, const sk_real *D) {
-    const ptrdiff_t down = A_transposed ? 1 : inner, right = A_transposed ? rows : 1;
     const ptrdiff_t lines = streamed && rows ? 1 + inner * SK_WIDTH * SK_TILE_ROWS / SK_LINE / rows : 0;
     for (ptrdiff_t left = 0, vectors; left < columns; left += vectors * SK_WIDTH) {
         /* Never one vector alone at the end, whose overlap would add D twice. */
@@ -59,6 +58,35 @@ SK_OUTLINE void sk_multiply_rows(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t colu
             if (known == vectors)
                 sk_multiply_panel(known, last, rows, inner, columns, C + left, A, down, right,
                                   B + left, scale, D ? D + left : NULL, B + inner * (columns + left), lines);
+    }
+}
+
+/* OpenBLAS's trsm takes over twice as long. Larger systems are left to it for its threads. */
+SK_INLINE int sk_suits_substitution(ptrdiff_t n, ptrdiff_t columns) {
+    return sk_suits_rows(SK_TILE_ROWS, n, columns) && n <= 256 && columns <= 256;
+}
+
+/* X ← T⁻¹ X for a triangular T, whose entry (i, k) is at i·down + k·right. A band of rows at a
+ * time: one product subtracts the rows that are solved, which leaves a small triangle. */
+SK_OUTLINE void sk_substitute_rows(ptrdiff_t n, ptrdiff_t columns, sk_real *X, const sk_real *T,
+                                   ptrdiff_t down, ptrdiff_t right, int lower, int unit) {
+    for (ptrdiff_t solved = 0; solved < n; solved += SK_TILE_ROWS) {
+        const ptrdiff_t rows = n - solved < SK_TILE_ROWS ? n - solved : SK_TILE_ROWS;
+        const ptrdiff_t top = lower ? solved : n - solved - rows, known = lower ? 0 : top + rows;
+        sk_real *band = X + top * columns;
+        sk_multiply_rows(rows, solved, columns, band, T + top * down + known * right, down, right,
+                         X + known * columns, 0, -1, band);
+        for (ptrdiff_t step = 0; step < rows; step++) {
+            const ptrdiff_t i = top + (lower ? step : rows - 1 - step);
+            sk_real *restrict row = X + i * columns;
+            for (ptrdiff_t k = lower ? top : i + 1; k < (lower ? i : top + rows); k++) {
+                const sk_real entry = T[i * down + k * right], *other = X + k * columns;
+                for (ptrdiff_t j = 0; j < columns; j++) row[j] -= entry * other[j];
+            }
+            if (unit) continue;
+            const sk_real reciprocal = 1 / T[i * (down + right)];
+            for (ptrdiff_t j = 0; j < columns; j++) row[j] *= reciprocal;
+        }
     }
 }
 

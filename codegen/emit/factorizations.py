@@ -37,6 +37,7 @@ def _swap_rows(routines: Routines, n: sp.Expr, columns: sp.Expr) -> Routine:
 
 def _substitute(routines: Routines, n: sp.Expr, columns: sp.Expr) -> Routine:
     values = _lapack(routines, "trsm", "dtrsm", "ztrsm", "cccciixxixi")
+    values["is_real"] = routines.target.parts == 1
     return _inlined(routines, f"substitute_{_layout(routines)}", "substitute", n, columns, values)
 
 

@@ -133,10 +133,21 @@ class _Selector:
         return self._call(call, matrix.shape, state, matrix, *tangent)
 
     def _lu(self, matrix: Value) -> Variable:
-        n = matrix.shape[0]
-        scratch = _0 if self._target.in_lanes else self._target.parts * n * n + n
-        call = RoutineCall("lu", (n,), n**3, scratch, 12 * n * n + 200)
+        n, parts = matrix.shape[0], self._target.parts
+        scratch = _0 if self._target.in_lanes else parts * n * n + n
+        call = RoutineCall("lu", (n,), n**3, scratch, (5 if parts == 1 else 12) * n * n + 150 * n)
         return self._call(call, (n * n + n + 2, _1), self._untransposed(matrix)[0])
+
+    def _substitute(
+        self, routine: str, factors: Value, right: Value, flags: tuple[bool, ...]
+    ) -> Variable:
+        n, columns = right.shape
+        # Real rows are solved in tiles, where a multiplication costs half as much.
+        in_tiles = not self._target.in_lanes and self._target.parts == 1
+        work = (1 if in_tiles else 2) * n * n * columns
+        overhead = (1 if in_tiles else 9) * n * columns + n * n + 50 * n
+        call = RoutineCall(routine, right.shape, work, _0, overhead, flags)
+        return self._call(call, right.shape, factors, right)
 
     def _cholesky(self, matrix: Value) -> Variable:
         n = matrix.shape[0]
@@ -166,18 +177,13 @@ class _Selector:
 
     @_select.register
     def _solve(self, _: systems.Solve, matrix: Value, right: Value) -> Variable:
-        (n, columns), flags = right.shape, self._untransposed(matrix)[1:]
-        call = RoutineCall(
-            "lu_solve", right.shape, 2 * n * n * columns, _0, 10 * n * columns, flags
-        )
-        return self._call(call, right.shape, self._lu(matrix), right)
+        return self._substitute("lu_solve", self._lu(matrix), right, self._untransposed(matrix)[1:])
 
     @_select.register
     def _triangular(self, solve: systems.SolveTriangular, matrix: Value, right: Value) -> Variable:
-        (n, columns), (stored, transposed) = right.shape, self._untransposed(matrix)
+        stored, transposed = self._untransposed(matrix)
         flags = (solve.lower != transposed, transposed)
-        call = RoutineCall("triangular", right.shape, n * n * columns, _0, 5 * n * columns, flags)
-        return self._call(call, right.shape, stored, right)
+        return self._substitute("triangular", stored, right, flags)
 
     @_select.register
     def _singular(self, _: systems.Singular, matrix: Value) -> Variable:

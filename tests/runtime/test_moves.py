@@ -47,6 +47,19 @@ def test_products_of_every_width(dtype, rng):
             assert_close(found, expected, TOLERANCE[dtype])
 
 
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("name", ["solve", "solve_triangular"])
+def test_systems_of_every_width(name, dtype, rng):
+    shapes = [*((rng.integers(1, 20), k) for k in range(1, 86)), (256, 17), (257, 17), (9, 257)]
+    read = np.tril if name == "solve_triangular" else np.asarray
+    for op, (n, k) in product(each_kernel(sk.ops.get(name), dtype), shapes):
+        A = (rng.normal(size=(2, n, n)) / np.sqrt(n) + 4 * np.eye(n)).astype(dtype)
+        A = rng.permutation(A, axis=1) if name == "solve" else A
+        B, exact = rng.normal(size=(2, n, k)).astype(dtype), read(A.astype(float))
+        assert_close(op(A, B), np.linalg.solve(exact, B), TOLERANCE[dtype])
+        assert_close(op.vjp((A, B), B)[1], np.linalg.solve(exact.mT, B), TOLERANCE[dtype])
+
+
 def test_an_output_may_be_an_input_that_is_read_in_place(rng):
     A, B = rng.normal(size=(2, 5, 20, 20))
     for op, at in product(each_kernel(matmul), range(2)):
