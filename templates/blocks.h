@@ -137,8 +137,8 @@ SK_INLINE void sk_store_packed(sk_vec value, const sk_call *call, int position, 
     sk_scalars *items = call->results[position].data;
     if (!items) return;
     items[block] = value;
-    /* A store across two cache lines stalls until both have come. For values alone, which are fewer
-     * streams, the hardware keeps up. */
+    /* A store across two cache lines stalls until both have come. A call that wants only values
+     * has fewer streams, and the hardware keeps up with those. */
     if (call->wanted != SK_VALUE) __builtin_prefetch(items + block + 16, 1);
 }
 

@@ -43,8 +43,9 @@ SK_INLINE void sk_multiply_panel(int vectors, ptrdiff_t last, ptrdiff_t rows, pt
     }
 }
 
-/* C = scale A B + D, where D may be C or NULL. If B is `streamed`, the next item follows it, and
- * is fetched meanwhile. Each line just once: a prefetch for each row of B cost a fifth more time. */
+/* C = scale A B + D, where D may be C or NULL, and A has strides as above. If B is `streamed`, the
+ * next item follows it, and is fetched meanwhile. Each line just once: a prefetch for each row of B
+ * cost a fifth more time. */
 SK_OUTLINE void sk_multiply_rows(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns, sk_real *C,
                                  const sk_real *A, ptrdiff_t down, ptrdiff_t right, const sk_real *B,
                                  int streamed, sk_real scale, const sk_real *D) {

@@ -60,7 +60,7 @@ _OF_RECIPROCAL = {f"a{name}": f"a{inverse}" for name, inverse in _RECIPROCALS.it
 _LARGEST_MULTIPLIED_POWER = 16
 """Beyond it, repeated multiplication loses more digits than pow does."""
 _DIVISOR_LIMIT = 2**20
-"""Below it, ``over_integer`` rounds as a division does."""
+"""Below it, ``over_integer`` rounds as a division does, except near underflow."""
 
 _CYTHON_WORDS = """
     DEF ELIF ELSE IF NULL Py_ssize_t api bint by cdef char cimport complex const cpdef cppclass
@@ -179,7 +179,7 @@ def scalar(primitive: Elementwise, operands: Sequence[Value], codes: Sequence[Co
 
 
 def _small_divisor(value: Value) -> int | None:
-    """The compiler already multiplies in place of dividing by a power of 2."""
+    """The value, if it suits ``over_integer``. The compiler already handles powers of 2."""
     divisor = float(value.value) if isinstance(value, Literal) else 0.0
     suits = divisor.is_integer() and 0 < divisor < _DIVISOR_LIMIT and int(divisor).bit_count() > 1
     return int(divisor) if suits else None

@@ -142,7 +142,7 @@ class _Selector:
         self, routine: str, factors: Value, right: Value, flags: tuple[bool, ...]
     ) -> Variable:
         n, columns = right.shape
-        # Real rows are solved in tiles, where a multiplication costs half as much.
+        # Fitted to timings. Wide real rows are solved in tiles, which take half the loads.
         in_tiles = not self._target.in_lanes and self._target.parts == 1
         work = (1 if in_tiles else 2) * n * n * columns
         overhead = (1 if in_tiles else 9) * n * columns + n * n + 50 * n
