@@ -2,6 +2,7 @@
 
 from sympy.codegen.cfunctions import expm1, log1p
 
+from symkern.symbolic.derivatives import grad, hessian, jacobian, jvp, vjp
 from symkern.symbolic.language import (
     auxiliary,
     cholesky,
@@ -29,6 +30,10 @@ __all__ = [
     "elementwise",
     "expm",
     "expm1",
+    "grad",
+    "hessian",
+    "jacobian",
+    "jvp",
     "log1p",
     "norm",
     "removable",
@@ -38,5 +43,6 @@ __all__ = [
     "spectral",
     "stop_gradient",
     "sum",
+    "vjp",
     "where",
 ]

@@ -1,4 +1,4 @@
-"""Records assignments, sharing repeated ones and skipping those that do nothing."""
+"""Records assignments, checking their shapes and sharing repeated ones."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,37 +9,28 @@ import sympy as sp
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.primitives.indexing import Window
-from symkern.symbolic.program import Program, Statement, needed_for
-from symkern.symbolic.shapes import Shape, SizeMap, resize
-from symkern.symbolic.values import (
-    FALSE,
-    MINUS_ONE,
-    ONE,
-    TRUE,
-    ZERO,
-    Literal,
-    Value,
-    Variable,
-    complex_literal,
-)
+from symkern.symbolic.primitives.indexing import Placement, Window
+from symkern.symbolic.program import Program, Statement
+from symkern.symbolic.shapes import ONE_BY_ONE, Shape, SizeMap, resize
+from symkern.symbolic.simplification import simplified
+from symkern.symbolic.values import ANY_SOURCE, ZERO, Literal, Value, Variable
 
 _LONGEST_NAME = 20
-CONSTANT_DIGITS = 60
-"""Irrational constants are folded to more digits than verification works with."""
+_COMMUTATIVE = (scalars.ADD, scalars.MULTIPLY)
 
 
 class Builder:
     """A Program under construction."""
 
-    def __init__(self, limit: int | None = None) -> None:
+    def __init__(self) -> None:
         self.inputs: list[Variable] = []
         self.statements: list[Statement] = []
         self.requirements: dict[sp.Expr, None] = {}
         """Extents that must not be negative, in order of appearance."""
-        self._limit = limit
-        self._producers: dict[Value, Statement] = {}
+        self._positions: dict[Value, int] = {}
+        self._placeholders: dict[Value, int] = {}
         self._known: dict[tuple[Primitive, tuple[Value, ...]], Variable] = {}
         self._naming = ("", 0)
 
@@ -54,20 +45,21 @@ class Builder:
         shape = tuple(resize(size, sizes or {}) for size in value.shape)
         return self.add_input(value.name, shape, value.is_complex, value.boolean)
 
+    def placeholder(self, name: str, shape: Shape, is_complex: bool) -> Variable:
+        """The argument of a function that is recorded in place. It may depend on any input."""
+        variable = Variable(name, shape, ANY_SOURCE, is_complex=is_complex)
+        self._placeholders[variable] = len(self.statements) - 1
+        return variable
+
     def apply(self, primitive: Primitive, *operands: Value) -> Value:
         """The value of a primitive, recorded unless it is already at hand."""
         if known := self._known.get((primitive, operands)):
             return known
         shape = primitive.result_shape(*(operand.shape for operand in operands))
         is_complex = primitive.result_is_complex(*(operand.is_complex for operand in operands))
-        simpler = self._simplify(primitive, operands)
+        simpler = self.simplified(primitive, operands)
         if simpler is not None and simpler.shape == shape:
             return simpler
-        if len(self.statements) == self._limit:
-            raise DefinitionError(
-                f"the program has more than {self._limit:,} operations, which is the limit. "
-                "Split it into several ops, or keep matrices symbolic instead of explicit."
-            )
         sources = 0
         for operand in operands:
             sources |= operand.sources
@@ -75,15 +67,48 @@ class Builder:
         boolean = primitive.boolean or (isinstance(primitive, Window) and operands[0].boolean)
         target = Variable(name, shape, sources, boolean, is_complex)
         self._known[primitive, operands] = target
-        self._producers[target] = Statement(target, primitive, operands)
-        self.statements.append(self._producers[target])
+        if primitive in _COMMUTATIVE:
+            self._known[primitive, operands[::-1]] = target
+        self._positions[target] = len(self.statements)
+        self.statements.append(Statement(target, primitive, operands))
         return target
 
+    def simplified(self, primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
+        return simplified(self, primitive, operands)
+
     def producer(self, value: Value) -> Statement | None:
-        return self._producers.get(value)
+        return self.statements[self._positions[value]] if value in self._positions else None
+
+    def operands_of(self, value: Value, *primitives: Primitive) -> tuple[Value, ...]:
+        """Those of the statement that made a value, if it applies one of these primitives."""
+        producer = self.producer(value)
+        return producer.operands if producer and producer.primitive in primitives else ()
+
+    def position(self, value: Value) -> int:
+        """That of the last statement which cannot read the value."""
+        return self._positions.get(value, self._placeholders.get(value, -1))
+
+    def ancestors(self, values: Iterable[Value], after: int = -1) -> list[Statement]:
+        """The statements past a position that the values depend on, in their order."""
+        found: set[int] = set()
+        pending = list(values)
+        while pending:
+            position = self._positions.get(pending.pop(), -1)
+            if position > after and position not in found:
+                found.add(position)
+                pending += self.statements[position].operands
+        return [self.statements[position] for position in sorted(found)]
 
     def broadcast(self, value: Value, shape: Shape) -> Value:
         return value if value.shape == shape else self.apply(matrices.Fill(shape), value)
+
+    def fitted(self, value: Value, shape: Shape) -> Value:
+        """In this shape, if it can serve for it: a scalar for 1×1 and back, and 0 for any."""
+        if (value.shape, shape) == (ONE_BY_ONE, ()):
+            return self.apply(Window(Placement(), ()), value)
+        if not value.shape and (shape == ONE_BY_ONE or value == ZERO):
+            return self.broadcast(value, shape)
+        return value
 
     def as_field(self, value: Value, is_complex: bool) -> Value:
         """The value as a complex one, or its real part."""
@@ -106,12 +131,22 @@ class Builder:
     def inline(
         self, program: Program, operands: Sequence[Value], sizes: SizeMap
     ) -> dict[Value, Value]:
-        """Record another program's statements here. Returns what became of its variables."""
+        """Record another program's statements here. Returns what became of its variables.
+
+        A matrix may stand for a scalar input, to apply the program to each of its entries.
+        """
         values: dict[Value, Value] = dict(zip(program.inputs, operands, strict=True))
         for target, primitive, arguments in program.statements:
+            given = lookup(values, arguments)
+            if any(new.shape and not old.shape for new, old in zip(given, arguments, strict=True)):
+                require_entrywise(target, primitive)
             with self.naming(target.name):
-                values[target] = self.apply(primitive.resized(sizes), *lookup(values, arguments))
+                values[target] = self.apply(primitive.resized(sizes), *given)
         return values
+
+    def call(self, program: Program, *operands: Value) -> list[Value]:
+        """The outputs of a program in the same sizes."""
+        return lookup(self.inline(program, operands, {}), program.outputs)
 
     @contextmanager
     def naming(self, name: str, sources: int = 0) -> Iterator[None]:
@@ -123,8 +158,7 @@ class Builder:
             self._naming = outer
 
     def finish(self, name: str, outputs: Sequence[Value]) -> Program:
-        statements = needed_for(outputs, self.statements)
-        return Program(name, tuple(self.inputs), tuple(statements), tuple(outputs))
+        return Program(name, tuple(self.inputs), tuple(self.ancestors(outputs)), tuple(outputs))
 
     def _name(self, primitive: Primitive, operands: Sequence[Value], sources: int) -> str:
         name, named_sources = self._naming
@@ -133,63 +167,17 @@ class Builder:
         label = primitive.label(*(each.name for each in operands if isinstance(each, Variable)))
         return label if len(label) <= _LONGEST_NAME else primitive.name
 
-    def _simplify(self, primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
-        """An equal value that is cheaper. Each rewrite holds for NaN and infinity too."""
-        first = self.producer(operands[0]) if operands else None
-        if primitive is scalars.TO_COMPLEX:
-            return operands[0] if operands[0].is_complex else None
-        if primitive in (scalars.REAL_PART, scalars.CONJUGATE) and not operands[0].is_complex:
-            return operands[0]
-        if primitive is scalars.IMAGINARY_PART and not operands[0].is_complex:
-            return self.broadcast(ZERO, operands[0].shape)
-        if primitive in (matrices.TRANSPOSE, scalars.CONJUGATE, scalars.NEGATE, scalars.NOT):
-            if first and first.primitive == primitive:
-                return first.operands[0]
-        elif primitive is scalars.SELECT:
-            if first and first.primitive is scalars.NOT:
-                return self.apply(primitive, *first.operands, operands[2], operands[1])
-            if operands[0] in (TRUE, FALSE):
-                return operands[1 if operands[0] == TRUE else 2]
-        elif primitive is scalars.ADD:
-            second = self.producer(operands[1])
-            if second and second.primitive is scalars.NEGATE:
-                return self.apply(scalars.SUBTRACT, operands[0], *second.operands)
-        elif primitive is scalars.POWER:
-            if operands[1] in (ZERO, ONE):
-                return ONE if operands[1] == ZERO else operands[0]
-        elif primitive in (scalars.MULTIPLY, scalars.AND, scalars.OR):
-            for one, other in (operands, operands[::-1]):
-                if one == _NEUTRAL[primitive]:
-                    return other
-                if one == MINUS_ONE:
-                    return self.apply(scalars.NEGATE, other)
-                if one in (TRUE, FALSE):
-                    return one
-        elif isinstance(primitive, matrices.Size) and primitive.extent.is_Integer:
-            return Literal(primitive.extent)
-        return _fold(primitive, operands) if isinstance(primitive, Elementwise) else None
 
-
-_NEUTRAL: dict[Primitive, Literal] = {scalars.MULTIPLY: ONE, scalars.AND: TRUE, scalars.OR: FALSE}
+def require_entrywise(target: Variable, primitive: Primitive) -> None:
+    if target.shape or not isinstance(primitive, (Elementwise, WithRule)):
+        raise DefinitionError(
+            "a function of an entry or an eigenvalue must not mix its argument into a matrix or "
+            "a Sum. Use scalar functions, such as sqrt(a**2 + 1) for a norm. For all pairs from "
+            "two vectors, apply sy.elementwise to x * sp.OneMatrix(1, m) and "
+            "sp.OneMatrix(n, 1) * y.T."
+        )
 
 
 def lookup(values: Mapping[Value, Value], wanted: Sequence[Value]) -> list[Value]:
     """Translate variables by a table. Literals stand for themselves."""
     return [value if isinstance(value, Literal) else values[value] for value in wanted]
-
-
-def _fold(primitive: Elementwise, operands: Sequence[Value]) -> Literal | None:
-    """The result for literal operands, if it is a finite number or a truth value."""
-    numbers = [operand.value for operand in operands if isinstance(operand, Literal)]
-    if len(numbers) < len(operands) or sp.nan in numbers:
-        return None
-    # SymPy would round the result to the precision of a Float operand.
-    exact = [sp.Float(each, CONSTANT_DIGITS) if each.is_Float else each for each in numbers]
-    value = primitive.formula_for(*exact)
-    if primitive.boolean:
-        return Literal(value) if value in (sp.true, sp.false) else None
-    if any(operand.is_complex for operand in operands):
-        return complex_literal(value, CONSTANT_DIGITS)
-    if not value.is_Rational:
-        value = value.evalf(CONSTANT_DIGITS)
-    return Literal(value) if value.is_Rational or value.is_Float else None

@@ -20,7 +20,6 @@ from symkern.symbolic.language import Auxiliary
 from symkern.symbolic.linearization import linearize
 from symkern.symbolic.options import dtype_names
 from symkern.symbolic.primitives.custom import WithRule
-from symkern.symbolic.primitives.indexing import Placement, Window
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
 from symkern.symbolic.program import Program
 from symkern.symbolic.serialisation import dump_program, load_program
@@ -34,17 +33,18 @@ from symkern.symbolic.shapes import (
     shape_of,
     size_symbol,
 )
-from symkern.symbolic.tracing import Trace, record, to_sympy
-from symkern.symbolic.values import ZERO, Value
+from symkern.symbolic.tracing import Trace, record, to_sympy, traced
+from symkern.symbolic.values import Value
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 # What Python or SymPy says when a definition treats a symbol as a number, and what to do.
 _HINTS = {
     "truth value": "Python's `if` cannot test a symbol. Use sp.Piecewise or sy.where.",
-    "not comparable": "Use sy.elementwise for a matrix, or A[0, 0] for a 1×1 one.",
+    "not comparable": "Use sy.elementwise for a matrix.",
     "to float": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
     "ufunc": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
+    "derivative wrt": "diff takes an input or an entry. At a computed point, use sy.grad(f, x).",
     "as an integer": "A Python loop over a size needs an integer in the signature.",
     "to int": "A Python loop over a size needs an integer in the signature.",
     "no attribute 'H'": "For one of SymPy's own matrix expressions, write .adjoint().",
@@ -74,14 +74,9 @@ def lower_outputs(trace: Trace, returned: Sequence[Any], slots: Sequence[Slot]) 
         raise DefinitionError(f"the signature has {len(slots)} outputs, got {len(returned)}")
     values = []
     for expression, slot in zip(returned, slots, strict=True):
-        value = trace.lower(
-            expression.expression if isinstance(expression, Auxiliary) else expression
-        )
         expected = from_dims(slot.dims)
-        if (value.shape, expected) == (ONE_BY_ONE, ()):
-            value = trace.builder.apply(Window(Placement(), ()), value)
-        elif not value.shape and (expected == ONE_BY_ONE or value == ZERO):
-            value = trace.builder.broadcast(value, expected)
+        plain = expression.expression if isinstance(expression, Auxiliary) else expression
+        value = trace.builder.fitted(trace.lower(plain), expected)
         if value.shape != expected or value.boolean:
             found = "a condition (use Piecewise)" if value.boolean else describe_shape(value.shape)
             raise DefinitionError(
@@ -147,11 +142,7 @@ class Definition:
 
     def _buildable(self, options: BuildOptions) -> BuildOptions:
         """Without the real dtypes, if real inputs lead to complex values."""
-        if "real" not in options.fields:
-            return options
-        forward = self._variant("real").forward
-        values = (*forward.outputs, *(x for each in forward.statements for x in each.operands))
-        if not any(value.is_complex for value in values):
+        if "real" not in options.fields or not self._variant("real").forward.has_complex_values:
             return options
         if "complex" not in options.fields:
             raise DefinitionError(
@@ -305,28 +296,31 @@ class Definition:
 
 
 def _with_rule(variant: Variant, rule: Callable[..., Any]) -> Variant:
-    (interface, plain), trace = variant, Trace()
+    interface, plain = variant
 
-    def arguments(prefix: str) -> list[sp.Basic]:
-        return [
-            trace.argument(prefix + slot.name, from_dims(slot.dims), not slot.is_real)
-            for slot in interface.inputs
-        ]
+    def record_rule(trace: Trace) -> tuple[Program, tuple[str, ...]]:
+        def arguments(prefix: str) -> list[sp.Basic]:
+            return [
+                trace.argument(prefix + slot.name, from_dims(slot.dims), not slot.is_real)
+                for slot in interface.inputs
+            ]
 
-    with trace.active():
         inputs = arguments("")
         params = {name: trace.argument(name, ()) for name in interface.params}
         returned = as_outputs(rule(*inputs, *arguments("d_"), **params))
-        tangents = lower_outputs(
-            trace, [0 if x is None else x for x in returned], interface.outputs
-        )
-    program = trace.builder.finish(interface.name, tangents)
-    require_linear(program, program.inputs[-len(inputs) :])
-    margins = (*interface.requirements, *map(str, trace.builder.requirements))
+        tangents = [0 if each is None else each for each in returned]
+        program = trace.finish(interface.name, lower_outputs(trace, tangents, interface.outputs))
+        try:
+            require_linear(program, program.inputs[-len(inputs) :])
+        except DefinitionError:
+            trace.retrace()  # SymPy may cancel what is not linear.
+            raise
+        return program, (*interface.requirements, *map(str, trace.builder.requirements))
 
+    program, margins = traced(record_rule)
     builder = Builder()
     operands = list(map(builder.copy_input, plain.inputs))
-    outputs = lookup(builder.inline(plain, operands, {}), plain.outputs)
+    outputs = builder.call(plain, *operands)
     sizes = tuple((name, size_symbol(name)) for name in interface.signature.size_names)
     ruled = [
         builder.apply(WithRule(program, at, sizes), each, *operands)

@@ -1,121 +1,101 @@
 """Forward-mode differentiation: each primitive's jvp rule, applied in program order."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.builder import Builder, lookup
-from symkern.symbolic.lowering import Scope
+from symkern.symbolic.lowering import Scope, bind_symbols
 from symkern.symbolic.primitives import elementwise, matrices, scalars
 from symkern.symbolic.primitives.base import Linear
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Assemble
-from symkern.symbolic.program import Program, Statement, needed_for
-from symkern.symbolic.values import FALSE, ONE, ZERO, Literal, Value, Variable, symbol_for
+from symkern.symbolic.program import Program, Statement
+from symkern.symbolic.true_zeros import ConstantBranches, ZeroSeeds, saturated
+from symkern.symbolic.values import ONE, ZERO, Literal, Value, Variable
 
 Tangents = dict[Value, Value]
 """The tangent of each value that has one. A missing tangent is zero and costs nothing."""
 
 
-class _Stillness:
-    """Where a value comes from a constant branch, so that its tangent is a true zero. An infinite
-    slope must not turn that into NaN: sqrt(Max(x, 0)) is flat left of 0."""
+def push_forward(
+    builder: Builder, statements: Sequence[Statement], tangents: Tangents, linear: bool = True
+) -> None:
+    """Record the tangent of each statement's target, and add it to `tangents`.
 
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
-        self._conditions: dict[Value, Value] = {}
-
-    def mask(self, operand: Value, slope: Value) -> Value:
-        return self._builder.apply(
-            scalars.SELECT, self._conditions.get(operand, FALSE), ZERO, slope
-        )
-
-    def note(self, statement: Statement, masks: Mapping[int, Value]) -> None:
-        """`masks` says, for each operand that contributes, where it is a branch not taken."""
-        inherited = [self._conditions.get(statement.operands[at], FALSE) for at in masks]
-        branches = sum(not each.boolean for each in statement.operands)
-        if masks and (len(masks) < branches or set(inherited) != {FALSE}):
-            each = map(partial(self._builder.apply, scalars.OR), masks.values(), inherited)
-            self._conditions[statement.target] = self._builder.fold(scalars.AND, each)
-
-
-def push_forward(builder: Builder, statements: Sequence[Statement], tangents: Tangents) -> None:
-    """Record the tangent of each statement's target, and add it to `tangents`."""
-    seeds, still = 0, _Stillness(builder)
-    for tangent in tangents.values():
-        seeds |= tangent.sources
+    Unless the result must be `linear`, to be transposed or differentiated in the seeds, a seed
+    that is 0 at run time counts as none.
+    """
+    seeds = reduce(int.__or__, (tangent.sources for tangent in tangents.values()), 0)
+    rules = _Rules(builder, ZeroSeeds(builder, {} if linear else tangents))
     for statement in statements:
-        moving = {
-            at: tangents[each] for at, each in enumerate(statement.operands) if each in tangents
-        }
-        if moving and not statement.target.boolean:
-            with builder.naming(f"d_{statement.target.name}", seeds):
-                if terms := [
-                    each for each in _terms(builder, statement, moving, still) if each != ZERO
-                ]:
-                    total = builder.total(terms)
-                    if not statement.target.is_complex:
-                        total = builder.apply(scalars.REAL_PART, total)
-                    tangents[statement.target] = builder.broadcast(total, statement.target.shape)
+        target, _, operands = statement
+        moving = {at: tangents[each] for at, each in enumerate(operands) if each in tangents}
+        if not moving or target.boolean:
+            continue
+        with builder.naming(f"d_{target.name}", seeds):
+            if terms := [each for each in rules.terms(statement, moving) if each != ZERO]:
+                total = builder.total(terms)
+                if not target.is_complex:
+                    total = builder.apply(scalars.REAL_PART, total)
+                tangents[target] = builder.broadcast(total, target.shape)
+                if not linear:
+                    rules.zero_seeds.note(statement, tangents[target])
 
 
-def bind_symbols(builder: Builder, *values: Value) -> tuple[Scope, list[sp.Basic]]:
-    """Plain SymPy symbols for a rule to work on, and the scope that reads its result back."""
-    symbols = [symbol_for(f"v{at}", value) for at, value in enumerate(values)]
-    return Scope(builder, dict(zip(symbols, values, strict=True))), symbols
+class _Rules:
+    def __init__(self, builder: Builder, zero_seeds: ZeroSeeds) -> None:
+        self.zero_seeds = zero_seeds
+        self._builder, self._branches = builder, ConstantBranches(builder)
 
+    def terms(self, statement: Statement, moving: dict[int, Value]) -> list[Value]:
+        """What the operands' tangents each add to the target's."""
+        builder, (target, primitive, operands) = self._builder, statement
+        if primitive is scalars.CONJUGATE:
+            return [builder.apply(primitive, moving[0])]
+        if primitive is scalars.SIGN and target.is_complex:
+            # The sign is exp(i arg z), which no partial derivative describes.
+            (turn,) = self.terms(Statement(target, scalars.ARGUMENT, operands), moving)
+            scope, (sign, angle) = bind_symbols(builder, target, builder.as_field(turn, False))
+            return [scope.lower(scalars.MULTIPLY(scalars.MULTIPLY(sp.I, sign), angle))]
+        if isinstance(primitive, elementwise.Elementwise):
+            return self._elementwise_terms(statement, primitive, moving)
+        if isinstance(primitive, WithRule):
+            return _custom_terms(builder, operands, primitive, moving)
+        if isinstance(primitive, Assemble):
+            primitive = Assemble(tuple(primitive.placements[at] for at in moving), primitive.shape)
+        if isinstance(primitive, Linear):
+            return [builder.apply(primitive, *moving.values())]
+        terms = []
+        for position, tangent in moving.items():
+            scope, symbols = bind_symbols(builder, tangent, target, *operands)
+            terms.append(scope.lower(primitive.jvp(position, *symbols)))
+        return terms
 
-def _terms(
-    builder: Builder, statement: Statement, moving: dict[int, Value], still: _Stillness
-) -> list[Value]:
-    target, primitive, operands = statement
-    if primitive is scalars.CONJUGATE:
-        return [builder.apply(primitive, moving[0])]
-    if primitive is scalars.SIGN and target.is_complex:
-        # The sign is exp(i arg z), which no partial derivative describes.
-        turn = _terms(builder, Statement(target, scalars.ARGUMENT, operands), moving, still)[0]
-        scope, (sign, angle) = bind_symbols(builder, target, builder.apply(scalars.REAL_PART, turn))
-        return [scope.lower(scalars.MULTIPLY(scalars.MULTIPLY(sp.I, sign), angle))]
-    if isinstance(primitive, elementwise.Elementwise):
-        return _elementwise_terms(builder, statement, primitive, moving, still)
-    if isinstance(primitive, WithRule):
-        return _custom_terms(builder, operands, primitive, moving)
-    if isinstance(primitive, Assemble):
-        primitive = Assemble(tuple(primitive.placements[at] for at in moving), primitive.shape)
-    if isinstance(primitive, Linear):
-        return [builder.apply(primitive, *moving.values())]
-    terms = []
-    for position, tangent in moving.items():
-        scope, symbols = bind_symbols(builder, tangent, target, *operands)
-        terms.append(scope.lower(primitive.jvp(position, *symbols)))
-    return terms
-
-
-def _elementwise_terms(
-    builder: Builder,
-    statement: Statement,
-    primitive: elementwise.Elementwise,
-    moving: dict[int, Value],
-    still: _Stillness,
-) -> list[Value]:
-    count = len(statement.operands)
-    symbols = dict(zip(primitive.placeholders(count), statement.operands, strict=True))
-    scope = Scope(builder, symbols | {elementwise.result: statement.target})
-    partials = primitive.partials(count, any(each.is_complex for each in statement.operands))
-    terms, masks = [], {}
-    for position, tangent in moving.items():
-        coefficient, unless = map(scope.lower, partials[position])
-        if coefficient != ZERO:
+    def _elementwise_terms(
+        self, statement: Statement, primitive: elementwise.Elementwise, moving: dict[int, Value]
+    ) -> list[Value]:
+        apply, operands = self._builder.apply, statement.operands
+        symbols = dict(zip(primitive.placeholders(len(operands)), operands, strict=True))
+        scope = Scope(self._builder, symbols | {elementwise.result: statement.target})
+        partials = primitive.partials(len(operands), any(each.is_complex for each in operands))
+        terms, masks = [], {}
+        for position, tangent in moving.items():
+            slope, unless = map(scope.lower, partials[position])
+            if slope == ZERO:
+                continue
             masks[position] = unless
-            if not (primitive.linear or isinstance(coefficient, Literal)):
-                coefficient = still.mask(statement.operands[position], coefficient)
-            term = builder.apply(scalars.MULTIPLY, coefficient, tangent)
-            terms.append(builder.apply(scalars.SELECT, unless, ZERO, term))
-    still.note(statement, masks)
-    return terms
+            unless = apply(scalars.OR, unless, saturated(self._builder, statement, position, slope))
+            if not (primitive.linear or isinstance(slope, Literal)):
+                slope = self._branches.mask(operands[position], slope)
+            term = apply(scalars.SELECT, unless, ZERO, apply(scalars.MULTIPLY, slope, tangent))
+            moves = self.zero_seeds.moves(statement, position)
+            terms.append(apply(scalars.SELECT, moves, term, ZERO))
+        self._branches.note(statement, masks)
+        return terms
 
 
 def _custom_terms(
@@ -132,10 +112,11 @@ def _custom_terms(
         )
     # Fresh variables, so that nothing else is mistaken for them. No live statement reads them.
     origins = [Variable("zero", each.shape, 0, is_complex=each.is_complex) for each in seeded]
+    start = len(builder.statements) - 1
     values = builder.inline(rule, [*arguments, *origins], dict(primitive.sizes))
     (output,) = lookup(values, [rule.outputs[primitive.output]])
     tangents: Tangents = {origins[at - 1]: tangent for at, tangent in moving.items() if at}
-    push_forward(builder, needed_for([output], builder.statements), tangents)
+    push_forward(builder, builder.ancestors([output], after=start), tangents)
     return [tangents[output]] if output in tangents else []
 
 
@@ -143,7 +124,7 @@ def derivative(function: Program, position: int) -> Program:
     """Of a scalar program, with respect to one of its real inputs."""
     builder = Builder()
     inputs = list(map(builder.copy_input, function.inputs))
-    (output,) = lookup(builder.inline(function, inputs, {}), function.outputs)
+    (output,) = builder.call(function, *inputs)
     tangents: Tangents = {inputs[position]: ONE}
     push_forward(builder, list(builder.statements), tangents)
     return builder.finish(function.name, [tangents.get(output, ZERO)])

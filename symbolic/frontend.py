@@ -31,8 +31,8 @@ from symkern.symbolic.options import Options
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.program import Program
-from symkern.symbolic.shapes import Shape, from_dims, shape_of, to_dim
-from symkern.symbolic.tracing import Trace, to_sympy
+from symkern.symbolic.shapes import Shape, extent, from_dims, shape_of, to_dim
+from symkern.symbolic.tracing import Trace, to_sympy, traced
 from symkern.symbolic.values import Variable
 
 _RESERVED_PARAMETERS = ("out", "wrt", "mode", "checkpoint", "dtype", "axes")
@@ -97,17 +97,19 @@ def from_sympy(
 ) -> Definition:
     """Make a Definition from expressions that already exist, as ``lambdify`` takes them.
 
-    Each of `args` is a Symbol, a MatrixSymbol, or a list or Matrix of symbols; a dict names
-    them. `outputs` is an expression or a matrix, or a tuple of those. A column is a vector.
+    Each of `args` is a Symbol, a MatrixSymbol, an IndexedBase, or a list or Matrix of symbols;
+    a dict names them. `outputs` is an expression or a matrix, or a tuple of those. A column
+    is a vector.
     """
 
     def run(trace: Trace, is_complex: Callable[[str], bool]) -> _Traced:
+        trace.is_suspended = True  # The expressions are finished.
         inputs = []
         for input_name, argument in _named_arguments(args).items():
             symbols = list(argument) if isinstance(argument, sp.MatrixBase) else [argument]
             # SymPy has already simplified by a symbol's assumptions.
             real = not is_complex(input_name) or all(each.is_extended_real for each in symbols)
-            variable = trace.builder.add_input(input_name, shape_of(argument), not real)
+            variable = trace.builder.add_input(input_name, _shape_of(argument), not real)
             _bind(trace, argument, variable)
             inputs.append(_dims_of(variable.shape))
         returned = tuple(map(_as_matrix, outputs if isinstance(outputs, tuple) else (outputs,)))
@@ -161,17 +163,21 @@ def _variant(
     options: Options,
     field: str,
 ) -> Variant:
-    real, trace = checks.as_list(options.get("real", ())), Trace()
-    with trace.active():
-        signature, params, returned = run(
-            trace, lambda each: field == "complex" and each not in real
-        )
-        outputs = _output_slots(signature, returned, output_names)
-        values = lower_outputs(trace, returned, outputs)
+    real = checks.as_list(options.get("real", ()))
+
+    def record(trace: Trace) -> tuple[_Traced, tuple[Slot, ...], Program, Sequence[sp.Expr]]:
+        result = run(trace, lambda each: field == "complex" and each not in real)
+        slots = _output_slots(result.signature, result.returned, output_names)
+        program = trace.finish(name, lower_outputs(trace, result.returned, slots))
+        if field == "real" and program.has_complex_values:
+            trace.retrace()  # SymPy takes re(exp(I x)) for cos(x), which real dtypes can compute.
+        return result, slots, program, list(trace.builder.requirements)
+
+    (signature, params, _), outputs, forward, requirements = traced(record)
+    values = forward.outputs
     for value, slot in zip(values[::-1], outputs[::-1], strict=True):
-        if isinstance(value, Variable) and trace.builder.producer(value):
+        if isinstance(value, Variable) and value not in forward.inputs:
             value.name = slot.name
-    forward = trace.builder.finish(name, values)
     _require_known_sizes(forward, signature)
 
     names = [variable.name for variable in forward.inputs[: len(signature.inputs)]]
@@ -193,7 +199,7 @@ def _variant(
         inputs,
         tuple(slot._replace(is_real=not value.is_complex) for slot, value in pairs),
         params,
-        tuple(map(str, trace.builder.requirements)),
+        tuple(map(str, requirements)),
         checks.checkpoint_hint(options.get("checkpoint_hint") or derived),
         tuple(each.name for each in conjugated),
     )
@@ -225,7 +231,7 @@ def _require_known_sizes(forward: Program, signature: Signature) -> None:
 
 
 def _extents(primitive: Primitive) -> list[sp.Expr]:
-    arguments = () if isinstance(primitive, Elementwise) else vars(primitive).values()
+    arguments = () if isinstance(primitive, Elementwise) else primitive.arguments().values()
     return [each for each in sp.flatten(arguments, cls=tuple) if isinstance(each, sp.Expr)]
 
 
@@ -254,9 +260,8 @@ def _named_arguments(args: Any) -> dict[str, sp.Basic]:
         named = {str(name): _as_matrix(argument) for name, argument in args.items()}
     else:
         named, fallback = {}, Namespace()
-        for at, argument in enumerate(
-            map(_as_matrix, [args] if isinstance(args, SYMBOL_TYPES) else args)
-        ):
+        is_single = isinstance(args, sp.Expr) and not isinstance(args, sp.MatrixBase)
+        for at, argument in enumerate(map(_as_matrix, [args] if is_single else args)):
             name = _name_of(argument) or f"arg{at}"
             while name in named:
                 name = fallback.claim(name)
@@ -264,6 +269,17 @@ def _named_arguments(args: Any) -> dict[str, sp.Basic]:
     if not named:
         raise DefinitionError("an op needs at least one argument")
     return named
+
+
+def _shape_of(argument: sp.Basic) -> Shape:
+    if not isinstance(argument, sp.IndexedBase):
+        return shape_of(argument)
+    if argument.shape is None or len(argument.shape) > 2:
+        raise DefinitionError(
+            f"the argument {argument} needs a shape of one or two sizes, as in "
+            f'IndexedBase("{argument}", shape=(3,))'
+        )
+    return tuple(map(extent, (*argument.shape, 1)[:2]))
 
 
 def _name_of(argument: sp.Basic) -> str:

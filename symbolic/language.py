@@ -12,12 +12,18 @@ import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic import matrix_functions  # noqa: F401 (it lowers OnEigenvalues)
-from symkern.symbolic.nodes import OnEigenvalues, Select, describe
+from symkern.symbolic.nodes import OnEigenvalues, Select
 from symkern.symbolic.primitives import hermitian, matrices, scalars, systems
 from symkern.symbolic.primitives.base import require_square
 from symkern.symbolic.primitives.exponential import EXPM
 from symkern.symbolic.shapes import shape_of
-from symkern.symbolic.tracing import elementwise, record, record_scalar, to_sympy
+from symkern.symbolic.tracing import (
+    abstracted,
+    elementwise,
+    record,
+    record_scalar,
+    to_sympy,
+)
 
 
 @dataclass(frozen=True)
@@ -84,32 +90,26 @@ def eigh(X: Any) -> Eigendecomposition:
 
 def spectral(f: Callable[[sp.Expr], Any], X: Any) -> sp.MatrixExpr:
     """V f(Λ) Vᴴ for (X + Xᴴ)/2 = V Λ Vᴴ. Its derivatives exist at repeated eigenvalues too."""
-    if not callable(f) or getattr(f, "is_Symbol", False):
-        raise DefinitionError(f"spectral takes a function such as sp.log first, got {describe(f)}")
-    eigenvalue = sp.Dummy("eigenvalue", real=True)
-    function = sp.Lambda(eigenvalue, to_sympy(f(eigenvalue)))
+    function = abstracted(f, "eigenvalue", (), [sp.S.Zero])
     return record(OnEigenvalues(function, _hermitian_part("spectral", X)))
 
 
 def sum(A: Any) -> sp.Expr:
     """The sum of all entries."""
     A = to_sympy(A)
-    return matrices.SUM(A) if A.is_Matrix else A
+    return record(matrices.SUM(A)) if A.is_Matrix else A
 
 
 def norm(A: Any) -> sp.Expr:
     """The Euclidean or Frobenius norm, with derivative 0 at 0."""
     A = to_sympy(A)
-    return matrices.NORM(A) if A.is_Matrix else abs(A)
+    return record(matrices.NORM(A)) if A.is_Matrix else abs(A)
 
 
 def where(condition: Any, A: Any, B: Any) -> sp.Expr:
     """A if a scalar condition holds, else B. The other has no effect, even if it is NaN."""
     condition, A, B = map(to_sympy, (condition, A, B))
-    shape = scalars.SELECT.result_shape(shape_of(A), shape_of(B))
-    if not shape:
-        return Select(condition, A, B)
-    return elementwise(lambda a, b: Select(condition, a, b), A, B)
+    return elementwise(lambda a, b: record(Select(condition, a, b)), A, B)
 
 
 def stop_gradient(x: Any) -> sp.Expr:

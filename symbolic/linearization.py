@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symkern.core.interface import Interface
-from symkern.symbolic.builder import Builder, lookup
+from symkern.symbolic.builder import Builder
 from symkern.symbolic.differentiation import Tangents, push_forward
+from symkern.symbolic.lowering import Scope
+from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.matrices import Given
 from symkern.symbolic.program import Program, Statement, needed_for
 from symkern.symbolic.transposition import pull_back
@@ -53,7 +56,7 @@ def linearize(forward: Program, interface: Interface, modes: Sequence[str]) -> L
     """Differentiate a forward program for the given modes."""
     builder = Builder()
     stages = _stages(builder, forward, interface, modes)
-    return Linearization(forward.name, needed_for(_results(stages), builder.statements), stages)
+    return Linearization(forward.name, builder.ancestors(_results(stages)), stages)
 
 
 def linearize_for_kernels(
@@ -65,19 +68,19 @@ def linearize_for_kernels(
     """
     builder = Builder()
     stages = _stages(builder, forward, interface, modes, masks_absent="hvp" in modes)
-    expanded = _expand(builder, needed_for(_results(stages), builder.statements))
+    expanded = dict(zip(_results(stages), _expand(builder, _results(stages)), strict=True))
     for mode, stage in stages.items():
         slots = interface.inputs if mode in ("vjp", "hvp") else interface.outputs
         for at, value in stage.results.items():
-            stage.results[at] = builder.as_field(expanded.get(value, value), not slots[at].is_real)
+            stage.results[at] = builder.as_field(expanded[value], not slots[at].is_real)
     outputs = list(stages["forward"].results.values())
-    invalid = outside_domain(builder, needed_for(outputs, builder.statements), outputs)
+    invalid = outside_domain(builder, builder.ancestors(outputs), outputs)
     if "hvp" in modes:
         count, own = len(interface.inputs), stages["forward"].sources
         sources = {at + len(outputs) * (at >= count): each for at, each in own.items()}
         sources |= {count + at: each for at, each in stages["vjp"].sources.items()}
         stages = {"forward": Stage(sources, {}), "jvp": stages["hvp"]}
-    statements = needed_for([invalid, *_results(stages)], builder.statements)
+    statements = builder.ancestors([invalid, *_results(stages)])
     return Linearization(forward.name, statements, stages, invalid)
 
 
@@ -85,17 +88,27 @@ def _results(stages: dict[str, Stage]) -> list[Value]:
     return [value for stage in stages.values() for value in stage.results.values()]
 
 
-def _expand(builder: Builder, statements: Sequence[Statement]) -> dict[Value, Value]:
-    """What becomes of the values that are, or follow from, primitives with an expansion."""
+def _expand(builder: Builder, values: Sequence[Value]) -> list[Value]:
+    """The same values without the primitives that have an expansion, which may hold more such."""
     expanded: dict[Value, Value] = {}
-    for target, primitive, arguments in statements:
+    for target, primitive, arguments in builder.ancestors(values):
         operands = tuple(expanded.get(each, each) for each in arguments)
-        if value := primitive.expansion(builder, *operands):
+        if value := _expansion(builder, primitive, operands):
             expanded[target] = value
         elif operands != arguments:
             with builder.naming(target.name):
                 expanded[target] = builder.apply(primitive, *operands)
-    return expanded
+    results = [expanded.get(value, value) for value in values]
+    return _expand(builder, results) if expanded else results
+
+
+def _expansion(builder: Builder, primitive: Primitive, operands: Sequence[Value]) -> Value | None:
+    if not isinstance(primitive, Elementwise):
+        return primitive.expansion(builder, *operands)  # type: ignore[no-any-return]
+    if (formula := primitive.kernel_formula(len(operands))) is None:
+        return None
+    symbols = dict(zip(primitive.placeholders(len(operands)), operands, strict=True))
+    return Scope(builder, symbols).lower(formula)
 
 
 def _stages(
@@ -108,32 +121,43 @@ def _stages(
     """Run-time guards skip an absent seed's work, but not if the seed is read as an input, as the
     hvp's cotangents are. `masks_absent` keeps 0·∞ from those out of the results."""
     inputs = list(map(builder.copy_input, forward.inputs))
-    outputs = lookup(builder.inline(forward, inputs, {}), forward.outputs)
+    outputs = builder.call(forward, *inputs)
     stages = {"forward": Stage(dict(enumerate(inputs)), dict(enumerate(outputs)))}
     if set(modes) - {"forward"}:
         moving = {
             at: outputs[at] for at, slot in enumerate(interface.outputs) if slot.differentiable
         }
-        jvp = _jvp(builder, inputs, moving, interface)
+        seeds = _seeds(builder, inputs, interface)
         if "jvp" in modes:
-            stages["jvp"] = jvp
+            stages["jvp"] = _jvp(builder, inputs, seeds, moving, linear=False)
         if "vjp" in modes or "hvp" in modes:
+            jvp = _jvp(builder, inputs, seeds, moving, linear=True)
             stages["vjp"] = _vjp(builder, jvp, interface, masks_absent)
         if "hvp" in modes:
-            stages["hvp"] = _jvp(builder, inputs, stages["vjp"].results, interface)
+            seeds = _seeds(builder, inputs, interface)
+            stages["hvp"] = _jvp(builder, inputs, seeds, stages["vjp"].results, linear=False)
     return stages
 
 
-def _jvp(
-    builder: Builder, inputs: Sequence[Variable], outputs: dict[int, Value], interface: Interface
-) -> Stage:
-    seeds = {
+def _seeds(
+    builder: Builder, inputs: Sequence[Variable], interface: Interface
+) -> dict[int, Variable]:
+    return {
         at: builder.add_input(f"d_{slot.name}", inputs[at].shape, not slot.is_real)
         for at, slot in enumerate(interface.inputs)
         if slot.differentiable
     }
+
+
+def _jvp(
+    builder: Builder,
+    inputs: Sequence[Variable],
+    seeds: dict[int, Variable],
+    outputs: dict[int, Value],
+    linear: bool,
+) -> Stage:
     tangents: Tangents = {inputs[at]: seed for at, seed in seeds.items()}
-    push_forward(builder, needed_for(outputs.values(), builder.statements), tangents)
+    push_forward(builder, builder.ancestors(outputs.values()), tangents, linear)
     results = {
         at: tangents.get(output) or builder.broadcast(ZERO, output.shape)
         for at, output in outputs.items()

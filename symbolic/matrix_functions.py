@@ -15,20 +15,28 @@ import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic import nodes
-from symkern.symbolic.builder import Builder, lookup
+from symkern.symbolic.builder import Builder, require_entrywise
 from symkern.symbolic.differentiation import derivative
 from symkern.symbolic.divided_differences import divided_differences
 from symkern.symbolic.evaluation import evaluate
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_node
 from symkern.symbolic.primitives import scalars
-from symkern.symbolic.primitives.base import Measure, Number, Primitive, require_square
+from symkern.symbolic.primitives.base import (
+    Measure,
+    Number,
+    Primitive,
+    require_shapes,
+    require_square,
+)
 from symkern.symbolic.primitives.hermitian import Eigenvalues, Eigenvectors, eigendecomposition
 from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, Window
 from symkern.symbolic.primitives.matrices import MATMUL, TRANSPOSE, filled
-from symkern.symbolic.program import Program, needed_for
+from symkern.symbolic.program import Program
 from symkern.symbolic.shapes import Shape
-from symkern.symbolic.values import Literal, Value, Variable
+from symkern.symbolic.stabilisation import stabilised
+from symkern.symbolic.values import ZERO, Literal, Value
 
+_HIGHEST_ORDER = 2
 _LONGEST_SHOWN = 24
 """A longer function is shown by its name: as one expression, a program can grow exponentially."""
 
@@ -46,7 +54,9 @@ class Spectral(Primitive):
     order: int = 0
 
     def result_shape(self, *shapes: Shape) -> Shape:
-        return require_square(self.name, shapes[0])
+        square, others = require_square(self.name, shapes[0]), len(self.function.inputs) - 1
+        require_shapes(self.name, shapes, [square] * (1 + self.order) + [()] * others)
+        return square
 
     def result_is_complex(self, *operands: bool) -> bool:
         return any(operands) or self.function.outputs[0].is_complex
@@ -56,15 +66,22 @@ class Spectral(Primitive):
 
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
         if position == 0:
+            if self.order == _HIGHEST_ORDER:
+                raise DefinitionError(
+                    f"spectral has derivatives in its matrix up to order {_HIGHEST_ORDER}, and "
+                    f"this needs order {_HIGHEST_ORDER + 1}. The modes jvp and vjp add one order "
+                    "to those inside the definition, and hvp two: build fewer `modes`."
+                )
             return replace(self, order=self.order + 1)(operands[0], tangent, *operands[1:])
         if position <= self.order:
             return super().jvp(position, tangent, result, *operands)
         slope = replace(self, function=derivative(self.function, position - self.order))
         return scalars.MULTIPLY(slope(*operands), tangent)
 
-    # The divided differences are symmetric, so the transpose is G ↦ L(Gᵀ)ᵀ.
+    # The divided differences are symmetric, so the transpose in any direction is G ↦ L(Gᵀ)ᵀ.
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
-        return TRANSPOSE(self(operands[0], TRANSPOSE(cotangent), *operands[2:]))
+        others = operands[position + 1 :]
+        return TRANSPOSE(self(*operands[:position], TRANSPOSE(cotangent), *others))
 
     # In the eigenvectors' basis, the first derivative along E has the entries f[λᵢ, λⱼ] Eᵢⱼ, and
     # the second along E and H has Σₖ f[λᵢ, λₖ, λⱼ] (Eᵢₖ Hₖⱼ + Hᵢₖ Eₖⱼ).
@@ -157,7 +174,7 @@ _a, _b = sp.symbols("a b", real=True)
 
 
 def _at(builder: Builder, function: Program, points: Value, arguments: Sequence[Value]) -> Value:
-    (value,) = lookup(builder.inline(function, [points, *arguments], {}), function.outputs)
+    (value,) = builder.call(function, points, *arguments)
     return builder.broadcast(value, points.shape)
 
 
@@ -171,34 +188,24 @@ def _outside_at_a_pole(builder: Builder, values: Value, mapped: Value) -> Value:
 @lower_node.register(nodes.OnEigenvalues)
 def _lower(node: nodes.OnEigenvalues, scope: Scope) -> Walk[Value]:
     """What does not depend on the eigenvalue stays outside f, and becomes an operand."""
-    function, matrix = node.args[0], (yield node.args[1])
-    builder, inner = scope.builder, Builder()
-    eigenvalue = Variable("eigenvalue", (), sources=0)
-    value = scope.extended({function.variables[0]: eigenvalue}).lower(function.expr)
-    if value.boolean or value.shape:
+    matrix = yield node.args[1]
+    f, inner = scope.closure(node.args[0], [ZERO]), Builder()
+    if f.program.outputs[0].boolean or f.program.outputs[0].shape:
         raise DefinitionError("spectral needs a function that gives one number for an eigenvalue")
-    moving: dict[Value, Value] = {eigenvalue: inner.copy_input(eigenvalue)}
-    arguments: dict[Variable, Value] = {}
+    for target, primitive, _ in f.program.statements:
+        require_entrywise(target, primitive)
+    arguments: list[Value] = []
 
     def inside(outer: Value) -> Value:
-        if isinstance(outer, Literal) or outer in moving:
-            return moving.get(outer, outer)
-        if outer.shape:
-            raise DefinitionError(
-                "the function of spectral must not mix its argument into a matrix"
-            )
         if outer.is_complex:  # By parts, since f need not be holomorphic in it.
-            parts = (
-                builder.apply(each, outer) for each in (scalars.REAL_PART, scalars.IMAGINARY_PART)
-            )
-            return Scope(inner, dict(zip((_a, _b), map(inside, parts), strict=True))).lower(
-                _a + sp.I * _b
-            )
-        if outer not in arguments:
-            arguments[outer] = inner.copy_input(outer)
-        return arguments[outer]
+            parts = (scalars.REAL_PART, scalars.IMAGINARY_PART)
+            a, b = (inside(scope.builder.apply(part, outer)) for part in parts)
+            return Scope(inner, {_a: a, _b: b}).lower(_a + sp.I * _b)
+        if isinstance(outer, Literal):
+            return outer
+        arguments.append(outer)
+        return inner.copy_input(outer)
 
-    for target, primitive, operands in needed_for([value], builder.statements):
-        if any(operand in moving for operand in operands):
-            moving[target] = inner.apply(primitive, *map(inside, operands))
-    return builder.apply(Spectral(inner.finish("f", [inside(value)])), matrix, *arguments)
+    eigenvalue = inner.add_input("eigenvalue", ())
+    outputs = inner.call(f.program, eigenvalue, *map(inside, f.captured))
+    return scope.builder.apply(Spectral(stabilised(inner.finish("f", outputs))), matrix, *arguments)

@@ -5,6 +5,7 @@ from typing import Any
 
 import sympy as sp
 
+from symkern.core.errors import DefinitionError
 from symkern.symbolic.shapes import Shape
 
 _DESCRIBED_NODES = 60
@@ -53,13 +54,42 @@ class ScalarCall(_Call, sp.Expr):
 
     is_commutative = True
     is_number = False
+    is_Function = True  # Or else ``solve`` would take it for a constant.
 
     @property
     def operands(self) -> tuple[Any, ...]:
         return self.args[1:]
 
 
-class MatrixCall(_Call, sp.MatrixExpr):
+class _Matrix(sp.MatrixExpr):
+    """A matrix whose entries and derivatives SymPy cannot work out, and leaves for later."""
+
+    def _entry(self, row: sp.Expr, column: sp.Expr, **hints: Any) -> sp.Expr:
+        return sp.matrices.expressions.matexpr.MatrixElement(self, row, column)
+
+    def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
+        return MatrixDerivative(self, symbol)
+
+
+class MatrixDerivative(_Matrix):
+    """Of a matrix, in a scalar."""
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.args[0].shape)
+
+    @property
+    def variables(self) -> tuple[sp.Expr, ...]:
+        return tuple(self.args[1:])
+
+    def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> None:
+        if self.args[1].has(old) or new.has(self.args[1]):
+            raise DefinitionError(
+                f"cannot substitute for {old} in a derivative in {self.args[1]}. Use sy.jvp."
+            )
+
+
+class MatrixCall(_Call, _Matrix):
     """A call with a matrix result. Its shape is the argument after the head."""
 
     @property
@@ -70,17 +100,17 @@ class MatrixCall(_Call, sp.MatrixExpr):
     def operands(self) -> tuple[Any, ...]:
         return self.args[2:]
 
-    def _entry(self, row: sp.Expr, column: sp.Expr, **hints: Any) -> sp.Expr:
-        return sp.matrices.expressions.matexpr.MatrixElement(self, row, column)
-
 
 def call(name: str, build: Callable[..., Any], shape: Shape, *operands: sp.Basic) -> sp.Expr:
-    """An unevaluated call, recorded by ``build`` once its operands have been."""
+    """An unevaluated call, recorded by ``build`` once its operands have been.
+
+    The first operand may be a Lambda, which ``build`` gets as a Closure. The next is its argument.
+    """
     head = Operation(name, build)
     return MatrixCall(head, sp.Tuple(*shape), *operands) if shape else ScalarCall(head, *operands)
 
 
-class Entrywise(sp.MatrixExpr):
+class Entrywise(_Matrix):
     """A Lambda of scalars, applied to the entries of equally shaped matrices."""
 
     @property
@@ -98,14 +128,12 @@ class Entrywise(sp.MatrixExpr):
         return rf"{function}_{{\circ}}\left({', '.join(matrices)}\right)"
 
 
-class OnEigenvalues(sp.MatrixExpr):
+class OnEigenvalues(_Matrix):
     """A Lambda of a scalar, applied to the eigenvalues of a Hermitian matrix."""
 
     @property
     def shape(self) -> Shape:
         return tuple(self.args[1].shape)
-
-    _entry = MatrixCall._entry
 
     def _sympystr(self, printer: Any) -> str:
         return f"spectral({printer.stringify(self.args, ', ')})"
@@ -119,7 +147,7 @@ class Select(sp.Expr):
     """``Select(condition, a, b)``. Unlike Piecewise it never rewrites its condition,
     which would change what it does with NaN."""
 
-    is_commutative = True
+    is_commutative = is_Function = True
     is_number = False
 
 

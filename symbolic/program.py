@@ -53,6 +53,11 @@ class Program:
         names = Namespace(sizes)
         return {each: symbol_for(names.claim(each.name), each) for each in variables}
 
+    @property
+    def has_complex_values(self) -> bool:
+        operands = (each for statement in self.statements for each in statement.operands)
+        return any(value.is_complex for value in (*self.outputs, *operands))
+
     def symbol(self, value: Value) -> sp.Basic:
         """The SymPy symbol or number that the assignments use for a value."""
         if not isinstance(value, Literal):

@@ -73,7 +73,7 @@ def load_program(data: Json) -> Program:
 def _dump_arguments(primitive: Primitive) -> Json:
     if isinstance(primitive, Elementwise):
         return {}
-    return {name: _dump(argument) for name, argument in vars(primitive).items()}
+    return {name: _dump(argument) for name, argument in primitive.arguments().items()}
 
 
 def _load_primitive(name: str, arguments: Json) -> Primitive:

@@ -17,8 +17,12 @@ SizeMap = Mapping[str, Any]
 ONE_BY_ONE: Shape = (sp.S.One, sp.S.One)
 
 
+class SizeSymbol(sp.Symbol):
+    """A class of its own, so that the index of a Sum never equals a size of the same name."""
+
+
 def size_symbol(name: str) -> sp.Symbol:
-    return sp.Symbol(name, integer=True, nonnegative=True)
+    return SizeSymbol(name, integer=True, nonnegative=True)
 
 
 def extent(value: Any) -> sp.Expr:

@@ -10,13 +10,14 @@ import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic import nodes
-from symkern.symbolic.builder import CONSTANT_DIGITS, Builder, lookup
+from symkern.symbolic.builder import Builder
 from symkern.symbolic.differentiation import derivative
 from symkern.symbolic.lowering import Scope
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.custom import WithRule
-from symkern.symbolic.tracing import to_sympy
-from symkern.symbolic.values import ONE, ZERO, Literal, Value
+from symkern.symbolic.stabilisation import stabilised
+from symkern.symbolic.tracing import builds_on_symbols, to_sympy
+from symkern.symbolic.values import CONSTANT_DIGITS, ONE, ZERO, Literal, Value
 
 _TERMS = 20
 _DOUBLE_BITS = 53
@@ -29,6 +30,7 @@ _DERIVATIVES = 3
 _offset = sp.Dummy("offset", real=True)
 
 
+@builds_on_symbols
 def removable(f: Callable[[sp.Expr], Any], x: Any, at: Any = 0) -> sp.Expr:
     """``f(x)``, with the singularity at a point replaced by its series.
 
@@ -96,8 +98,8 @@ def _polynomial(builder: Builder, coefficients: list[sp.Expr], x: Value) -> Valu
 def _slope(builder: Builder, function: sp.Expr, variable: sp.Dummy, x: Value) -> Value:
     plain = Builder()
     value = Scope(plain, {variable: plain.add_input("x", ())}).lower(function)
-    slope = derivative(plain.finish("f", [value]), 0)
-    return lookup(builder.inline(slope, [x], {}), slope.outputs)[0]
+    slope = derivative(stabilised(plain.finish("f", [value])), 0)
+    return builder.call(slope, x)[0]
 
 
 @lru_cache(maxsize=256)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from symkern.symbolic.builder import Builder
-from symkern.symbolic.differentiation import bind_symbols
+from symkern.symbolic.lowering import bind_symbols
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
@@ -36,7 +36,7 @@ def pull_back(
     builder: Builder,
     statements: Sequence[Statement],
     tangents: Sequence[Variable],
-    cotangents: Sequence[tuple[Value, Variable, Value]],
+    cotangents: Sequence[tuple[Value, Value, Value]],
 ) -> list[Value]:
     """The cotangent of each input tangent, from output tangents, their cotangents, and the
     conditions under which those count."""
@@ -76,7 +76,8 @@ class _Transposer:
         for position, operand in enumerate(statement.operands):
             if isinstance(operand, Variable) and operand.sources & self._linear:
                 with self._builder.naming(_gradient_name(operand), seeds):
-                    self.shares[operand].append(self._share(statement, position, cotangent))
+                    if (share := self._share(statement, position, cotangent)).value != ZERO:
+                        self.shares[operand].append(share)
 
     def collect(self, tangent: Variable) -> _Share:
         """The sum of a tangent's shares."""

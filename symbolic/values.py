@@ -7,6 +7,12 @@ import sympy as sp
 
 from symkern.symbolic.shapes import Shape
 
+CONSTANT_DIGITS = 60
+"""Irrational constants are folded to more digits than verification works with."""
+
+ANY_SOURCE = -1
+"""The `sources` of what depends on the argument of a function within a definition."""
+
 
 @dataclass(eq=False, slots=True)
 class Variable:
@@ -40,9 +46,21 @@ class Literal:
 
 Value = Variable | Literal
 
-ZERO, ONE, MINUS_ONE, TRUE, FALSE = map(
-    Literal, (sp.S.Zero, sp.S.One, sp.S.NegativeOne, sp.true, sp.false)
-)
+ZERO, ONE, INFINITY, TRUE, FALSE = map(Literal, (sp.S.Zero, sp.S.One, sp.oo, sp.true, sp.false))
+
+
+def real_number(value: Value) -> float | None:
+    """The number that a value is, if it is a finite real literal."""
+    if isinstance(value, Literal) and (value.value.is_Rational or value.value.is_Float):
+        return float(value.value)
+    return None
+
+
+def equals(value: Value, number: float) -> bool:
+    """Whether it is exactly this literal, as an integer, a fraction or a float."""
+    if not isinstance(value, Literal) or real_number(value) != number:
+        return False
+    return bool((value.value - number).is_zero)
 
 
 def complex_literal(number: sp.Expr, digits: int) -> Literal | None:

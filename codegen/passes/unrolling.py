@@ -85,7 +85,7 @@ def _unrolled(linearization: Linearization, mode: str, limit: int) -> Linearizat
     builder, inputs = Builder(), tuple(forward.sources.values())
     program = Program(linearization.name, inputs, primal, ())
     values = builder.inline(program, list(map(builder.copy_input, inputs)), {})
-    unroller = _Unroller(builder, values, limit)
+    unroller = _Unroller(builder, values, seeds, limit)
     blocks: dict[tuple[int, int], Entries] = {}
     for at, seed in stage.sources.items():
         blocks |= {
@@ -111,8 +111,10 @@ def _unrolled(linearization: Linearization, mode: str, limit: int) -> Linearizat
 
 
 class _Unroller:
-    def __init__(self, builder: Builder, primal: dict[Value, Value], limit: int) -> None:
-        self._builder, self._primal, self._limit = builder, primal, limit
+    def __init__(
+        self, builder: Builder, primal: dict[Value, Value], seeds: int, limit: int
+    ) -> None:
+        self._builder, self._primal, self._seeds, self._limit = builder, primal, seeds, limit
         self._entries: dict[Value, Entries] = {}
         self._effort = 0
 
@@ -120,6 +122,11 @@ class _Unroller:
         """Add the entries of each statement's target to `tangents`."""
         for statement in statements:
             target, primitive, operands = statement
+            if target.boolean:  # It tests a seed for 0, and here the zeros are known.
+                continue
+            if operands[0].boolean and operands[0].sources & self._seeds:
+                tangents[target] = self.entries(operands[1], tangents)
+                continue
             self._spend(_size(target))
             if all((tangents[each] == ZERO).all() for each in operands if each in tangents):
                 tangents[target] = _zeros(target.shape)

@@ -22,7 +22,9 @@ _0, _1 = sp.S.Zero, sp.S.One
 
 
 def multiply(builder: Builder, left: Value, right: Value) -> Value:
-    """SymPy's ``*``: a matrix product, or a scaling if either side is a scalar."""
+    """SymPy's ``*``: a matrix product, or a scaling if either side is a scalar or serves as one."""
+    if left.shape and right.shape and left.shape[1] != right.shape[0]:
+        left, right = (builder.fitted(each, ()) for each in (left, right))
     if left.shape and right.shape:
         return builder.apply(matrices.MATMUL, left, right)
     scale, other = (right, left) if left.shape else (left, right)
@@ -138,6 +140,13 @@ def _entry(node: MatrixElement, scope: Scope) -> Walk[Value]:
     return take(scope.builder, (yield node.parent), node.i, node.j)
 
 
+@lower_node.register(sp.Indexed)
+def _indexed(node: sp.Indexed, scope: Scope) -> Walk[Value]:
+    matrix = yield node.base
+    row, column = (*node.indices, _0)[:2]
+    return take(scope.builder, matrix, row, column)
+
+
 @lower_node.register(sp.MatrixSlice)
 def _slice(node: sp.MatrixSlice, scope: Scope) -> Walk[Value]:
     return take(scope.builder, (yield node.parent), slice(*node.rowslice), slice(*node.colslice))
@@ -184,12 +193,10 @@ def _entrywise_power(node: sp.HadamardPower, scope: Scope) -> Walk[Value]:
 def _entrywise(node: sp.MatrixExpr, scope: Scope) -> Walk[Value]:
     function, *arguments = node.args
     operands = yield from lower_all(arguments)
-    value = scope.extended(dict(zip(function.variables, operands, strict=True))).lower(
-        function.expr
-    )
-    if value.boolean or function.expr.is_Matrix:
+    f = scope.closure(function, operands)
+    if f.program.outputs[0].boolean or f.program.outputs[0].shape:
         raise unsupported(node, "The function must give one number for each entry.")
-    return scope.builder.broadcast(value, operands[0].shape)
+    return scope.builder.broadcast(f(scope.builder, *operands), operands[0].shape)
 
 
 @lower_node.register(sp.KroneckerProduct)

@@ -9,15 +9,17 @@ from sympy.core.relational import Relational
 from sympy.functions.elementary.miscellaneous import MinMaxBase
 from sympy.logic.boolalg import BooleanAtom, BooleanFunction
 
-from symkern.symbolic.builder import CONSTANT_DIGITS, Builder
+from symkern.symbolic.builder import Builder
+from symkern.symbolic.lowering.regrouping import (
+    EXACT_IN_FLOAT32,
+    regrouped_factors,
+    regrouped_terms,
+)
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
 from symkern.symbolic.nodes import Select, describe
 from symkern.symbolic.primitives import scalars
-from symkern.symbolic.primitives.indexing import Placement, Window
 from symkern.symbolic.shapes import ONE_BY_ONE
-from symkern.symbolic.values import ONE, Literal, Value
-
-_EXACT_IN_FLOAT32 = 2**24
+from symkern.symbolic.values import CONSTANT_DIGITS, ONE, ZERO, Literal, Value, equals
 
 
 def matrix_hint(function: type) -> str:
@@ -42,7 +44,7 @@ def _scalars(parent: sp.Basic, nodes: Iterable[sp.Basic], scope: Scope) -> Walk[
             if value.shape != ONE_BY_ONE:
                 hint = f"{describe(node)} is a matrix. {matrix_hint(type(parent))}"
                 raise unsupported(parent, hint)
-            value = scope.builder.apply(Window(Placement(), ()), value)
+            value = scope.builder.fitted(value, ())
         if value.boolean:
             raise unsupported(parent, "A condition is not a number: use Piecewise.")
         values.append(value)
@@ -79,14 +81,12 @@ def _complex_infinity(node: sp.Basic, scope: Scope) -> Value:
 
 @lower_node.register(sp.Add)
 def _add(node: sp.Add, scope: Scope) -> Walk[Value]:
-    terms = yield from _scalars(node, node.args, scope)
+    values = yield from _scalars(node, regrouped_terms(node.args), scope)
+    terms = [each for each in values if not equals(each, 0)]
     # A negated term goes last, where it becomes a subtraction.
-    return scope.builder.total(sorted(terms, key=partial(_is_negated, scope.builder)))
-
-
-def _is_negated(builder: Builder, value: Value) -> bool:
-    producer = builder.producer(value)
-    return producer is not None and producer.primitive is scalars.NEGATE
+    if len(terms) > 2 and all(scope.builder.operands_of(x, scalars.NEGATE) for x in terms[:2]):
+        terms.sort(key=lambda term: bool(scope.builder.operands_of(term, scalars.NEGATE)))
+    return scope.builder.total(terms or [ZERO])
 
 
 @lower_node.register(sp.Mul)
@@ -94,7 +94,7 @@ def _multiply(node: sp.Mul, scope: Scope) -> Walk[Value]:
     """SymPy writes x/y as x·y⁻¹. Dividing is exact more often: floor(x/49) needs that."""
     builder = scope.builder
     above, below, negative = [], [], False
-    for factor in node.args:
+    for factor in regrouped_factors(node.args):
         if factor.is_Number and factor.is_negative:
             factor, negative = -factor, not negative
         if factor.is_Rational and _is_worth_dividing(factor):
@@ -104,38 +104,31 @@ def _multiply(node: sp.Mul, scope: Scope) -> Walk[Value]:
             below.append(sp.Pow(factor.base, -factor.exp, evaluate=False))
         else:
             above.append(factor)
-    value = builder.fold(scalars.MULTIPLY, [ONE, *(yield from _scalars(node, above, scope))])
+    factors = yield from _scalars(node, above, scope)
+    if any(equals(each, 0) for each in factors):
+        return ZERO
+    value = builder.fold(scalars.MULTIPLY, [ONE, *factors])
     # One division at a time: the product of the divisors could overflow.
     value = builder.fold(scalars.DIVIDE, [value, *(yield from _scalars(node, below, scope))])
     return builder.apply(scalars.NEGATE, value) if negative else value
 
 
 def _is_worth_dividing(ratio: sp.Rational) -> bool:
-    return bool(ratio.q.bit_count() > 1 and max(ratio.p, ratio.q) < _EXACT_IN_FLOAT32)
+    return bool(ratio.q.bit_count() > 1 and max(ratio.p, ratio.q) < EXACT_IN_FLOAT32)
 
 
 @lower_node.register(sp.Pow)
 def _power(node: sp.Pow, scope: Scope) -> Walk[Value]:
+    if node.base is sp.E:
+        return (yield scalars.EXP(node.exp))
     base, exponent = yield from _scalars(node, node.args, scope)
     if isinstance(base, Literal) and base.value.is_negative and node.exp.is_Number and node.exp % 1:
         base = scope.builder.apply(scalars.TO_COMPLEX, base)
-    if node.exp == -1:
+    if equals(exponent, -1):
         return scope.builder.apply(scalars.DIVIDE, ONE, base)
-    if node.exp == sp.S.Half:
-        root = scalars.ROOT_OF_SQUARES if _is_sum_of_squares(node.base) else scalars.SQRT
-        return scope.builder.apply(root, base)
+    if equals(exponent, 0.5):
+        return scope.builder.apply(scalars.SQRT, base)
     return scope.builder.apply(scalars.POWER, base, exponent)
-
-
-def _is_sum_of_squares(node: sp.Expr) -> bool:
-    """Whether it is what ``Matrix.norm`` puts under its root."""
-    return all(
-        factor.is_positive
-        if factor.is_Number
-        else factor.is_Pow and factor.exp.is_Integer and factor.exp.is_even
-        for term in sp.Add.make_args(node)
-        for factor in sp.Mul.make_args(term)
-    )
 
 
 @lower_node.register(sp.Function)
@@ -147,13 +140,28 @@ def _function(node: sp.Function, scope: Scope) -> Walk[Value]:
     return scope.builder.apply(scalars.BY_FUNCTION[type(node)], *operands)
 
 
+def has_kernel(kind: type) -> bool:
+    """Whether a node of this class can be recorded as it is written."""
+    handler = lower_node.dispatch(kind)
+    return kind in scalars.BY_FUNCTION or handler not in (_function, lower_node.dispatch(object))
+
+
+@lower_node.register(sp.log)
+def _logarithm(node: sp.log, scope: Scope) -> Walk[Value]:
+    """A second argument is the base."""
+    arguments = yield from _scalars(node, node.args, scope)
+    logarithms = (scope.builder.apply(scalars.LOG, each) for each in arguments)
+    return scope.builder.fold(scalars.DIVIDE, logarithms)
+
+
 @lower_node.register(sp.polygamma)
 def _polygamma(node: sp.polygamma, scope: Scope) -> Walk[Value]:
-    if node.args[0] not in scalars.POLYGAMMA:
-        raise unsupported(node)
-    return scope.builder.apply(
-        scalars.POLYGAMMA[node.args[0]], *(yield from _scalars(node, node.args[1:], scope))
-    )
+    order, argument = yield from _scalars(node, node.args, scope)
+    if not (isinstance(order, Literal) and order.value in range(scalars.HIGHEST_POLYGAMMA + 1)):
+        raise unsupported(node, f"Its order is an integer from 0 to {scalars.HIGHEST_POLYGAMMA}.")
+    if order.value in scalars.LOW_POLYGAMMA:
+        return scope.builder.apply(scalars.LOW_POLYGAMMA[order.value], argument)
+    return scope.builder.apply(scalars.POLYGAMMA, order, argument)
 
 
 @lower_node.register(sp.transpose)
@@ -214,8 +222,20 @@ def _piecewise(node: sp.Piecewise, scope: Scope) -> Walk[Value]:
     tests = yield from conditions(node, (piece.cond for piece in node.args))
     value = pieces[-1]
     if node.args[-1].cond is not sp.true:
-        outside = yield sp.Not(node.args[-1].cond).to_nnf(simplify=False)
+        outside = _refuted(scope.builder, tests[-1])
         value = scope.builder.apply(scalars.RESTRICT, value, tests[-1], outside)
     for test, piece in zip(tests[-2::-1], pieces[-2::-1], strict=True):
         value = scope.builder.apply(scalars.SELECT, test, piece, value)
     return value
+
+
+def _refuted(builder: Builder, condition: Value) -> Value:
+    """Where a condition is false of numbers. Unlike its negation, that is not so for NaN."""
+    if operands := builder.operands_of(condition, scalars.LESS):
+        return builder.apply(scalars.LESS_EQUAL, *operands[::-1])
+    if operands := builder.operands_of(condition, scalars.LESS_EQUAL):
+        return builder.apply(scalars.LESS, *operands[::-1])
+    for joined, dual in ((scalars.AND, scalars.OR), (scalars.OR, scalars.AND)):
+        if operands := builder.operands_of(condition, joined):
+            return builder.apply(dual, *(_refuted(builder, each) for each in operands))
+    return builder.apply(scalars.NOT, condition)

@@ -1,7 +1,7 @@
 """The walk over a SymPy expression as a DAG: each node once, and without recursion."""
 
 from collections import ChainMap
-from collections.abc import Generator, Iterable, Mapping, MutableMapping
+from collections.abc import Generator, Iterable, Mapping, MutableMapping, Sequence
 from functools import singledispatch
 from typing import Any, TypeVar
 
@@ -10,16 +10,17 @@ from sympy.core.function import AppliedUndef
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.builder import Builder
+from symkern.symbolic.closures import Closure, closure
 from symkern.symbolic.nodes import MatrixCall, ScalarCall, describe
 from symkern.symbolic.primitives.matrices import Size
-from symkern.symbolic.shapes import size_symbol
-from symkern.symbolic.values import Value
+from symkern.symbolic.shapes import shape_of, size_symbol
+from symkern.symbolic.values import Value, symbol_for
 
 T = TypeVar("T")
 Walk = Generator[sp.Basic, Value, T]
 """A handler yields each subexpression that it needs, and is sent its value."""
 
-SYMBOL_TYPES = (sp.Symbol, sp.MatrixSymbol, AppliedUndef, sp.Derivative)
+SYMBOL_TYPES = (sp.Symbol, sp.MatrixSymbol, sp.IndexedBase, AppliedUndef, sp.Derivative)
 """What may stand for an argument. ``q(t)`` and its derivatives count as symbols."""
 
 
@@ -35,6 +36,18 @@ class Scope:
 
     def extended(self, symbols: Mapping[sp.Basic, Value]) -> "Scope":
         return Scope(self.builder, ChainMap(dict(symbols), self.symbols))
+
+    def closure(
+        self, function: sp.Lambda, arguments: Sequence[Value], context: bool = False
+    ) -> Closure:
+        """A Lambda, for arguments in these fields. A traced one's steps are recorded already."""
+        variables = {
+            symbol: getattr(symbol, "value", None)
+            or self.builder.placeholder(str(symbol.name), shape_of(symbol), argument.is_complex)
+            for symbol, argument in zip(function.variables, arguments, strict=True)
+        }
+        result = self.extended(variables).lower(function.expr)
+        return closure(self.builder, list(variables.values()), result, context)
 
     def lower(self, expression: sp.Basic) -> Value:
         """Record whatever the expression needs, and return its value."""
@@ -66,6 +79,12 @@ class Scope:
         return self.symbols.get(node) if isinstance(node, SYMBOL_TYPES) else None
 
 
+def bind_symbols(builder: Builder, *values: Value) -> tuple[Scope, list[sp.Basic]]:
+    """Plain SymPy symbols for a rule to work on, and the scope that reads its result back."""
+    symbols = [symbol_for(f"v{at}", value) for at, value in enumerate(values)]
+    return Scope(builder, dict(zip(symbols, values, strict=True))), symbols
+
+
 def lower_all(nodes: Iterable[sp.Basic]) -> Walk[list[Value]]:
     values = []
     for node in nodes:
@@ -86,32 +105,44 @@ def lower_node(node: Any, scope: Scope) -> Value | Walk[Value]:
 
 @lower_node.register(sp.Symbol)
 @lower_node.register(sp.MatrixSymbol)
+@lower_node.register(sp.IndexedBase)
 @lower_node.register(AppliedUndef)
 def _unbound(node: sp.Basic, scope: Scope) -> Value:
     if node.is_Symbol:
         size = size_symbol(node.name)
         if any(size in variable.shape for variable in scope.builder.inputs):
             return scope.builder.apply(Size(size))
-        if node.is_Dummy and node.name in ("entry", "eigenvalue"):
-            raise DefinitionError(
-                f"the function of an {node.name} must not mix its argument into a matrix. For all "
-                "pairs from two vectors, apply sy.elementwise to x * sp.OneMatrix(1, m) and "
-                "sp.OneMatrix(n, 1) * y.T."
-            )
-    raise DefinitionError(
-        f"the free symbol {describe(node)} is not an argument. "
-        "Make it an input or a parameter, or substitute a number for it."
+    hint = "Make it an input or a parameter, or substitute a number for it."
+    if any(str(each) == str(node) for each in scope.symbols):
+        hint = (
+            "An argument has its name, but SymPy tells symbols apart by their assumptions and "
+            "their kind too. Use the argument's own symbol."
+        )
+    raise DefinitionError(f"the free symbol {describe(node)} is not an argument. {hint}")
+
+
+@lower_node.register(sp.Subs)
+def _substitution(node: sp.Subs, scope: Scope) -> Walk[Value]:
+    points = yield from lower_all(node.point)
+    return scope.closure(sp.Lambda(node.variables, node.expr), points)(scope.builder, *points)
+
+
+@lower_node.register(sp.Integral)
+@lower_node.register(sp.Limit)
+@lower_node.register(sp.Product)
+def _unevaluated(node: sp.Basic, scope: Scope) -> Value:
+    raise unsupported(
+        node,
+        "Only a closed form compiles. If .doit() finds none, as it cannot through a matrix "
+        "operation, write a sum or a quadrature rule in a Python loop.",
     )
-
-
-@lower_node.register(sp.Derivative)
-def _derivative(node: sp.Derivative, scope: Scope) -> Value:
-    raise unsupported(node, "It is not an argument. Make it one, or evaluate it with .doit().")
 
 
 @lower_node.register(ScalarCall)
 @lower_node.register(MatrixCall)
 def _call(node: ScalarCall | MatrixCall, scope: Scope) -> Walk[Value]:
-    operands = yield from lower_all(node.operands)
-    value: Value = node.args[0].build(scope.builder, *operands)
+    functions = [each for each in node.operands[:1] if isinstance(each, sp.Lambda)]
+    operands = yield from lower_all(node.operands[len(functions) :])
+    closures = (scope.closure(each, operands[:1], context=True) for each in functions)
+    value: Value = node.args[0].build(scope.builder, *closures, *operands)
     return value

@@ -33,7 +33,7 @@ def take(builder: Builder, matrix: Value, rows: Any, columns: Any) -> Value:
 
 def _resolve(builder: Builder, key: Any, size: sp.Expr, problem: str) -> _Range:
     if not isinstance(key, slice):
-        index = _from_start(key, size)
+        index = from_start(key, size)
         builder.require(index, problem)
         builder.require(size - 1 - index, problem)
         return _Range(index, sp.S.One, sp.S.One)
@@ -47,14 +47,14 @@ def _resolve(builder: Builder, key: Any, size: sp.Expr, problem: str) -> _Range:
         return _Range(size - 1, step, size)
     if step not in (None, 1):
         raise DefinitionError(f"the slice {_spell(key)} has a step, which needs an integer size")
-    start = sp.S.Zero if start is None else _from_start(start, size)
-    stop = size if stop is None else _from_start(stop, size)
+    start = sp.S.Zero if start is None else from_start(start, size)
+    stop = size if stop is None else from_start(stop, size)
     for margin in (start, stop - start, size - stop):
         builder.require(margin, problem)
     return _Range(start, sp.S.One, stop - start)
 
 
-def _from_start(index: Any, size: sp.Expr) -> sp.Expr:
+def from_start(index: Any, size: sp.Expr) -> sp.Expr:
     index = extent(index)
     return size + index if index != 0 and index.is_nonpositive else index
 

@@ -61,6 +61,9 @@ class _Summation:
             raise unsupported(self.whole, _HINT)
         if isinstance(node, MatrixElement):
             entries = self._gather(self.scope.lower(node.parent), node.i, node.j, indices)
+        elif isinstance(node, sp.Indexed):
+            row, column = (*node.indices, _0)[:2]
+            entries = self._gather(self.scope.lower(node.base), row, column, indices)
         elif isinstance(node, sp.KroneckerDelta):
             size = self.ranges[indices[0]][1] + self.ranges[indices[0]][0]
             identity = self.scope.builder.apply(matrices.Identity(size), ONE)
@@ -129,12 +132,8 @@ class _Summation:
             raise unsupported(self.whole, _HINT)
         origin = (extent(row.xreplace(firsts)), extent(column.xreplace(firsts)))
         placement, shape = Placement(origin, *[*steps, (_0, _0)][:2]), self._shape(indices)
-        for corner in ((i, j) for i in (0, shape[0] - 1) for j in (0, shape[1] - 1)):
-            for at, size in zip(placement.locate(*corner), matrix.shape, strict=True):
-                for margin in (at, size - 1 - at):
-                    self.scope.builder.require(
-                        extent(margin), "an index of a Sum leaves its matrix"
-                    )
+        for margin in placement.margins(shape, matrix.shape):
+            self.scope.builder.require(extent(margin), "an index of a Sum leaves its matrix")
         return self.scope.builder.apply(Window(placement, shape), matrix)
 
 

@@ -99,8 +99,12 @@ class Primitive:
                 return getattr(argument, "_make", tuple)(map(substitute, argument))
             return resize(argument, sizes) if isinstance(argument, sp.Expr) else argument
 
-        fields = {name: substitute(argument) for name, argument in vars(self).items()}
-        return dataclasses.replace(self, **fields) if fields else self
+        fields = {name: substitute(argument) for name, argument in self.arguments().items()}
+        return dataclasses.replace(self, **fields) if fields and sizes else self
+
+    def arguments(self) -> dict[str, Any]:
+        """The static arguments by name."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
 
 class Linear(Primitive):
@@ -120,3 +124,9 @@ def require_matrix(what: str, shape: Shape) -> Shape:
     if not shape:
         raise DefinitionError(f"{what} needs a matrix, got a scalar")
     return shape
+
+
+def require_shapes(what: str, found: Sequence[Shape], expected: Sequence[Shape]) -> None:
+    if list(found) != list(expected):
+        needs, got = (" and ".join(map(describe_shape, each)) for each in (expected, found))
+        raise DefinitionError(f"{what} needs {needs}, got {got}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, Self
 
 import mpmath
@@ -45,16 +45,27 @@ class Elementwise(Primitive):
     """What to call the result, if not after the function and its operand."""
     complex_rule: tuple[Any, ...] | None = None
     """The partial derivatives for complex operands. Without them, those are refused."""
+    kernel: sp.Basic | None = field(default=None, kw_only=True)
+    """How kernels compute it from other primitives, if they have no function for it."""
+    grows: bool = field(default=False, kw_only=True)
+    """Whether it overflows for operands of an ordinary size."""
+    levels_off: bool = field(default=False, kw_only=True)
+    """Whether it can take an overflowed operand to a finite result."""
     real_valued: bool = field(default=False, kw_only=True)  # type: ignore[misc]
     holomorphic: bool = field(default=True, kw_only=True)  # type: ignore[misc]
     boolean: bool = field(default=False, kw_only=True)  # type: ignore[misc]
 
     def placeholders(self, count: int) -> tuple[sp.Symbol, ...]:
-        return (x, y, z)[:count]
+        return (x, y, z)[: self.arity]
 
     def formula_for(self, *operands: sp.Basic) -> sp.Basic:
+        if self.formula.is_Relational and not all(each.is_number for each in operands):
+            return self.formula.func(*operands, evaluate=False)  # x = x is false for NaN.
         placeholders = self.placeholders(len(operands))
         return self.formula.xreplace(dict(zip(placeholders, operands, strict=True)))
+
+    def kernel_formula(self, count: int) -> sp.Basic | None:
+        return self.kernel
 
     def partials(self, count: int, is_complex: bool = False) -> Sequence[Partial]:
         """The jvp rule: the result's tangent is the sum of each partial times its tangent."""
@@ -73,11 +84,9 @@ class Elementwise(Primitive):
         return super().result_is_complex(*operands)
 
     def result_shape(self, *shapes: Shape) -> Shape:
-        matrices = list(dict.fromkeys(filter(None, shapes)))
-        if len(matrices) > 1:
-            found = " and ".join(map(describe_shape, matrices))
-            raise DefinitionError(f"mismatched shapes in {self.noun or self.name}: {found}")
-        return matrices[0] if matrices else ()
+        if len(self.placeholders(len(shapes))) != len(shapes):
+            raise DefinitionError(f"{self.name} takes {self.arity} operands, got {len(shapes)}")
+        return common_shape(self.noun or self.name, shapes)
 
     def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
         return self.linear
@@ -125,26 +134,33 @@ class Elementwise(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
-class Extremum(Elementwise):
-    """Max or Min of any number of operands. `formula` is SymPy's class for it."""
+class Variadic(Elementwise):
+    """A function of any number of operands."""
 
     def placeholders(self, count: int) -> tuple[sp.Symbol, ...]:
         return _numbered_placeholders(count)
 
+
+@dataclass(frozen=True, eq=False)
+class Extremum(Variadic):
+    """Max or Min. `formula` is SymPy's class for it."""
+
     def formula_for(self, *operands: sp.Basic) -> sp.Basic:
-        return self.formula(*operands, evaluate=all(operand.is_number for operand in operands))
+        if all(operand.is_number for operand in operands):
+            return self.formula(*operands)
+        # Even when told not to evaluate, SymPy's constructor examines every operand.
+        return sp.Expr.__new__(self.formula, *operands)
 
     # The operands that attain the extremum share its derivative equally. With a NaN among
     # them none is beaten and none attains it, so every share is NaN.
     def partials(self, count: int, is_complex: bool = False) -> Sequence[Partial]:
         operands = self.placeholders(count)
         beaten = sp.Lt if self.formula is sp.Max else sp.Gt
-        ties = sp.Add(
-            *(Select(sp.Eq(operand, result), sp.S.One, sp.S.Zero) for operand in operands)
-        )
-        share = Select(sp.Eq(*operands), sp.S.Half, sp.S.One) if count == 2 else 1 / ties
-        share = Select(sp.Eq(result, result, evaluate=False), share, sp.nan)
-        return [Partial(share, unless=beaten(operand, result)) for operand in operands]
+        equal = partial(sp.Eq, evaluate=False)
+        ties = sp.Add(*(Select(equal(each, result), sp.S.One, sp.S.Zero) for each in operands))
+        share = Select(equal(*operands), sp.S.Half, sp.S.One) if count == 2 else 1 / ties
+        share = Select(equal(result, result), share, sp.nan)
+        return [Partial(share, unless=beaten(each, result, evaluate=False)) for each in operands]
 
     def _evaluate_entry(self, *operands: Number) -> Number:
         if any(map(mpmath.isnan, operands)):
@@ -161,6 +177,15 @@ class Promotion(Elementwise):
 
     def _evaluate_entry(self, *operands: Number) -> Number:
         return mpmath.mpc(*operands)
+
+
+def common_shape(what: str, shapes: Sequence[Shape]) -> Shape:
+    """That of the matrices among the operands. Scalars broadcast."""
+    matrices = list(dict.fromkeys(filter(None, shapes)))
+    if len(matrices) > 1:
+        found = " and ".join(map(describe_shape, matrices))
+        raise DefinitionError(f"mismatched shapes in {what}: {found}")
+    return matrices[0] if matrices else ()
 
 
 @cache

@@ -7,10 +7,16 @@ import numpy as np
 import sympy as sp
 
 from symkern.symbolic.nodes import Select
-from symkern.symbolic.primitives.base import Measure, Number, Primitive, require_square
+from symkern.symbolic.primitives.base import (
+    Measure,
+    Number,
+    Primitive,
+    require_shapes,
+    require_square,
+)
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
 from symkern.symbolic.primitives.matrices import NORM, filled, is_finite, multiplied
-from symkern.symbolic.primitives.scalars import DIVIDE, MULTIPLY
+from symkern.symbolic.primitives.scalars import DIVIDE, MULTIPLY, STOP_GRADIENT
 from symkern.symbolic.shapes import Shape
 
 _EXTRA_HALVINGS = 6
@@ -74,6 +80,7 @@ class ExpmFrechet(Primitive):
     expensive = True
 
     def result_shape(self, *shapes: Shape) -> Shape:
+        require_shapes(self.name, shapes, [require_square(self.name, shapes[0])] * 2)
         return shapes[0]
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
@@ -87,11 +94,12 @@ class ExpmFrechet(Primitive):
             return self(matrix, tangent)
         size, zero = matrix.rows, sp.S.Zero
         first, corner, last = map(Placement, ((zero, zero), (zero, size), (size, size)))
-        norm = NORM(direction)
-        unit = DIVIDE(direction, Select(sp.Eq(norm, 0), sp.S.One, norm))
+        norm = NORM(STOP_GRADIENT(direction))
+        scale = Select(sp.Eq(norm, 0), sp.S.One, norm)
+        unit = DIVIDE(direction, scale)
         blocks = Assemble((first, corner, last), (2 * size,) * 2)(matrix, unit, matrix)
         along = Assemble((first, last), (2 * size,) * 2)(tangent, tangent)
-        return MULTIPLY(Window(corner, (size, size))(self(blocks, along)), norm)
+        return MULTIPLY(Window(corner, (size, size))(self(blocks, along)), scale)
 
     def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
         return ((1,),)

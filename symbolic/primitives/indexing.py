@@ -1,16 +1,25 @@
 """Primitives that move entries: entries, slices, diagonals, blocks and reshapes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
+from symkern.core.errors import DefinitionError
 from symkern.symbolic import nodes
-from symkern.symbolic.primitives.base import Linear, Measure, Number, Primitive
+from symkern.symbolic.primitives.base import (
+    Linear,
+    Measure,
+    Number,
+    Primitive,
+    require_matrix,
+    require_square,
+)
 from symkern.symbolic.primitives.matrices import filled
-from symkern.symbolic.shapes import Shape
+from symkern.symbolic.shapes import Shape, describe_shape, entry_count
 
 _0, _1 = sp.S.Zero, sp.S.One
 Position = tuple[sp.Expr, sp.Expr]
@@ -28,6 +37,38 @@ class Placement(NamedTuple):
             at + row * down + column * right for at, down, right in zip(*self, strict=True)
         )
         return rows, columns
+
+    def transposed(self) -> "Placement":
+        return self._replace(down=self.right, right=self.down)
+
+    def within(self, inner: "Placement") -> "Placement":
+        """Where a piece of this piece lies."""
+        steps = self._replace(origin=(_0, _0))
+        origin, down, right = (
+            (sp.expand(row), sp.expand(column))
+            for row, column in (self.locate(*inner.origin), *(steps.locate(*x) for x in inner[1:]))
+        )
+        return Placement(origin, down, right)
+
+    def margins(self, piece: Shape, whole: Shape) -> list[sp.Expr]:
+        """How far the corners of a piece are from the edges. Inside, none is negative."""
+        corners = [self.origin]
+        if piece:
+            corners = [self.locate(i, j) for i in (0, piece[0] - 1) for j in (0, piece[1] - 1)]
+        return [
+            margin
+            for corner in corners
+            for at, size in zip(corner, whole, strict=True)
+            for margin in (at, size - 1 - at)
+        ]
+
+    def require_inside(self, piece: Shape, whole: Shape) -> None:
+        """As far as the sizes are known. What is left is a requirement of the op."""
+        require_matrix("an index", whole)
+        known = all(size.is_Integer and size for size in piece)
+        if known and any(each.is_Integer and each.p < 0 for each in self.margins(piece, whole)):
+            where = f"{describe_shape(piece)} at {self.origin}"
+            raise DefinitionError(f"{where} is outside {describe_shape(whole)}")
 
     def indices(self, shape: tuple[int, ...], measure: Measure) -> Any:
         """The NumPy index of a piece of this shape."""
@@ -50,6 +91,7 @@ class Window(Linear):
     shape: Shape
 
     def result_shape(self, *shapes: Shape) -> Shape:
+        self.placement.require_inside(self.shape, *shapes)
         return self.shape
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
@@ -82,7 +124,17 @@ class Assemble(Linear):
     shape: Shape
 
     def result_shape(self, *shapes: Shape) -> Shape:
+        for placement, piece in zip(self.placements, shapes, strict=True):
+            placement.require_inside(piece, self.shape)
         return self.shape
+
+    @cached_property
+    def by_origin(self) -> dict[Position, list[int]] | None:
+        """The operands that start at each position, if all positions are numbers."""
+        operands: dict[Position, list[int]] = {}
+        for at, placement in enumerate(self.placements):
+            operands.setdefault(placement.origin, []).append(at)
+        return operands if all(at.is_Integer for origin in operands for at in origin) else None
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
         matrix = filled([measure(size) for size in self.shape])
@@ -123,7 +175,7 @@ class Triangle(Linear):
     diagonal: float = 1.0
 
     def result_shape(self, *shapes: Shape) -> Shape:
-        return shapes[0]
+        return require_matrix(self.name, *shapes)
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
         rows, columns = np.indices(operands[0].shape)
@@ -145,7 +197,7 @@ class Mirrored(Primitive):
     name = "mirrored"
 
     def result_shape(self, *shapes: Shape) -> Shape:
-        return shapes[0]
+        return require_square(self.name, *shapes)
 
     def label(self, *names: str) -> str:
         return "symmetric"
@@ -164,6 +216,11 @@ class Regroup(Linear):
     shape: Shape
 
     def result_shape(self, *shapes: Shape) -> Shape:
+        counts = (entry_count(require_matrix(self.name, *shapes)), entry_count(self.shape))
+        if set(counts) != {sp.expand(sp.Mul(*self.axes))}:
+            raise DefinitionError(
+                f"cannot regroup {describe_shape(*shapes)} as {describe_shape(self.shape)}"
+            )
         return self.shape
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:

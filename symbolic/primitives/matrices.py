@@ -14,9 +14,10 @@ from symkern.symbolic.primitives.base import (
     Number,
     Primitive,
     require_matrix,
+    require_shapes,
     require_square,
 )
-from symkern.symbolic.primitives.scalars import CONJUGATE, DIVIDE, MULTIPLY, SELECT
+from symkern.symbolic.primitives.scalars import CONJUGATE, DIVIDE, EQUAL, MULTIPLY, SELECT
 from symkern.symbolic.shapes import Shape, describe_shape
 
 
@@ -138,6 +139,26 @@ class Norm(Primitive):
         return SUM(MULTIPLY(CONJUGATE(direction), tangent))
 
 
+class LargestEntry(Primitive):
+    """It is -∞ for a matrix with no entries."""
+
+    name = "largest_entry"
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        require_matrix("the largest entry", *shapes)
+        return ()
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        entries = list(operands[0].flat)
+        return mpmath.nan if any(map(mpmath.isnan, entries)) else max(entries, default=-mpmath.inf)
+
+    # The entries that tie share the derivative equally.
+    def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        ties = EQUAL(operands[0], result)
+        moved, count = (SUM(SELECT(ties, each, sp.S.Zero)) for each in (tangent, sp.S.One))
+        return DIVIDE(moved, count)
+
+
 class AnyEntry(Primitive):
     """Whether a matrix of conditions holds anywhere."""
 
@@ -145,6 +166,7 @@ class AnyEntry(Primitive):
     boolean = True
 
     def result_shape(self, *shapes: Shape) -> Shape:
+        require_matrix(self.name, *shapes)
         return ()
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
@@ -159,6 +181,7 @@ class Fill(Linear):
     shape: Shape
 
     def result_shape(self, *shapes: Shape) -> Shape:
+        require_shapes(self.name, shapes, [()])
         return self.shape
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
@@ -182,6 +205,7 @@ class Identity(Linear):
     size: sp.Expr
 
     def result_shape(self, *shapes: Shape) -> Shape:
+        require_shapes(self.name, shapes, [()])
         return (self.size, self.size)
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
@@ -254,7 +278,7 @@ class Epsilon(Primitive):
 
 
 MATMUL, TRANSPOSE, TRACE, SUM, NORM, ANY = MatMul(), Transpose(), Trace(), Sum(), Norm(), AnyEntry()
-EPSILON = Epsilon()
+LARGEST_ENTRY, EPSILON = LargestEntry(), Epsilon()
 
 
 def adjoint(matrix: sp.Expr) -> sp.Expr:

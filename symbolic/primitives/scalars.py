@@ -68,6 +68,7 @@ DIVIDE = _arithmetic(
     rule=(1 / y, -result / y),
     outside=sp.Eq(x, 0) & sp.Eq(y, 0),
     linear=((0,),),
+    levels_off=True,
     noun="quotient",
 )
 # x⁰ and 0ʸ are constant, but the formulas give 0·∞ there.
@@ -80,10 +81,12 @@ POWER = _arithmetic(
         Select(sp.Eq(result, 0), sp.S.Zero, result * sp.log(x)),
     ),
     outside=(x < 0) & (sp.floor(y) < y),
+    grows=True,
+    levels_off=True,
     noun="power",
 )
 SQRT = _arithmetic("sqrt", sp.sqrt(x), rule=(sp.S.Half / result,), outside=x < 0)
-# The root of a sum of squares is a norm, whose derivative at 0 is 0 by convention.
+# Stored programs have it in place of `length`.
 ROOT_OF_SQUARES = _arithmetic(
     "root_of_squares",
     sp.sqrt(x),
@@ -131,25 +134,29 @@ ARGUMENT = _function(
 CONJUGATE = _function(sp.conjugate, complex_rule=(), linear=((0,),), holomorphic=False)
 TO_COMPLEX = BY_NAME["to_complex"] = Promotion("to_complex", x, rule=(1,), linear=((0,),))
 
-BY_NAME["max"] = BY_FUNCTION[sp.Max] = Extremum("max", sp.Max, noun="largest")
-BY_NAME["min"] = BY_FUNCTION[sp.Min] = Extremum("min", sp.Min, noun="smallest")
+MAX = BY_NAME["max"] = BY_FUNCTION[sp.Max] = Extremum("max", sp.Max, noun="largest")
+MIN = BY_NAME["min"] = BY_FUNCTION[sp.Min] = Extremum("min", sp.Min, noun="smallest")
 
-for _total in (
-    *(sp.exp, cfunctions.exp2, cfunctions.expm1),
-    *(sp.sin, sp.cos, sp.tan, sp.cot, sp.sec, sp.csc, sp.atan, sp.acot),
-    *(sp.sinh, sp.cosh, sp.coth, sp.sech, sp.csch),
-):
-    _analytic(_total)
-_function(sp.erf)
-_function(sp.erfc)
+EXP, _, EXPM1 = (
+    _analytic(each, grows=True, levels_off=True)
+    for each in (sp.exp, cfunctions.exp2, cfunctions.expm1)
+)
+for _periodic in (sp.sin, sp.cos, sp.tan, sp.cot, sp.sec, sp.csc):
+    _analytic(_periodic)
+for _growing in (sp.sinh, sp.cosh):
+    _analytic(_growing, grows=True)
+for _bounded in (sp.atan, sp.acot, sp.sech, sp.csch):
+    _analytic(_bounded, levels_off=True)
+ERF, ERFC = (_function(each, levels_off=True) for each in (sp.erf, sp.erfc))
 
-# SymPy's 1 - tanh² cancels to 0 from |x| = 19.
-_analytic(sp.tanh, sp.cosh(x) ** -2, rule=(sp.cosh(x) ** -2,))
+# SymPy's 1 - tanh² cancels to 0 from |x| = 19, and 1/cosh² has a slope of 0·∞ from 710.
+for _ratio, _slope in ((sp.tanh, sp.sech(x) ** 2), (sp.coth, -(sp.csch(x) ** 2))):
+    _analytic(_ratio, _slope, rule=(_slope,), levels_off=True)
 
-_partial_function(sp.log, x < 0, 1 / x)
+LOG = _partial_function(sp.log, x < 0, 1 / x)
 _partial_function(cfunctions.log2, x < 0, 1 / (x * sp.log(2)))
 _partial_function(cfunctions.log10, x < 0, 1 / (x * sp.log(10)))
-_partial_function(cfunctions.log1p, x < -1, 1 / (1 + x))
+LOG1P = _partial_function(cfunctions.log1p, x < -1, 1 / (1 + x))
 
 # 1 - x² loses digits near ±1, where (1 - x)(1 + x) does not; 1 + x² overflows, hypot does not.
 _gap = (1 - x) * (1 + x)
@@ -174,7 +181,7 @@ _analytic(
 # x/h² as (x/h)/h, which SymPy would merge again, so that the square cannot overflow.
 _radius = cfunctions.hypot(x, y)
 _function(sp.atan2, 2, rule=(DIVIDE(y / _radius, _radius), DIVIDE(-x / _radius, _radius)))
-_function(
+HYPOT = _function(
     cfunctions.hypot,
     2,
     rule=tuple(Partial(leg / result, unless=sp.Eq(result, 0)) for leg in (x, y)),
@@ -189,18 +196,23 @@ _sinc_slope = Select(abs(x) < 1, x * _series, (sp.cos(x) - result) / x)
 _analytic(sp.sinc, _sinc_slope, rule=(_sinc_slope,))
 
 _negative_integer = (x < 0) & sp.Eq(sp.floor(x), x)
-_function(sp.gamma, outside=_negative_integer)
+_function(sp.gamma, outside=_negative_integer, grows=True)
 _function(sp.loggamma, outside=x < 0, rule=(Select(x < 0, sp.nan, sp.polygamma(0, x)),))
 # For the derivatives of gamma and loggamma.
-POLYGAMMA = {
+LOW_POLYGAMMA = {
     order: _primitive(
         name, sp.polygamma(order, x), outside=_negative_integer, rule=(sp.polygamma(order + 1, x),)
     )
     for order, name in enumerate(("digamma", "trigamma"))
 }
+HIGHEST_POLYGAMMA = 20
+"""Up to this order, the kernels' series is exact to rounding."""
+POLYGAMMA = _function(
+    sp.polygamma, 2, outside=_negative_integer.subs(x, y), rule=(0, sp.polygamma(x + 1, y))
+)
 
 # Steps have derivative 0 everywhere, in place of SymPy's DiracDelta or unevaluated Derivative.
-_function(sp.Abs, complex_rule=(CONJUGATE(sp.sign(x)),), **_REAL_OF_COMPLEX)
+ABS = _function(sp.Abs, complex_rule=(CONJUGATE(sp.sign(x)),), **_REAL_OF_COMPLEX)
 SIGN = _function(sp.sign, rule=(0,), complex_rule=(), holomorphic=False)
 _function(sp.floor, rule=(0,))
 _function(sp.ceiling, rule=(0,))

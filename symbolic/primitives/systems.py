@@ -9,10 +9,31 @@ import numpy as np
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.primitives.base import Measure, Number, Primitive, require_square
+from symkern.symbolic.primitives.base import (
+    Measure,
+    Number,
+    Primitive,
+    require_shapes,
+    require_square,
+)
 from symkern.symbolic.primitives.indexing import DIAGONAL, Triangle, Window
-from symkern.symbolic.primitives.matrices import ANY, SUM, TRANSPOSE, Identity, filled, is_finite
-from symkern.symbolic.primitives.scalars import EQUAL, IMAGINARY_PART, MULTIPLY, NEGATE
+from symkern.symbolic.primitives.matrices import (
+    ANY,
+    MATMUL,
+    SUM,
+    TRANSPOSE,
+    Identity,
+    filled,
+    is_finite,
+)
+from symkern.symbolic.primitives.scalars import (
+    ADD,
+    EQUAL,
+    IMAGINARY_PART,
+    MULTIPLY,
+    NEGATE,
+    SUBTRACT,
+)
 from symkern.symbolic.shapes import Shape, describe_shape
 from symkern.symbolic.values import ONE, ComplexMatrixSymbol
 
@@ -191,6 +212,31 @@ class CofactorsTangent(OfSquare):
                 COFACTORS.evaluate(measure, matrix + direction * t) for t in (step, -step)
             )
             return (ahead - behind) / (2 * step)
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        require_shapes(self.name, shapes, [shapes[0]] * 2)
+        return super().result_shape(*shapes)
+
+    def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
+        return ((1,),)
+
+    # It applies the Hessian of the determinant, which is symmetric.
+    def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        return self(operands[0], cotangent)
+
+    # The cofactors C have degree n - 1. Beyond 3×3, differentiate Aᵀ C = det(A) I along E and H:
+    # Aᵀ C″[E, H] = ⟨C′[E], H⟩ I - Hᵀ C′[E] - Eᵀ C′[H]. That needs an invertible A.
+    def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
+        matrix, direction = operands
+        if position == 1:
+            return self(matrix, tangent)
+        if matrix.rows in (0, 1, 2, 3):
+            return self(tangent, direction) if matrix.rows == 3 else sp.S.Zero
+        mixed = ADD(
+            MATMUL(TRANSPOSE(tangent), result), MATMUL(TRANSPOSE(direction), self(matrix, tangent))
+        )
+        curvature = Identity(matrix.rows)(SUM(MULTIPLY(result, tangent)))
+        return SOLVE(TRANSPOSE(matrix), SUBTRACT(curvature, mixed))
 
 
 def _log_determinant_tangent(matrix: sp.Expr, tangent: sp.Expr) -> sp.Expr:

@@ -1,0 +1,120 @@
+"""Recorded steps as a function of some of their values, to apply it to others."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from symkern.core.errors import DefinitionError
+from symkern.symbolic.builder import Builder
+from symkern.symbolic.primitives import matrices, scalars
+from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
+from symkern.symbolic.program import Program, Statement
+from symkern.symbolic.shapes import describe_shape
+from symkern.symbolic.values import ONE, ZERO, Value, Variable
+
+
+class Closure(NamedTuple):
+    program: Program
+    """From the arguments and then the captured values to one result."""
+    captured: tuple[Variable, ...]
+
+    def __call__(self, builder: Builder, *arguments: Value) -> Value:
+        return builder.call(self.program, *arguments, *self.captured)[0]
+
+
+def closure(
+    builder: Builder, variables: Sequence[Variable], result: Value, context: bool = False
+) -> Closure:
+    """The result as a function of the variables.
+
+    With `context`, it also holds the nearest scalar steps behind what it captures, so that a
+    pattern such as sqrt(x**2 + y**2) is whole although only x varies.
+    """
+    statements = _dependents(builder, variables, result)
+    if context:
+        statements = _with_context(builder, statements, variables)
+    inside = {*variables, *(each.target for each in statements)}
+    read = (*(each for statement in statements for each in statement.operands), result)
+    captured = tuple(
+        dict.fromkeys(each for each in read if isinstance(each, Variable) and each not in inside)
+    )
+    recorded = Program("f", (*variables, *captured), tuple(statements), (result,))
+    inner = Builder()
+    outputs = inner.call(recorded, *map(inner.copy_input, recorded.inputs))
+    return Closure(inner.finish("f", outputs), captured)
+
+
+def _dependents(builder: Builder, variables: Sequence[Variable], result: Value) -> list[Statement]:
+    moving: set[Value] = set(variables)
+    statements = []
+    first = min(map(builder.position, variables), default=len(builder.statements))
+    for statement in builder.ancestors([result], after=first):
+        if statement.target not in moving and not moving.isdisjoint(statement.operands):
+            moving.add(statement.target)
+            statements.append(statement)
+    return statements
+
+
+def _with_context(
+    builder: Builder, statements: Sequence[Statement], variables: Sequence[Variable]
+) -> list[Statement]:
+    """No more than a few times as many, so that a derivative in a loop costs the same each time."""
+    kept: dict[Value, Statement] = {each.target: each for each in statements}
+    pending = deque(operand for each in statements for operand in each.operands)
+    while pending and len(kept) < 4 * len(statements) + 16:
+        value = pending.popleft()
+        producer = builder.producer(value)
+        is_new = value not in kept and value not in variables
+        if is_new and producer and isinstance(producer.primitive, Elementwise):
+            kept[value] = producer
+            pending += producer.operands
+    return [kept[value] for value in sorted(kept, key=builder.position)]
+
+
+def viewed(builder: Builder, value: Variable) -> tuple[Variable, Placement | None]:
+    """The matrix of which a value is an entry, a slice or the transpose, and where it lies in
+    that. Any other value is its own."""
+    placement = None
+    while (producer := builder.producer(value)) and (
+        isinstance(producer.primitive, (Window, matrices.Transpose))
+    ):
+        outer = getattr(producer.primitive, "placement", Placement().transposed())
+        (value,), placement = producer.variables, outer.within(placement or Placement())
+    return value, placement
+
+
+def substituted(builder: Builder, result: Value, changes: Mapping[Variable, Value]) -> Value:
+    """The result with other values in place of some, all at once."""
+    new_values: dict[Variable, Value] = {}
+    places: dict[Value, list[Variable]] = {}
+    for old, given in changes.items():
+        new = builder.fitted(given, old.shape)
+        if new.shape != old.shape or new.boolean != old.boolean:
+            found = f"{describe_shape(new.shape)} for {describe_shape(old.shape)}"
+            raise DefinitionError(f"cannot substitute {found}")
+        new_values[old] = new
+        whole, placement = viewed(builder, old)
+        if placement and whole not in changes:
+            places.setdefault(whole, []).append(old)
+            new_values[whole] = _overwritten(builder, new_values.get(whole, whole), placement, new)
+    # An entry that is plainly none of the changed ones stays what it is.
+    new_values |= {
+        target: target
+        for target, _, operands in _dependents(builder, list(new_values), result)
+        if operands[0] in places
+        and all(_is_fixed_entry(builder, each) for each in (target, *places[operands[0]]))
+    }
+    return closure(builder, list(new_values), result)(builder, *new_values.values())
+
+
+def _overwritten(builder: Builder, matrix: Value, placement: Placement, piece: Value) -> Value:
+    place = Assemble((placement,), matrix.shape)
+    marks = builder.apply(place, builder.broadcast(ONE, piece.shape))
+    is_marked = builder.apply(scalars.NOT_EQUAL, marks, ZERO)
+    return builder.apply(scalars.SELECT, is_marked, builder.apply(place, piece), matrix)
+
+
+def _is_fixed_entry(builder: Builder, value: Variable) -> bool:
+    placement = viewed(builder, value)[1]
+    return bool(placement and not value.shape and all(at.is_Integer for at in placement.origin))

@@ -1,0 +1,82 @@
+"""The language's derivatives of a Python function: ``sy.grad`` and its kin."""
+
+from collections.abc import Callable
+from typing import Any
+
+import sympy as sp
+
+from symkern.symbolic import calculus, nodes
+from symkern.symbolic.builder import Builder
+from symkern.symbolic.closures import Closure
+from symkern.symbolic.shapes import Shape, shape_of
+from symkern.symbolic.tracing import abstracted, record, to_sympy
+from symkern.symbolic.values import Value
+
+Function = Callable[[Any], Any]
+
+
+def grad(f: Function, x: Any) -> sp.Expr:
+    """The gradient at x of a function with a real scalar result, in x's shape."""
+    function, x = _applied(f, x)
+    return _like(x, _call("grad", calculus.gradient, shape_of(x), function, x))
+
+
+def jvp(f: Function, x: Any, v: Any) -> tuple[sp.Expr, sp.Expr]:
+    """f(x), and its derivative along v."""
+    function, x = _applied(f, x)
+    tangent = _call("jvp", calculus.jvp, shape_of(function.expr), function, x, _value(v))
+    return _result(function, x), _like(function.expr, tangent)
+
+
+def vjp(f: Function, x: Any, g: Any) -> tuple[sp.Expr, sp.Expr]:
+    """f(x), and the cotangent of x for the cotangent g of that."""
+    function, x = _applied(f, x)
+    cotangent = _call("vjp", calculus.vjp, shape_of(x), function, x, _value(g))
+    return _result(function, x), _like(x, cotangent)
+
+
+def jacobian(f: Function, x: Any) -> sp.MatrixExpr:
+    """The matrix of f's entries by x's, both flattened row-major. The sizes are integers."""
+    function, x = _applied(f, x)
+    shape = calculus.jacobian_shape(shape_of(function.expr), shape_of(x))
+    return _like(x, _call("jacobian", calculus.jacobian, shape, function, x))
+
+
+def hessian(f: Function, x: Any) -> sp.MatrixExpr:
+    """The matrix of second derivatives in x's entries, for a function with a scalar result."""
+
+    def scalar(at: Any) -> sp.Basic:
+        result = _value(f(at))
+        calculus.require_scalar("a Hessian", shape_of(result))
+        return result
+
+    return jacobian(lambda at: jacobian(scalar, at), x)
+
+
+def _value(value: Any) -> sp.Basic:
+    """A list or a tuple of scalars is a column."""
+    if isinstance(value, (list, tuple)):
+        return sp.ImmutableMatrix(list(map(to_sympy, value)))
+    return to_sympy(value)
+
+
+def _applied(f: Function, x: Any) -> tuple[sp.Lambda, sp.Basic]:
+    x = _value(x)
+    function = (lambda at: _value(f(_like(x, at)))) if callable(f) else f
+    return abstracted(function, "x", shape_of(x), [x]), x
+
+
+def _like(model: sp.Basic, value: sp.Basic) -> sp.Basic:
+    """An explicit matrix, with all its methods, if the model is one."""
+    return sp.Matrix(value.as_explicit()) if isinstance(model, sp.MatrixBase) else value
+
+
+def _call(name: str, build: Callable[..., Value], shape: Shape, *operands: sp.Basic) -> sp.Expr:
+    return record(nodes.call(name, build, shape, *operands))
+
+
+def _result(function: sp.Lambda, x: sp.Basic) -> sp.Expr:
+    def apply(builder: Builder, f: Closure, at: Value) -> Value:
+        return f(builder, at)
+
+    return _like(function.expr, _call("apply", apply, shape_of(function.expr), function, x))

@@ -1,0 +1,155 @@
+"""Undoes what SymPy does to a sum or a product as it is built, where that harms accuracy.
+
+It multiplies a number into a sum, takes a float out of an exponent, and raises each factor of a
+base by itself. ``simplify`` also takes an exponential out of a sum.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import sympy as sp
+
+from symkern.symbolic.primitives.scalars import DIVIDE, EXP, MULTIPLY, POWER
+
+EXACT_IN_FLOAT32 = 2**24
+_EXTREME = 44
+"""A coefficient beyond e to this power, about 10¹⁹, has a square outside float32."""
+_PAIRED = (sp.exp, sp.erf, sp.erfc)
+"""The functions that cancel against a constant, in a way that stabilisation mends."""
+
+
+def _sum(terms: Sequence[sp.Expr]) -> sp.Expr:
+    return sp.Add(*terms, evaluate=False)
+
+
+def _product(*factors: sp.Expr) -> sp.Expr:
+    return sp.Mul(*factors, evaluate=False)
+
+
+def regrouped_terms(terms: Sequence[sp.Expr]) -> list[sp.Expr]:
+    """x/3 - 1/3 as (x - 1)/3, and 0.72 x - 720 as 0.72 (x - 1000)."""
+    constants = [term for term in terms if term.is_Number]
+    if len(constants) > 1:
+        return list(terms)
+    groups: defaultdict[sp.Expr | None, list[sp.Expr]] = defaultdict(list)
+    for term in terms:
+        if not term.is_Number:
+            groups[_group_of(term)].append(term)
+    regrouped = groups.pop(None, [])
+    for scale, members in groups.items():
+        # 1 + x stays whole, for log1p.
+        joining = [each for each in constants if abs(each) != 1 or abs(scale) == each]
+        factored = _factored(scale, [*members, *joining]) if joining else None
+        if factored is not None:
+            constants = []
+        elif len(members) > 1:
+            factored = _factored(scale, members)
+        regrouped += members if factored is None else [factored]
+    paired = [term for term in regrouped if isinstance(_split(term)[1], _PAIRED)][:1]
+    if len(regrouped) > 1 and constants and paired:
+        regrouped.remove(*paired)
+        return [*paired, *constants, *regrouped]
+    return [*regrouped, *constants]
+
+
+def _split(term: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """The coefficient, and the rest."""
+    if term.is_Mul and term.args[0].is_Number:
+        return term.args[0], _product(*term.args[1:])
+    return (term, sp.S.One) if term.is_Number else (sp.S.One, term)
+
+
+def _group_of(term: sp.Expr) -> sp.Expr | None:
+    """Its coefficient's magnitude, 0 for all fractions, and None if multiplying by it is exact."""
+    scale = abs(_split(term)[0])
+    if scale.is_Rational and not scale.is_Integer:
+        return sp.S.Zero
+    return scale if scale.is_finite and math.frexp(scale)[0] not in (0, 0.5) else None
+
+
+def _factored(scale: sp.Expr, terms: Sequence[sp.Expr]) -> sp.Expr | None:
+    coefficients, rests = zip(*map(_split, terms), strict=True)
+    if scale == 0:
+        if not all(each.is_Rational for each in coefficients):
+            return None
+        divisor = math.lcm(*(each.q for each in coefficients))
+        inner = [each * divisor for each in coefficients]
+        if divisor.bit_count() == 1 or max(divisor, *map(abs, inner)) >= EXACT_IN_FLOAT32:
+            return None
+        return DIVIDE(_sum(list(map(_product, inner, rests))), sp.Integer(divisor))
+    inner = [_short_quotient(each, scale) for each in coefficients]
+    return None if None in inner else MULTIPLY(scale, _sum(list(map(_product, inner, rests))))
+
+
+def _short_quotient(product: sp.Expr, factor: sp.Expr) -> sp.Expr | None:
+    """The number of few digits that SymPy would have multiplied to this product."""
+    if abs(product) == factor:
+        return sp.sign(product)
+    quotient = float(f"{float(product / factor):.9g}")
+    return sp.Float(quotient) if quotient * float(factor) == float(product) else None
+
+
+def regrouped_factors(factors: Sequence[sp.Expr]) -> list[sp.Expr]:
+    """e⁷²⁰ exp(-0.72 x) as exp(720 - 0.72 x), and y⁶/x⁶ as (y/x)⁶."""
+    return _with_joined_powers(_with_joined_exponentials(list(factors)))
+
+
+def _coefficient(factors: Sequence[sp.Expr]) -> tuple[float, list[sp.Expr]]:
+    """The logarithm of the coefficient's magnitude, and the factors without that magnitude."""
+    first, *rest = factors
+    if not ((first.is_Float or first.is_Rational) and first):
+        return 0.0, list(factors)
+    return float(sp.log(sp.Float(abs(first), 30))), [sp.sign(first), *rest]
+
+
+def _with_joined_exponentials(factors: list[sp.Expr]) -> list[sp.Expr]:
+    exponents = [each.exp for each in factors if isinstance(each, sp.exp)]
+    if not exponents:
+        return factors
+    logarithm, unscaled = _coefficient(factors)
+    is_short = math.isclose(logarithm, float(f"{logarithm:.9g}"), rel_tol=1e-15)
+    if abs(logarithm) > _EXTREME or (abs(logarithm) > 4 and is_short):
+        factors, exponents = unscaled, [*exponents, sp.Float(logarithm)]
+    others = [each for each in factors if not isinstance(each, sp.exp)]
+    exponent = sp.Add(*exponents) if len(exponents) > 1 else exponents[0]
+    for at, factor in enumerate(others):
+        if (absorbed := _absorbing(factor, exponent)) is not None:
+            return [*others[:at], absorbed, *others[at + 1 :]]
+    return [*others, EXP(exponent)]
+
+
+def _absorbing(factor: sp.Expr, exponent: sp.Expr) -> sp.Expr | None:
+    """(eᵘ - 1) e⁻ᵘ as 1 - e⁻ᵘ: a power of a sum, with an exponential that cancels inside it."""
+    base, power = factor.args if factor.is_Pow else (factor, sp.S.One)
+    # A long denominator is a softmax's, which all its entries share.
+    if not (base.is_Add and power.is_Integer) or (power < 0 and len(base.args) > 2):
+        return None
+    share = sp.exp(exponent / power, evaluate=False)
+    outside = share.exp.as_coefficients_dict()
+    terms = list(map(sp.Mul.make_args, base.args))
+    inside = (each.exp for term in terms for each in term if isinstance(each, sp.exp))
+    weights = (pair for each in inside for pair in each.as_coefficients_dict().items())
+    if not any(part != 1 and weight * outside.get(part, 0) < 0 for part, weight in weights):
+        return None
+    return sp.Pow(_sum([_product(*term, share) for term in terms]), power, evaluate=False)
+
+
+def _with_joined_powers(factors: list[sp.Expr]) -> list[sp.Expr]:
+    powers = [x for x in factors if x.is_Pow and x.exp.is_Integer and abs(x.exp) > 1]
+    if not powers:
+        return factors
+    common = math.gcd(*(int(each.exp) for each in powers))
+    groups: defaultdict[int, list[sp.Expr]] = defaultdict(list)
+    for each in powers:
+        degree = common if common > 1 else abs(int(each.exp))
+        groups[degree].append(sp.Pow(each.base, each.exp // degree, evaluate=False))
+    logarithm, unscaled = _coefficient(factors)
+    if abs(logarithm) > _EXTREME:
+        root = sp.Float(abs(factors[0]), 30) ** sp.Rational(1, max(groups))
+        groups[max(groups)].insert(0, root)
+        factors = unscaled
+    elif len(groups) == len(powers):
+        return factors
+    joined = (POWER(_product(*bases), sp.Integer(degree)) for degree, bases in groups.items())
+    return [*(each for each in factors if not any(each is x for x in powers)), *joined]

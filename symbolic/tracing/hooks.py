@@ -1,0 +1,190 @@
+"""Makes SymPy's constructors record a step, in place of building and rewriting an expression.
+
+SymPy offers an argument no say in what ``sp.exp(x)`` or ``sp.Piecewise(...)`` returns. So while a
+definition is traced, a few of its methods are wrapped. A wrapper acts only in the tracing thread,
+and only on traced values.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
+from typing import Any
+
+import sympy as sp
+from sympy.core.function import FunctionClass
+from sympy.core.relational import Relational, _Inequality
+from sympy.functions.elementary.miscellaneous import MinMaxBase
+from sympy.matrices.expressions.matexpr import MatrixElement
+
+from symkern.core.errors import DefinitionError
+from symkern.symbolic.lowering.scalar_nodes import has_kernel
+from symkern.symbolic.lowering.slicing import from_start
+from symkern.symbolic.shapes import ONE_BY_ONE, entry_count, shape_of
+from symkern.symbolic.tracing.context import listening
+from symkern.symbolic.tracing.matrix import TracedMatrix
+from symkern.symbolic.tracing.symbols import Traced, spelt_out
+from symkern.symbolic.tracing.trace import Content, Trace
+
+Original = Callable[..., Any]
+
+
+def _construct(trace: Trace, original: Original, kind: type, *args: Any, **options: Any) -> Any:
+    if trace.content(args) == Content.CONSTANTS:
+        return original(kind, *args, **options)
+    if not trace.eager:
+        args = tuple(_without_matrices(trace, each) for each in args)
+    if issubclass(kind, (MinMaxBase, Relational)):
+        args = tuple(each[0, 0] if _is_one_by_one(each) else each for each in args)
+    if has_kernel(kind) and not any(getattr(each, "is_Matrix", False) for each in args):
+        as_written = partial(original, kind, *args, **{**options, "evaluate": False})
+        result = trace.recorded(as_written, partial(original, kind, **options), args)
+        if result is not None:
+            return result
+    return _opaque(trace, original, kind, *args, **options)
+
+
+def _without_matrices(trace: Trace, value: Any) -> Any:
+    """A trace or a determinant as a symbol, which SymPy's routines treat with more care."""
+    is_ready = isinstance(value, (sp.Trace, sp.Determinant)) and _needs_matrices(trace, value)
+    return trace.symbol(trace.lower(value)) if is_ready else value
+
+
+def _is_one_by_one(value: Any) -> bool:
+    return isinstance(value, sp.MatrixExpr) and shape_of(value) == ONE_BY_ONE
+
+
+def _opaque(trace: Trace, original: Original, *args: Any, **options: Any) -> Any:
+    """For a routine that is right whatever the traced values stand for."""
+    with trace.suspended():
+        return trace.settled(original(*args, **options))
+
+
+def _on_expressions(
+    trace: Trace, original: Original, matrix: sp.MatrixBase, *args: Any, **options: Any
+) -> Any:
+    """Elimination must see which entries are 0."""
+    with trace.suspended():
+        result = original(matrix.applyfunc(spelt_out), *args, **options)
+        return result.applyfunc(trace.settled) if result.is_Matrix else trace.settled(result)
+
+
+def _substitute(trace: Trace, original: Original, whole: Any, *args: Any, **options: Any) -> Any:
+    if options.get("simultaneous") and len(args) == 1:
+        args = (dict(args[0]),)
+        if all(isinstance(old, Traced) for old in args[0]):
+            # SymPy's own way leads through new symbols, which recorded steps cannot take.
+            return whole.xreplace({old: sp.sympify(new) for old, new in args[0].items()})
+    return _opaque(trace, original, whole, *args, **options)
+
+
+def _differentiate(
+    trace: Trace, original: Original, kind: type, expression: Any, *variables: Any, **options: Any
+) -> Any:
+    with trace.suspended():
+        written = original(kind, expression, *variables)
+        if not (options.get("evaluate") and isinstance(written, sp.Derivative)):
+            return written
+        symbols = [symbol for symbol, _ in written.variable_count]
+        if any(isinstance(symbol, TracedMatrix) for symbol in symbols):
+            return trace.symbol(trace.lower(written))
+        for symbol in symbols:
+            _require_no_running_index(written.expr, symbol)
+        # SymPy's rules for matrix expressions are incomplete.
+        plain = written.expr.replace(
+            partial(_needs_matrices, trace), lambda part: trace.symbol(trace.lower(part))
+        )
+        return trace.settled(original(kind, plain, *written.variable_count, **options))
+
+
+def _needs_matrices(trace: Trace, node: sp.Basic) -> bool:
+    if isinstance(node, (Traced, sp.MatrixBase, sp.Tuple, sp.Lambda)):
+        return False
+    has_matrix = any(isinstance(each, sp.MatrixExpr) for each in (node, *node.args))
+    return has_matrix and trace.content(node) == Content.TRACED_VALUES
+
+
+def _require_no_running_index(expression: sp.Basic, symbol: sp.Basic) -> None:
+    if isinstance(symbol, MatrixElement) and isinstance(matrix := symbol.parent, Traced):
+        others = (each for each in expression.free_symbols - {matrix} if isinstance(each, Traced))
+        entries = matrix.free_symbols
+        shown = expression.xreplace(dict.fromkeys(expression.atoms(MatrixElement), sp.Dummy()))
+        if any(
+            each in shown.free_symbols and (each in entries or matrix in each.free_symbols)
+            for each in others
+        ):
+            raise DefinitionError(
+                f"cannot differentiate in {symbol}. Take the entry of the gradient: "
+                f"sp.diff(f, {matrix})[{symbol.i}, {symbol.j}]."
+            )
+
+
+def _index(trace: Trace, original: Original, matrix: sp.MatrixExpr, key: Any) -> Any:
+    """SymPy's blocks and diagonals compare a negative index as it is."""
+    if trace.content(matrix) == Content.TRACED_VALUES:
+        is_flat = not isinstance(key, (tuple, slice)) and 1 not in matrix.shape
+        key = divmod(key, matrix.cols) if is_flat else key
+        return trace.symbol(trace.lower(matrix))[key]
+    sizes = shape_of(matrix) if isinstance(key, tuple) else (entry_count(shape_of(matrix)),)
+    keys = [
+        from_start(at, size) if isinstance(at, (int, sp.Integer)) else at
+        for at, size in zip(key if isinstance(key, tuple) else (key,), sizes, strict=True)
+    ]
+    return _opaque(trace, original, matrix, tuple(keys) if isinstance(key, tuple) else keys[0])
+
+
+_HOOKS: list[tuple[type, str, Callable[..., Any]]] = [
+    (FunctionClass, "__call__", _construct),
+    *(
+        (each, "__new__", _construct)
+        for each in (sp.Add, sp.Mul, sp.Pow, sp.Eq, sp.Ne, _Inequality)
+    ),
+    (sp.Derivative, "__new__", _differentiate),
+    (sp.Basic, "subs", _substitute),
+    (sp.Basic, "xreplace", _opaque),
+    (sp.Sum, "__new__", _opaque),
+    *((each, "doit", _opaque) for each in (sp.MatAdd, sp.MatMul, sp.Trace, sp.Sum)),
+    (sp.MatrixBase, "det", _on_expressions),
+    (sp.MatrixBase, "inv", _on_expressions),
+    (sp.MatrixExpr, "__getitem__", _index),
+]
+
+
+def _wrapped(owner: type, name: str, hook: Callable[..., Any]) -> Any:
+    original = type.__call__ if name == "__call__" else getattr(owner, name)
+
+    @wraps(original)
+    def wrapper(*args: Any, **options: Any) -> Any:
+        trace = listening()
+        return hook(trace, original, *args, **options) if trace else original(*args, **options)
+
+    return staticmethod(wrapper) if name == "__new__" else wrapper
+
+
+_lock = threading.Lock()
+_traces = 0
+_originals = [(owner, name, vars(owner).get(name)) for owner, name, _ in _HOOKS]
+_wrappers = [(owner, name, _wrapped(owner, name, hook)) for owner, name, hook in _HOOKS]
+
+
+@contextmanager
+def installed() -> Iterator[None]:
+    """The hooks are in place for as long as any thread traces."""
+    _count_trace(1)
+    try:
+        yield
+    finally:
+        _count_trace(-1)
+
+
+def _count_trace(change: int) -> None:
+    global _traces
+    with _lock:
+        before, _traces = _traces, _traces + change
+        if before and _traces:
+            return
+        for owner, name, attribute in _wrappers if _traces else _originals:
+            if attribute is None:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, attribute)

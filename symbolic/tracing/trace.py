@@ -1,0 +1,252 @@
+"""One run of a definition's function: its statements, and the symbols that stand for them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
+
+import sympy as sp
+
+from symkern.core.errors import DefinitionError
+from symkern.symbolic import calculus, closures
+from symkern.symbolic.builder import Builder
+from symkern.symbolic.lowering import Scope
+from symkern.symbolic.lowering.scope import SYMBOL_TYPES
+from symkern.symbolic.names import Namespace
+from symkern.symbolic.nodes import describe
+from symkern.symbolic.primitives import matrices
+from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.primitives.custom import WithRule
+from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.indexing import Assemble, Window
+from symkern.symbolic.program import Program
+from symkern.symbolic.shapes import Shape, SizeSymbol
+from symkern.symbolic.stabilisation import stabilised
+from symkern.symbolic.tracing.context import to_sympy
+from symkern.symbolic.tracing.matrix import TracedMatrix
+from symkern.symbolic.tracing.symbols import Recipe, Step, Traced, TracedScalar
+from symkern.symbolic.values import ANY_SOURCE, ZERO, Literal, Value, Variable
+
+MAX_OPERATIONS = 20_000
+"""The most assignments that a definition's program may have."""
+_MAX_RECORDED = 3 * MAX_OPERATIONS
+"""With those that no output needs."""
+
+
+class Retrace(BaseException):
+    """Ends a trace, past any handler of SymPy's or of the definition's."""
+
+
+class _TooLongError(DefinitionError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"the program has more than {MAX_OPERATIONS:,} operations, which is the limit. "
+            "Split it into several ops, or keep matrices symbolic instead of explicit."
+        )
+
+
+class _Recorder(Builder):
+    def simplified(self, primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
+        if len(self.statements) == _MAX_RECORDED:
+            raise _TooLongError
+        # To ``diff``, a matrix's entries are independent, whatever they were made from.
+        source = self.producer(operands[0]) if isinstance(primitive, Window) else None
+        if source and isinstance(source.primitive, (Assemble, matrices.Fill)):
+            return None
+        return super().simplified(primitive, operands)
+
+
+class Content(IntEnum):
+    """What an expression holds. Of its parts, the greatest counts."""
+
+    CONSTANTS = 0
+    TRACED_VALUES = 1
+    OTHER_SYMBOLS = 2
+
+
+class Trace:
+    def __init__(self, eager: bool) -> None:
+        self.eager = eager
+        """Whether scalar operations are recorded at once, or stay SymPy's expressions."""
+        self.is_suspended = False
+        self.builder: Builder = _Recorder()
+        self.scope = Scope(self.builder, {})
+        self._symbols: dict[Value, sp.Basic] = {}
+        self._entries: dict[Value, list[sp.Basic]] = {}
+        self._contents: dict[int, tuple[Any, Content]] = {}
+        self._names = Namespace()
+        self._has_steps = False
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Let SymPy work as usual, on traced values as opaque symbols."""
+        before, self.is_suspended = self.is_suspended, True
+        try:
+            yield
+        finally:
+            self.is_suspended = before
+
+    def retrace(self) -> None:
+        """Start again with SymPy's own scalars, unless that would change nothing."""
+        if self._has_steps:
+            raise Retrace(self)
+
+    def argument(self, name: str, shape: Shape, is_complex: bool = False) -> sp.Basic:
+        return self.symbol(self.builder.add_input(name, shape, is_complex))
+
+    def finish(self, name: str, outputs: Sequence[Value]) -> Program:
+        if any(each.sources == ANY_SOURCE for each in outputs):
+            raise DefinitionError(
+                "the argument of a function given to sy.elementwise, sy.grad or the like is used "
+                "outside that function"
+            )
+        program = stabilised(self.builder.finish(name, outputs))
+        if len(program) > MAX_OPERATIONS:
+            raise _TooLongError
+        return program
+
+    # Between SymPy's values and recorded ones
+
+    def symbol(self, value: Value) -> sp.Basic:
+        """The SymPy value that stands for a recorded one."""
+        if isinstance(value, Literal):
+            return value.value
+        if value not in self._symbols:
+            with self.suspended():
+                self._symbols[value] = symbol = self._new_symbol(value)
+                self.scope.symbols[symbol] = value
+        return self._symbols[value]
+
+    def _new_symbol(self, value: Variable) -> sp.Basic:
+        name, producer = self._names.claim(value.name), self.builder.producer(value)
+        if value.shape:
+            symbol = TracedMatrix(name, *value.shape)
+        else:
+            symbol = TracedScalar(name, real=None if value.is_complex else True)
+        symbol.owner, symbol.value = self, value
+        if producer and not value.shape:
+            if isinstance(producer.primitive, Window):
+                self._entries.setdefault(producer.operands[0], []).append(symbol)
+            elif self.eager and isinstance(producer.primitive, (Elementwise, WithRule)):
+                symbol.__class__, self._has_steps = Step, True
+        return symbol
+
+    def lower(self, expression: Any) -> Value:
+        with self.suspended():
+            return self.scope.lower(to_sympy(expression))
+
+    def recorded(
+        self, node: Callable[[], sp.Basic], function: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> Any:
+        """``function(*arguments)``, recorded as `node` spells it. None if that must wait."""
+        if not self.eager or self.is_suspended or self.content(arguments) != Content.TRACED_VALUES:
+            return None
+        with self.suspended():
+            symbol = self._attempt(node())
+            if isinstance(symbol, Step) and not symbol.recipe and symbol not in arguments:
+                symbol.remember(Recipe(function, arguments))
+        return symbol
+
+    def settled(self, result: Any) -> Any:
+        """What SymPy has built of traced values, recorded if that need not wait."""
+        if not self.eager or not isinstance(result, sp.Basic) or result.is_Matrix:
+            return result
+        with self.suspended():
+            is_ready = self.content(result) == Content.TRACED_VALUES
+            symbol = self._attempt(result) if is_ready else None
+        return result if symbol is None else symbol
+
+    def _attempt(self, expression: sp.Basic) -> Any:
+        """What does not compile is an error only if an output needs it."""
+        try:
+            return self.symbol(self.scope.lower(expression))
+        except _TooLongError:
+            raise
+        except DefinitionError:
+            return None
+
+    def content(self, node: Any) -> Content:
+        if isinstance(node, Traced):
+            return Content.TRACED_VALUES if node.owner is self else Content.OTHER_SYMBOLS
+        if isinstance(node, (tuple, list)):
+            return max(map(self.content, node), default=Content.CONSTANTS)
+        if not isinstance(node, sp.Basic) or isinstance(node, SizeSymbol):
+            return Content.CONSTANTS
+        pending = [node]
+        while id(node) not in self._contents:  # Without recursion: a tree may be deep.
+            part = pending[-1]
+            parts = () if isinstance(part, (*SYMBOL_TYPES, sp.Atom)) else part.args
+            unseen = [x for x in parts if not self._is_seen(x)]
+            pending += unseen
+            if not unseen:
+                self._contents[id(part)] = pending.pop(), self._own_content(part)
+        return self._contents[id(node)][1]
+
+    def _is_seen(self, node: Any) -> bool:
+        is_plain = isinstance(node, (Traced, SizeSymbol)) or not isinstance(node, sp.Basic)
+        return is_plain or id(node) in self._contents
+
+    def _own_content(self, node: sp.Basic) -> Content:
+        if isinstance(node, SYMBOL_TYPES) and not isinstance(node, sp.Derivative):
+            return Content.OTHER_SYMBOLS
+        if isinstance(node, (sp.Sum, sp.Lambda)):  # They bind symbols.
+            with self.suspended():
+                return self.content(list(node.free_symbols))
+        return self.content(node.args)
+
+    # What SymPy asks of a traced value
+
+    def symbols_behind(self, value: Variable) -> list[sp.Basic]:
+        """Those that a value depends on. With a whole matrix come its entries, and not the
+        reverse: two entries of one matrix are independent."""
+        behind: dict[sp.Basic, None] = {}
+        for target, primitive, operands in self.builder.ancestors([value]):
+            if not isinstance(primitive, Window) or target.shape:
+                behind |= dict.fromkeys(x for each in operands for x in self._symbols_of(each))
+        behind |= dict.fromkeys(self._symbols_of(value))
+        return [each for each in behind if each.value is not value]
+
+    def _symbols_of(self, value: Value) -> list[sp.Basic]:
+        own = self._symbols.get(value)
+        return [own] * (own is not None and type(own) is not Step) + self._entries.get(value, [])
+
+    def derivative(self, traced: Traced, symbol: sp.Basic) -> sp.Basic:
+        with self.suspended():
+            if self.content(symbol) != Content.TRACED_VALUES:
+                return self.symbol(self.builder.broadcast(ZERO, traced.value.shape))
+            variable = self.lower(symbol)
+            assert isinstance(variable, Variable)
+            return self.symbol(calculus.derivative(self.builder, traced.value, variable))
+
+    def substituted(self, traced: Traced, rule: Mapping[Any, Any]) -> sp.Basic:
+        """A traced value with each of the rule's keys replaced in the steps that led to it."""
+        with self.suspended():
+            changes: dict[Variable, Value] = {}
+            for old, new in rule.items():
+                is_symbol = isinstance(old, SYMBOL_TYPES) and not isinstance(old, Step)
+                if isinstance(traced, Step) and not is_symbol:
+                    self.retrace()  # SymPy's matching is algebraic.
+                found = self._attempt(old) if self.content(old) == Content.TRACED_VALUES else None
+                if isinstance(found, Traced) and self._reaches(found.value, traced.value):
+                    changes[found.value] = self._replacement(traced, old, new)
+            if not changes:
+                return traced
+            return self.symbol(closures.substituted(self.builder, traced.value, changes))
+
+    def _reaches(self, old: Variable, value: Variable) -> bool:
+        whole = closures.viewed(self.builder, old)[0]
+        if old is value or (not old.shape and old is not whole):
+            return old is value or self._symbols[old] in self.symbols_behind(value)
+        ancestors = self.builder.ancestors([value], after=self.builder.position(whole))
+        return whole is value or any(whole in each.operands for each in ancestors)
+
+    def _replacement(self, traced: Traced, old: sp.Basic, new: Any) -> Value:
+        new = to_sympy(new)
+        if self.content(new) != Content.OTHER_SYMBOLS:
+            return self.lower(new)
+        self.retrace()
+        raise DefinitionError(
+            f"SymPy cannot put {describe(new)} in place of {old} inside {traced}, the result of a "
+            "matrix operation. diff and subs of the definition's own values work through those. "
+            "For other routines, work on explicit matrices: sp.Matrix(A)."
+        )
