@@ -1,7 +1,7 @@
 """SymPy nodes for what SymPy has no expression of its own."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import sympy as sp
 
@@ -69,6 +69,11 @@ class _Matrix(sp.MatrixExpr):
 
     def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
         return MatrixDerivative(self, symbol)
+
+    def _eval_derivative_matrix_lines(self, symbol: sp.Expr) -> NoReturn:
+        raise DefinitionError(
+            f"SymPy cannot differentiate {describe(self)} in a matrix: use sy.grad"
+        )
 
 
 class MatrixDerivative(_Matrix):

@@ -46,7 +46,8 @@ class Literal:
 
 Value = Variable | Literal
 
-ZERO, ONE, INFINITY, TRUE, FALSE = map(Literal, (sp.S.Zero, sp.S.One, sp.oo, sp.true, sp.false))
+ZERO, ONE, MINUS_ONE = map(Literal, (sp.S.Zero, sp.S.One, sp.S.NegativeOne))
+INFINITY, TRUE, FALSE = map(Literal, (sp.oo, sp.true, sp.false))
 
 
 def real_number(value: Value) -> float | None:

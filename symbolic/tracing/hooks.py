@@ -97,6 +97,14 @@ def _differentiate(
         return trace.settled(original(kind, plain, *written.variable_count, **options))
 
 
+def _evaluate_derivative(
+    trace: Trace, original: Original, derivative: sp.Derivative, **hints: Any
+) -> Any:
+    if trace.content(derivative) != Content.TRACED_VALUES:
+        return original(derivative, **hints)
+    return sp.diff(derivative.expr, *derivative.variable_count)
+
+
 def _needs_matrices(trace: Trace, node: sp.Basic) -> bool:
     if isinstance(node, (Traced, sp.MatrixBase, sp.Tuple, sp.Lambda)):
         return False
@@ -117,6 +125,16 @@ def _require_no_running_index(expression: sp.Basic, symbol: sp.Basic) -> None:
                 f"cannot differentiate in {symbol}. Take the entry of the gradient: "
                 f"sp.diff(f, {matrix})[{symbol.i}, {symbol.j}]."
             )
+
+
+def _coefficient(
+    trace: Trace, original: Original, whole: sp.Expr, of: Any, *args: Any, **options: Any
+) -> Any:
+    """It never asks what a factor depends on."""
+    for each in whole.free_symbols:
+        if isinstance(each, Traced) and each != of:
+            each.require_independent([of])
+    return original(whole, of, *args, **options)
 
 
 def _index(trace: Trace, original: Original, matrix: sp.MatrixExpr, key: Any) -> Any:
@@ -144,6 +162,8 @@ _HOOKS: list[tuple[type, str, Callable[..., Any]]] = [
     (sp.Basic, "xreplace", _opaque),
     (sp.Sum, "__new__", _opaque),
     *((each, "doit", _opaque) for each in (sp.MatAdd, sp.MatMul, sp.Trace, sp.Sum)),
+    (sp.Derivative, "doit", _evaluate_derivative),
+    (sp.Expr, "coeff", _coefficient),
     (sp.MatrixBase, "det", _on_expressions),
     (sp.MatrixBase, "inv", _on_expressions),
     (sp.MatrixExpr, "__getitem__", _index),

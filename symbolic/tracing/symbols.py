@@ -1,7 +1,7 @@
 """The SymPy symbols that stand for recorded scalars, and what all traced values have in common."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -40,6 +40,15 @@ class Traced:
             return self._xreplace({old: new for old, new in pairs if old != new})[0]
 
         return rebuilt
+
+    def require_independent(self, symbols: Iterable[sp.Basic]) -> None:
+        """For a routine that would have to see how the value depends on these."""
+        for symbol in (self.free_symbols - {self}).intersection(symbols):
+            raise DefinitionError(
+                f"SymPy cannot see how {self}, the result of a matrix operation, depends on "
+                f"{symbol}. diff and subs work through those. For other routines, work on "
+                "explicit matrices: sp.Matrix(A)."
+            )
 
     def doit(self, **hints: Any) -> Any:
         return self
@@ -112,9 +121,16 @@ class TracedScalar(Traced, sp.Dummy):
         return self.owner.recorded(lambda: DIVIDE(above, below), operator.truediv, (above, below))
 
     def _eval_nseries(self, x: sp.Symbol, *details: Any, **named: Any) -> Any:
-        if x != self and x in self.free_symbols:
-            raise DefinitionError(f"SymPy cannot expand {self}, the result of a matrix operation")
+        self.require_independent({x})
         return self
+
+    _eval_as_leading_term = _eval_nseries
+
+    def _eval_is_polynomial(self, symbols: set[sp.Symbol]) -> bool:
+        self.require_independent(symbols)
+        return True
+
+    _eval_is_rational_function = _eval_is_algebraic_expr = _eval_is_polynomial
 
 
 class Recipe(NamedTuple):
@@ -129,7 +145,8 @@ _LARGEST_EXPRESSION = 300
 
 _NEUTRAL = frozenset(
     (
-        *("owner", "value", "recipe", "size", "expression", "_divided", "_eval_simplify"),
+        *("owner", "value", "recipe", "size", "expression", "_divided"),
+        *("simplify", "_eval_simplify"),
         *("name", "dummy_index", "kind", "shape", "sort_key", "class_key", "_sympystr"),
         *("diff", "subs", "xreplace", "doit", "conjugate", "adjoint", "transpose", "_pow"),
         *("is_commutative", "is_number", "is_scalar", "is_symbol", "is_comparable"),
