@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import sympy as sp
+from sympy.tensor.array.expressions.arrayexpr_derivatives import array_derive
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.shapes import Shape
@@ -70,10 +71,12 @@ class _Matrix(sp.MatrixExpr):
     def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
         return MatrixDerivative(self, symbol)
 
-    def _eval_derivative_matrix_lines(self, symbol: sp.Expr) -> NoReturn:
-        raise DefinitionError(
-            f"SymPy cannot differentiate {describe(self)} in a matrix: use sy.grad"
-        )
+
+@array_derive.register(_Matrix)
+def _refuse_derivative_in_matrix(matrix: _Matrix, symbol: sp.Expr) -> NoReturn:
+    raise DefinitionError(
+        f"SymPy cannot differentiate {describe(matrix)} in a matrix. Use sy.grad."
+    )
 
 
 class MatrixDerivative(_Matrix):

@@ -28,7 +28,13 @@ from symkern.symbolic.primitives.scalars import (
     SQRT,
     SUBTRACT,
 )
-from symkern.symbolic.primitives.stable import LENGTH, LOG_ADD_EXP, LOG_HALF_ERFC, LOGISTIC
+from symkern.symbolic.primitives.stable import (
+    LENGTH,
+    LOG_ADD_EXP,
+    LOG_ERFC,
+    LOG_HALF_ERFC,
+    LOGISTIC,
+)
 from symkern.symbolic.program import Program, Statement
 from symkern.symbolic.values import INFINITY, ONE, ZERO, Literal, Value, equals, real_number
 
@@ -121,7 +127,9 @@ def _log_of_function(builder: Matcher, statement: Statement) -> Value | None:
     if x := builder.argument_of(core, EXP):
         return _plus_log(builder, x, scale)
     if x := builder.argument_of(core, ERFC):
-        return _plus_log(builder, builder.apply(LOG_HALF_ERFC, x), 2 * scale)
+        if equals(Literal(scale), 0.5):  # The normal distribution function, which tends to 1.
+            return builder.apply(LOG_HALF_ERFC, x)
+        return _plus_log(builder, builder.apply(LOG_ERFC, x), scale)
     if x := builder.argument_of(core, LOGISTIC):
         softplus = builder.apply(LOG_ADD_EXP, builder.apply(NEGATE, x), ZERO)
         return _plus_log(builder, builder.apply(NEGATE, softplus), scale)
@@ -231,7 +239,7 @@ _TABLE: tuple[tuple[tuple[Primitive, ...], _Rule], ...] = (
     # w/(1 + exp(-x)), w exp(x)/(1 + exp(x)) → w σ(x): the derivatives, from |x| = 37
     ((DIVIDE,), _logistic),
     # log(1 + exp(x)), log(exp(x) + exp(y)), log(σ(x)) → logaddexp: from |x| = 37
-    # log(erfc(x)) → log_half_erfc(x) + log 2: from x = 27; and log(exp(x)) → x: from |x| = 709
+    # log(erfc(x)) → log_erfc(x): from x = 27; and log(exp(x)) → x: from |x| = 709
     ((LOG, LOG1P), _log_of_function),
     # log(Σ w exp(a)) → the same, shifted: from |a| = 709, and second derivatives from 355
     ((LOG, LOG1P), _log_sum_exp),

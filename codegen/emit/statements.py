@@ -293,6 +293,14 @@ class StatementWriter:
             lambda at: f"{total} = either({total}, {self._entry(matrix, at).text})",
         )
 
+    @_write.register
+    def _largest(self, _: matrices.LargestEntry, step: Statement) -> list[str]:
+        (matrix,), best = step.operands, self._place(step.target)
+        entries = self._each_entry(
+            matrix.shape, lambda at: f"{best} = larger({best}, {self._entry(matrix, at).text})"
+        )
+        return [f"{best} = splat(-INFINITY)", *entries]
+
     def _reduce(self, step: Statement, shape: Shape, line: Callable[[Position], str]) -> list[str]:
         return [self.clear(step.target), *self._each_entry(shape, line)]
 

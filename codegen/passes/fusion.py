@@ -26,6 +26,7 @@ _READ_ENTRIES = (
     matrices.Sum,
     matrices.Trace,
     matrices.AnyEntry,
+    matrices.LargestEntry,
     Report,
 )
 _LARGEST_EXPRESSION = 6

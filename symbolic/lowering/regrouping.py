@@ -108,8 +108,9 @@ def _with_joined_exponentials(factors: list[sp.Expr]) -> list[sp.Expr]:
     if not exponents:
         return factors
     logarithm, unscaled = _coefficient(factors)
-    is_short = math.isclose(logarithm, float(f"{logarithm:.9g}"), rel_tol=1e-15)
-    if abs(logarithm) > _EXTREME or (abs(logarithm) > 4 and is_short):
+    # The logarithm of a coefficient that was written as such has no short form.
+    is_short = math.isclose(logarithm, float(f"{logarithm:.9g}"), rel_tol=1e-15, abs_tol=3e-16)
+    if abs(logarithm) > _EXTREME or (abs(logarithm) > 1e-3 and is_short):
         factors, exponents = unscaled, [*exponents, sp.Float(logarithm)]
     others = [each for each in factors if not isinstance(each, sp.exp)]
     exponent = sp.Add(*exponents) if len(exponents) > 1 else exponents[0]

@@ -20,6 +20,7 @@ from symkern.symbolic.primitives.scalars import (
     BY_NAME,
     DIVIDE,
     EQUAL,
+    ERFC,
     MULTIPLY,
     OR,
     SQRT,
@@ -57,18 +58,23 @@ LOG_ADD_EXP = Elementwise(
 _in_tail, _fraction = x > 5, x
 for _level in range(20, 0, -1):
     _fraction = x + DIVIDE(sp.Rational(_level, 2), _fraction)
-_smaller_side = sp.erfc(ABS(x)) / 2
-LOG_HALF_ERFC = Elementwise(
-    "log_half_erfc",
-    sp.log(sp.erfc(x) / 2),
-    rule=(Select(_in_tail, -2 * _fraction, sp.erfc(x).fdiff() / sp.erfc(x)),),
-    kernel=Select(
-        _in_tail,
-        -(x**2) - sp.log(2 * sp.sqrt(sp.pi) * _fraction),
-        Select(x < 0, log1p(-_smaller_side), sp.log(_smaller_side)),
-    ),
-    levels_off=True,
-)
+
+
+def _log_of_erfc(name: str, divisor: int, near_one: sp.Basic, below_one: sp.Expr) -> Elementwise:
+    """log(erfc(x)/divisor). Where the quotient is `near_one`, it is 1 - `below_one`."""
+    tail = -(x**2) - sp.log(divisor * sp.sqrt(sp.pi) * _fraction)
+    formula = sp.log(sp.erfc(x) / divisor)
+    return Elementwise(
+        name,
+        formula,
+        rule=(Select(_in_tail, -2 * _fraction, sp.erfc(x).fdiff() / sp.erfc(x)),),
+        kernel=Select(_in_tail, tail, Select(near_one, log1p(-below_one), formula)),
+        levels_off=True,
+    )
+
+
+LOG_ERFC = _log_of_erfc("log_erfc", 1, x < sp.S.Half, sp.erf(x))
+LOG_HALF_ERFC = _log_of_erfc("log_half_erfc", 2, x < 0, ERFC(-x) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,4 +99,5 @@ class Length(Variadic):
 
 LENGTH = Length("length", sp.sqrt, noun="length")
 
-BY_NAME.update({each.name: each for each in (LOGISTIC, LOG_ADD_EXP, LOG_HALF_ERFC, LENGTH)})
+for _each in (LOGISTIC, LOG_ADD_EXP, LOG_ERFC, LOG_HALF_ERFC, LENGTH):
+    BY_NAME[_each.name] = _each

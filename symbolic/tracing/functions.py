@@ -19,7 +19,10 @@ def abstracted(
 ) -> sp.Lambda:
     """A Python function as a Lambda, whose arguments have this shape and the fields of `like`."""
     if not callable(function) or isinstance(function, sp.Symbol):
-        raise DefinitionError(f"expected a function such as sp.log, got {describe(function)}")
+        raise DefinitionError(
+            "sy.spectral, sy.grad or the like takes a function such as sp.log first, "
+            f"got {describe(function)}"
+        )
     if not (trace := running.get()):
         symbols = [_plain_symbol(name, shape, each) for each in like]
         return sp.Lambda(tuple(symbols), to_sympy(function(*symbols)))

@@ -23,7 +23,7 @@ from symkern.symbolic.lowering.slicing import from_start
 from symkern.symbolic.shapes import ONE_BY_ONE, entry_count, shape_of
 from symkern.symbolic.tracing.context import listening
 from symkern.symbolic.tracing.matrix import TracedMatrix
-from symkern.symbolic.tracing.symbols import Traced, spelt_out
+from symkern.symbolic.tracing.symbols import Traced, on_expressions
 from symkern.symbolic.tracing.trace import Content, Trace
 
 Original = Callable[..., Any]
@@ -65,7 +65,7 @@ def _on_expressions(
 ) -> Any:
     """Elimination must see which entries are 0."""
     with trace.suspended():
-        result = original(matrix.applyfunc(spelt_out), *args, **options)
+        result = on_expressions(lambda plain: original(plain, *args, **options), matrix)
         return result.applyfunc(trace.settled) if result.is_Matrix else trace.settled(result)
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sympy as sp
@@ -194,14 +194,14 @@ class Step(TracedScalar):
         if self.recipe is None or self.size > _LARGEST_EXPRESSION:
             return self
         with self.owner.suspended():
-            return self.recipe.function(*spelt_out(self.recipe.arguments))
+            return self.recipe.function(*_spelt_out(self.recipe.arguments))
 
     def _eval_simplify(self, **options: Any) -> sp.Basic:
         if self.expression is self:
             self.owner.retrace()
             return self
         with self.owner.suspended():
-            return self.owner.settled(sp.simplify(self.expression, **options))
+            return self.owner.settled(on_expressions(partial(sp.simplify, **options), self))
 
     def _sympystr(self, printer: Any) -> str:
         with self.owner.suspended():
@@ -222,8 +222,16 @@ def _flattened(arguments: tuple[Any, ...]) -> list[Any]:
     return [x for each in arguments for x in (each if isinstance(each, tuple) else (each,))]
 
 
-def spelt_out(value: Any) -> Any:
+def _spelt_out(value: Any) -> Any:
     """With each step as its expression, in tuples too."""
     if isinstance(value, tuple):
-        return tuple(map(spelt_out, value))
+        return tuple(map(_spelt_out, value))
     return value.expression if isinstance(value, Step) else value
+
+
+def on_expressions(routine: Callable[[Any], Any], value: Any) -> Any:
+    """Apply an algebraic routine to the steps' expressions, and to plain symbols for the rest."""
+    value = value.applyfunc(_spelt_out) if value.is_Matrix else _spelt_out(value)
+    opaque = (each for each in value.atoms(TracedScalar) if each.args and not each.is_leaf)
+    plain = {each: sp.Dummy(each.name, real=each.is_real) for each in sp.ordered(opaque)}
+    return routine(value.xreplace(plain)).xreplace({new: old for old, new in plain.items()})

@@ -18,7 +18,7 @@ from symkern.symbolic.primitives import matrices
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.primitives.indexing import Assemble, Window
+from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
 from symkern.symbolic.program import Program
 from symkern.symbolic.shapes import Shape, SizeSymbol
 from symkern.symbolic.stabilisation import stabilised
@@ -75,7 +75,7 @@ class Trace:
         self._entries: dict[Value, list[sp.Basic]] = {}
         self._contents: dict[int, tuple[Any, Content]] = {}
         self._names = Namespace()
-        self._has_steps = False
+        self._has_steps = self._is_opaque = False
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -85,6 +85,16 @@ class Trace:
             yield
         finally:
             self.is_suspended = before
+
+    @contextmanager
+    def _opaque(self) -> Iterator[None]:
+        """Also hide what a value depends on, which takes a walk through the program to tell."""
+        before, self._is_opaque = self._is_opaque, True
+        try:
+            with self.suspended():
+                yield
+        finally:
+            self._is_opaque = before
 
     def retrace(self) -> None:
         """Start again with SymPy's own scalars, unless that would change nothing."""
@@ -141,8 +151,10 @@ class Trace:
         """``function(*arguments)``, recorded as `node` spells it. None if that must wait."""
         if not self.eager or self.is_suspended or self.content(arguments) != Content.TRACED_VALUES:
             return None
+        with self._opaque():
+            written = node()
         with self.suspended():
-            symbol = self._attempt(node())
+            symbol = self._attempt(written)
             if isinstance(symbol, Step) and not symbol.recipe and symbol not in arguments:
                 symbol.remember(Recipe(function, arguments))
         return symbol
@@ -190,7 +202,7 @@ class Trace:
         if isinstance(node, SYMBOL_TYPES) and not isinstance(node, sp.Derivative):
             return Content.OTHER_SYMBOLS
         if isinstance(node, (sp.Sum, sp.Lambda)):  # They bind symbols.
-            with self.suspended():
+            with self._opaque():
                 return self.content(list(node.free_symbols))
         return self.content(node.args)
 
@@ -198,13 +210,23 @@ class Trace:
 
     def symbols_behind(self, value: Variable) -> list[sp.Basic]:
         """Those that a value depends on. With a whole matrix come its entries, and not the
-        reverse: two entries of one matrix are independent."""
+        reverse: two entries of one matrix are independent, unless some size makes them one."""
+        if self._is_opaque:
+            return []
         behind: dict[sp.Basic, None] = {}
         for target, primitive, operands in self.builder.ancestors([value]):
             if not isinstance(primitive, Window) or target.shape:
                 behind |= dict.fromkeys(x for each in operands for x in self._symbols_of(each))
+            elif self.eager:
+                siblings = self._entries.get(operands[0], ())
+                behind |= dict.fromkeys(x for x in siblings if self._may_coincide(x.value, target))
         behind |= dict.fromkeys(self._symbols_of(value))
         return [each for each in behind if each.value is not value]
+
+    def _may_coincide(self, *entries: Variable) -> bool:
+        one, other = (closures.viewed(self.builder, each)[1] or Placement() for each in entries)
+        gaps = (a - b for a, b in zip(one.origin, other.origin, strict=True))
+        return not any(gap.is_Integer and gap for gap in gaps)
 
     def _symbols_of(self, value: Value) -> list[sp.Basic]:
         own = self._symbols.get(value)
