@@ -1,17 +1,24 @@
 """``sk.verify``."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from symkern._verification.comparison import Expectation, compare, worst
 from symkern._verification.reference import Point, Reference
 from symkern._verification.report import Report, Row
 from symkern._verification.sampling import given_points, sampled_points, slot_dtype
+from symkern._verification.sequences import (
+    for_the_step,
+    given_sequences,
+    sampled_sequences,
+    steps_in,
+)
 from symkern.core.errors import ParamError, VerificationError
-from symkern.core.interface import Sizes, Slot, field_of, is_single
+from symkern.core.interface import Interface, Sizes, Slot, field_of, is_single
 from symkern.runtime.evaluation import finished
 from symkern.runtime.jacobian import jacobians
 from symkern.runtime.kernels import Kernel
@@ -29,6 +36,7 @@ _ROUNDING_ALLOWANCE = 8
 def verify(
     op: Op,
     *,
+    reference: Callable[..., Any] | None = None,
     sizes: Sequence[Sizes] | None = None,
     dtypes: Sequence[Any] | None = None,
     at: Sequence[Sequence[Any]] = (),
@@ -37,48 +45,136 @@ def verify(
     """Compare every kernel that this CPU can run with the op's SymPy programs at 50 digits,
     the symbolic jvp and hvp with differences, and the symbolic vjp with the jvp.
 
+    Those checks start from the traced program. To check the formula too, give as `reference` a
+    NumPy function of one item, with the parameters as keywords. Every kernel is then compared
+    with its values, and with their differences.
+
     `sizes` default to the fixed ones and one for the general kernels. `at` adds input tuples.
     """
     if not isinstance(op, Op):
         raise ParamError(f"verify takes an Op, as sk.compile returns, got {type(op).__name__}")
-    op = op.step if isinstance(op, Scan) else op
+    if reference is not None and not callable(reference):
+        raise ParamError(
+            f"{op.name}: reference must be a function of one item, got {type(reference).__name__}"
+        )
+    checks = _Checks(op, reference, seed)
+    op = checks.op
     names = op._options.dtypes if dtypes is None else list(map(dtype_name, as_list(dtypes)))
     for name in names:
         op._checker.option("dtype", name, op._options.dtypes)
-    rng, chosen = np.random.default_rng(seed), sizes is not None
-    rows: list[Row] = []
-    symbolic: list[Row] = []
     with np.errstate(all="ignore"):
         for field in dict.fromkeys(map(field_of, names)):
-            reference = Reference(op.definition, field, op.modes)
+            programs = Reference(op.definition, field, op.modes)
             own = [name for name in names if field_of(name) == field]
             kernels = [each for each in op._kernels.available if each.binary.dtype in own]
             for size, fitting in (
-                _chosen_cases(op, kernels, sizes) if chosen else _default_cases(op, kernels)
+                _default_cases(op, kernels) if sizes is None else _chosen_cases(op, kernels, sizes)
             ):
                 try:
-                    points = sampled_points(reference, size, rng)
+                    points = sampled_points(programs, size, checks.rng)
                 except VerificationError:
                     if len(at):
                         continue
                     raise
-                symbolic += _check_rules(reference, points)
-                for kernel in fitting:
-                    rows += _check_kernel(op, kernel, reference, points, together=True)
+                checks.at_samples(programs, fitting, points)
             for values in at:
-                symbolic += _check_rules(
-                    reference, given_points(op, reference, values, "float64", rng)
-                )
-                for name in own:
-                    points = given_points(op, reference, values, name, rng)
-                    for kernel in _fitting(kernels, points[0].sizes) if points else ():
-                        if kernel.binary.dtype == name:
-                            rows += _check_kernel(op, kernel, reference, points, together=False)
-    if not rows:
+                checks.at_inputs(programs, kernels, values)
+    if not checks.rows:
         raise VerificationError(
             f"{op.name}: these sizes, dtypes and inputs leave no kernel to verify"
         )
-    return Report(op.name, tuple(rows), tuple(symbolic))
+    return Report(op.name, tuple(checks.rows), tuple(checks.symbolic), tuple(checks.compared))
+
+
+class _Checks:
+    """Collects the rows. Of a scan, the step is checked, and the whole is compared with `f`."""
+
+    def __init__(self, op: Op, f: Callable[..., Any] | None, seed: int) -> None:
+        self.scan = op if isinstance(op, Scan) else None
+        self.op, self._f = op.step if isinstance(op, Scan) else op, f
+        self.rng = np.random.default_rng(seed)
+        self.rows: list[Row] = []
+        self.symbolic: list[Row] = []
+        self.compared: list[Row] = []
+
+    def at_samples(self, programs: Reference, kernels: list[Kernel], points: list[Point]) -> None:
+        self.symbolic += _check_rules(programs, points)
+        expected: list[Expectation] = []
+        for kernel in kernels:
+            rows = list(_check_kernel(self.op, kernel, programs, points, together=True))
+            self.rows += rows
+            if self._f is not None:
+                dtype, whole = kernel.binary.dtype, points
+                if self.scan and not expected:
+                    interface = self._interface(dtype)
+                    whole = sampled_sequences(self.scan, interface, points, dtype, self.rng)
+                expected = expected or self._expectations(programs, whole, dtype)
+                self._compare(
+                    kernel, rows, [expected], self._derivatives_are_slopes(programs, points)
+                )
+
+    def at_inputs(self, programs: Reference, kernels: list[Kernel], values: Any) -> None:
+        items = for_the_step(self.scan, values) if self.scan else values
+        given = partial(given_points, self.op, programs.interface, items, rng=self.rng)
+        self.symbolic += _check_rules(programs, given("float64"))
+        for dtype in dict.fromkeys(kernel.binary.dtype for kernel in kernels):
+            if not (points := given(dtype)):
+                continue
+            whole = points
+            if self.scan and self._f is not None:
+                whole = given_sequences(self.scan, self._interface(dtype), values, dtype, self.rng)
+            groups = [[each] for each in self._expectations(programs, whole, dtype)]
+            for kernel in _fitting(kernels, points[0].sizes):
+                if kernel.binary.dtype == dtype:
+                    rows = list(_check_kernel(self.op, kernel, programs, points, together=False))
+                    self.rows += rows
+                    if groups:
+                        self._compare(
+                            kernel, rows, groups, self._derivatives_are_slopes(programs, points)
+                        )
+
+    def _interface(self, dtype: str) -> Interface:
+        return (self.scan or self.op)._recipe.interfaces[field_of(dtype)]
+
+    def _expectations(
+        self, programs: Reference, points: list[Point], dtype: str
+    ) -> list[Expectation]:
+        if self._f is None:
+            return []
+        interface = self._interface(dtype)
+        symmetric = [
+            at
+            for at, slot in enumerate(interface.inputs)
+            if programs.domain.get(slot.name) in ("symmetric", "spd")
+        ]
+        return [Expectation(self._f, interface, point, symmetric) for point in points]
+
+    def _derivatives_are_slopes(self, programs: Reference, points: list[Point]) -> bool:
+        """They are not where the definition asks to leave out a part of them."""
+        carried = programs.interface.outputs[: len(self.scan._carries)] if self.scan else ()
+        return not any(slot.auxiliary for slot in carried) and not any(
+            map(programs.stops_gradient, points)
+        )
+
+    def _compare(
+        self, kernel: Kernel, rows: list[Row], groups: list[list[Expectation]], derivatives: bool
+    ) -> None:
+        """For each of the kernel's own rows. The points of a group share the scale of errors."""
+        op, steps, first = self.op._pinned(kernel), 1, groups[0][0].point
+        if self.scan:
+            op = Scan(op, self.scan._carries, self.scan._sequences)
+            first = max(
+                (each.point for group in groups for each in group), key=partial(steps_in, self.scan)
+            )
+            steps = max(steps_in(self.scan, first), 1)
+        modes = op.modes if derivatives and op.supports_autograd else ("forward",)
+        for row in (row for row in rows if row.mode in modes):
+            found = (
+                compare(op, row.dtype, row.mode, each, steps * row.tolerance) for each in groups
+            )
+            if outcome := worst(found):
+                label = f"{row.kernel}, against the reference"
+                self.compared.append(Row(first.sizes, row.dtype, row.mode, label, *outcome))
 
 
 def _fitting(kernels: list[Kernel], sizes: Sizes) -> list[Kernel]:

@@ -14,6 +14,7 @@ from symkern.symbolic.evaluation import Values, evaluate
 from symkern.symbolic.linearization import linearize
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.custom import WithRule
+from symkern.symbolic.primitives.scalars import STOP_GRADIENT
 
 DIGITS = 50
 _STEP_DIGITS = 30
@@ -99,6 +100,17 @@ class Reference:
             scale = _largest([*pushed, *pulled]) + 1e-20 * _largest(list(values.values())) or 1
             error = abs((mpmath.fsum(pushed) - mpmath.fsum(pulled)).real) / scale
         return float(error) if mpmath.isfinite(error) else float("inf")
+
+    def stops_gradient(self, point: Point) -> bool:
+        """Whether a ``stop_gradient`` makes the derivative differ from the value's slope."""
+        if all(statement.primitive is not STOP_GRADIENT for statement in self.forward.statements):
+            return False
+        held = self._results(point, "forward")[1]
+        with mpmath.workdps(DIGITS):
+            step = mpmath.mpf(_KINK)
+            free, stopped = (self._moved(point, "forward", step, each)[0] for each in (None, held))
+            pairs = zip(free, stopped, strict=True)
+            return any(_largest([a - b]) > step**3 * _largest([a, b]) for a, b in pairs)
 
     def _results(self, point: Point, mode: str) -> tuple[list[Number], Values]:
         if mode not in point.results:

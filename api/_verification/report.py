@@ -35,10 +35,16 @@ class Report:
     """One for each kernel and mode, against the SymPy program in mpmath."""
     symbolic: tuple[Row, ...]
     """The symbolic jvp and hvp against differences, and the symbolic vjp against the jvp."""
+    reference: tuple[Row, ...] = ()
+    """One for each kernel and mode, against the function given as `reference`."""
+
+    @property
+    def _all(self) -> list[Row]:
+        return [*self.symbolic, *self.rows, *self.reference]
 
     @property
     def failures(self) -> list[Row]:
-        return [row for row in (*self.symbolic, *self.rows) if not row.ok]
+        return [row for row in self._all if not row.ok]
 
     @property
     def ok(self) -> bool:
@@ -57,11 +63,12 @@ class Report:
             error = row.error if row.error < float("inf") else None
             return row._asdict() | {"error": error, "ok": row.ok}
 
-        rows, symbolic = (list(map(dump, each)) for each in (self.rows, self.symbolic))
-        return {"name": self.name, "ok": self.ok, "rows": rows, "symbolic": symbolic}
+        groups = {"rows": self.rows, "symbolic": self.symbolic, "reference": self.reference}
+        dumped = {name: list(map(dump, rows)) for name, rows in groups.items()}
+        return {"name": self.name, "ok": self.ok, **dumped}
 
     def _verdict(self) -> str:
-        count = len(self.rows) + len(self.symbolic)
+        count = len(self._all)
         outcome = (
             f"all {count} checks pass"
             if self.ok
@@ -70,7 +77,7 @@ class Report:
         return f"{self.name}: {outcome}"
 
     def __repr__(self) -> str:
-        return f"{_table([*self.symbolic, *self.rows])}\n{self._verdict()}"
+        return f"{_table(self._all)}\n{self._verdict()}"
 
 
 def _table(rows: list[Row]) -> str:

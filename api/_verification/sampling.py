@@ -1,13 +1,13 @@
 """The points at which an op is verified."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symkern._verification.reference import Point, Reference
 from symkern.core.errors import VerificationError
-from symkern.core.interface import Sizes, Slot, format_sizes
+from symkern.core.interface import Interface, Sizes, Slot, format_sizes
 from symkern.runtime.op import Op
 from symkern.symbolic import domains
 from symkern.symbolic.domains import Array
@@ -58,7 +58,7 @@ def _valid_point(
                 for slot in slots
             ]
             rounded = {name: float(_single(np.array(value))) for name, value in params.items()}
-            point = _seeded(reference, sizes, list(map(_single, inputs)), rounded, rng)
+            point = seeded(reference.interface, sizes, list(map(_single, inputs)), rounded, rng)
             if all(np.isfinite(each).all() for each in reference.exact(point, "forward")):
                 return point
     raise VerificationError(
@@ -73,11 +73,11 @@ def _fitting(domain: domains.Domain | None, slot: Slot) -> domains.Domain | None
 
 
 def given_points(
-    op: Op, reference: Reference, values: Any, dtype: str, rng: np.random.Generator
+    op: Op, interface: Interface, values: Any, dtype: str, rng: np.random.Generator
 ) -> list[Point]:
     """Each item of a user's inputs, rounded to the dtype, unless that overflows."""
     arrays, _, _, shapes, _ = op._checker.inputs(values, {})
-    slots = reference.interface.inputs
+    slots = interface.inputs
     if any(slot.is_real and x.dtype.kind == "c" for slot, x in zip(slots, arrays, strict=True)):
         return []
     whole = [
@@ -96,12 +96,12 @@ def given_points(
             params = {
                 name: float(np.finfo(dtype).dtype.type(value)) for name, value in op.params.items()
             }
-            points.append(_seeded(reference, shapes.sizes, inputs, params, rng))
+            points.append(seeded(interface, shapes.sizes, inputs, params, rng))
     return points
 
 
-def _seeded(
-    reference: Reference,
+def seeded(
+    interface: Interface,
     sizes: Sizes,
     inputs: list[Array],
     params: dict[str, float],
@@ -113,13 +113,20 @@ def _seeded(
             for at, slot in enumerate(slots)
             if slot.differentiable
         }
-        for slots in (reference.interface.inputs, reference.interface.outputs)
+        for slots in (interface.inputs, interface.outputs)
     )
     return Point(sizes, inputs, params, tangents, cotangents)
 
 
 def slot_dtype(slot: Slot, dtype: str) -> np.dtype[Any]:
     return np.finfo(dtype).dtype if slot.is_real else np.result_type(dtype, np.complex64)
+
+
+def cast(items: Mapping[int, Array], slots: Sequence[Slot], dtype: str) -> list[Any]:
+    return [
+        np.asarray(items[at], slot_dtype(slot, dtype)) if at in items else None
+        for at, slot in enumerate(slots)
+    ]
 
 
 def _rounded(item: Any, slot: Slot, dtype: str) -> Array:
