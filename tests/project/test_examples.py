@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.optimize
+import scipy.stats
 from numpy.testing import assert_allclose
 from support import ROOT, python, run_script
 
@@ -65,6 +66,49 @@ def test_pharmacokinetics_agrees_with_rs_nls(run_example):
 
 def test_the_kalman_filter_agrees_with_statsmodels(run_example):
     assert_allclose(run_example("kalman")[1], [15098.5, 1469.2], atol=0.05)
+
+
+def extended_kalman_filter(x, P, measurements, noise, dt):
+    """The textbook's, with its Jacobians written out."""
+    costs, positions = [], []
+    for z in measurements:
+        travel, midway = x[2] * dt, x[3] + x[4] * dt / 2
+        along = np.array([np.cos(midway), np.sin(midway)])
+        across = travel * np.array([-along[1], along[0]])
+        F = np.eye(5)
+        F[:2, 2:], F[3, 4] = np.column_stack([dt * along, across, across * dt / 2]), dt
+        x = x + np.array([*(travel * along), 0, x[4] * dt, 0])
+        P = F @ P @ F.T + np.diag([0, 0, noise[0], 0, noise[1]]) ** 2
+
+        r, H = np.hypot(*x[:2]), np.zeros((2, 5))
+        H[:, :2] = [[x[0] / r, x[1] / r], [-x[1] / r**2, x[0] / r**2]]
+        miss = np.array([z[0] - r, np.angle(np.exp(1j * z[1]) / complex(*x[:2]))])
+        S = H @ P @ H.T + np.diag(noise[2:] ** 2)
+        K = P @ H.T @ np.linalg.inv(S)
+        x, P = x + K @ miss, P - K @ S @ K.T
+        costs.append(-scipy.stats.multivariate_normal.logpdf(miss, cov=S))
+        positions.append(x[:2])
+    return x, P, np.array(costs), np.array(positions)
+
+
+def test_the_extended_kalman_filter_agrees_with_one_in_numpy(run_example):
+    module, (ekf, noise) = run_example("tracking")
+    assert_allclose(noise, module.NOISE, rtol=0.1)
+
+    first, _, z = module.simulate()
+    wrapping = np.abs(np.diff(z[..., 1])).max(axis=1).argmax()
+    assert np.ptp(z[wrapping, :, 1]) > 6
+    inputs = first[wrapping], np.diag(module.SPREAD**2), z[wrapping]
+    expected = extended_kalman_filter(*inputs, noise, module.DT)
+    for found, right in zip(ekf(*inputs, noise), expected, strict=True):
+        assert_allclose(found, right, rtol=1e-8)
+
+    def cost(log_noise):
+        return extended_kalman_filter(*inputs, np.exp(log_noise), module.DT)[2].mean()
+
+    at = np.log(2 * noise)
+    slopes = [(cost(at + h) - cost(at - h)) / 2e-4 for h in 1e-4 * np.eye(4)]
+    assert_allclose(module.objective(at, ekf, inputs[0], inputs[2])[1], slopes, rtol=1e-6)
 
 
 def test_the_classifier_agrees_with_pyriemann(run_example):
