@@ -1,4 +1,7 @@
-"""How long ops take to define and compile. Each figure is from a fresh process and cache."""
+"""How long ops take to define and compile, and how many operations they come to.
+
+Each time is from a fresh process and cache.
+"""
 
 import os
 import subprocess
@@ -6,6 +9,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from types import SimpleNamespace
 
 import models
 import sympy as sp
@@ -56,7 +60,7 @@ def measure(case):
     print(len(definition.program()), time.perf_counter() - start)
 
 
-def main():
+def compile_times():
     print("| op | operations | compile, s | from the cache, s |\n|---|--:|--:|--:|")
     for case in CASES:
         with tempfile.TemporaryDirectory() as cache:
@@ -69,5 +73,69 @@ def main():
         print(f"| {case} | {int(runs[0][0]):,} | {cold:.1f} | {warm:.2f} |", flush=True)
 
 
+STEPS = (100, 400, 1600)
+SMALLEST, ENTRIES = "Min, by entries", (250, 1000, 4000)
+
+
+def smallest_of(count):
+    return sk.define(f"({count})->()", name="smallest")(lambda x: sp.Min(*x))
+
+
+def trace(kind, steps):
+    define = smallest_of if kind == SMALLEST else partial(models.loop_definition, kind)
+    define(2).program()  # For the imports.
+    start = time.perf_counter()
+    program = define(int(steps)).program()
+    print(len(program), time.perf_counter() - start)
+
+
+def tracing_times():
+    print("| loop | steps | tracing, s | µs a step | operations a step |\n|---|--:|--:|--:|--:|")
+    for kind in (*models.LOOPS, SMALLEST):
+        for steps in ENTRIES if kind == SMALLEST else STEPS:
+            command = [sys.executable, "-E", __file__, kind, str(steps)]
+            count, seconds = map(float, subprocess.check_output(command, text=True).split())
+            figures = f"{seconds:.2f} | {1e6 * seconds / steps:,.0f} | {count / steps:.1f}"
+            print(f"| {kind} | {steps:,} | {figures} |", flush=True)
+
+
+def operation_counts():
+    import casadi as ca
+
+    def matrix(rows):
+        return ca.SX(ca.blockcat(rows) if isinstance(rows[0], list) else ca.vertcat(*rows))
+
+    functions = {"sin": ca.sin, "cos": ca.cos, "exp": ca.exp, "max": ca.fmax, "cross": ca.cross}
+    lib = SimpleNamespace(**functions, where=ca.if_else, matrix=matrix)
+
+    def row(name, definition, inputs, outputs):
+        function, program = ca.Function("f", inputs, [ca.vertcat(*outputs)]), definition.program()
+        codes = map(function.instruction_id, range(function.n_instructions()))
+        theirs = sum(code not in (ca.OP_CONST, ca.OP_INPUT, ca.OP_OUTPUT) for code in codes)
+        ours = models.arithmetic_in(program)
+        print(f"| {name} | {len(program):,} | {ours:,} | {theirs:,} | {ours / theirs:.2f} |")
+
+    print("| text | statements | arithmetic | in CasADi SX | ratio |\n|---|--:|--:|--:|--:|")
+    joints = [ca.SX.sym(name, len(models.ARM)) for name in ("q", "dq", "ddq")]
+    for name, adapt in (("scalars", models.on_scalars), ("matrices", lambda lib: lib)):
+        arm, torques = (
+            models.arm_definition(adapt(models.SYMPY)),
+            models.newton_euler(adapt(lib), *joints),
+        )
+        row(f"Newton–Euler, 7 joints, on {name}", arm, joints, torques)
+    x, y, steps = ca.SX.sym("x"), ca.SX.sym("y"), STEPS[0]
+    for kind in models.LOOPS:
+        last = models.loop(lib, kind, steps, x, y)
+        row(f"{kind}, {steps} steps", models.loop_definition(kind, steps), [x, y], [last])
+
+
+def main():
+    compile_times()
+    print()
+    tracing_times()
+    print()
+    operation_counts()
+
+
 if __name__ == "__main__":
-    measure(sys.argv[1]) if sys.argv[1:] else main()
+    (main, measure, trace)[len(sys.argv) - 1](*sys.argv[1:])

@@ -1,9 +1,12 @@
 """Users' models, for the benchmarks and the tests."""
 
+from types import SimpleNamespace
+
 import sympy as sp
 from sympy.physics import mechanics
 
 import symkern as sk
+from symkern.symbolic.primitives.indexing import Assemble, Window
 
 
 def cart_pendulum(links):
@@ -71,3 +74,113 @@ def reprojection_residual(rotation, shift, point, observed, coefficients):
     twice = cross(rotation, once)
     seen = [point[i] + a * once[i] + b * twice[i] + shift[i] for i in range(3)]
     return [seen[i] / seen[2] - observed[i] for i in range(2)]
+
+
+# The texts below are generic over a library, which has what SYMPY has.
+SYMPY = SimpleNamespace(
+    sin=sp.sin,
+    cos=sp.cos,
+    exp=sp.exp,
+    max=sp.Max,
+    where=lambda condition, a, b: sp.Piecewise((a, condition), (b, True)),
+    matrix=sp.Matrix,
+    cross=lambda a, b: a.cross(b),
+)
+
+# One step each, from x and y to the next x.
+LOOPS = {
+    "Piecewise": lambda lib, x, y: lib.where(x > y, x / 2, 3 * x + 1),
+    "Max": lambda lib, x, y: x + lib.max(x * y - 1, 0),
+    "Euler's method": lambda lib, x, y: x + 0.01 * (y * x - x**3),
+    "Newton's method": lambda lib, x, y: x - (x * lib.exp(x) - y) / ((1 + x) * lib.exp(x)),
+    "running product": lambda lib, x, y: x * y,
+}
+
+
+def loop(lib, kind, steps, x, y):
+    for _ in range(steps):
+        x = LOOPS[kind](lib, x, y)
+    return x
+
+
+def loop_definition(kind, steps):
+    return sk.define("(),()->()", name="loop")(lambda x, y: loop(SYMPY, kind, steps, x, y))
+
+
+# Each link of a seven-joint arm: the sine of its twist, its origin in the frame before, its mass,
+# its centre of mass, and its principal moments of inertia.
+ARM = [
+    (0, (0, 0, 0.333), 4.97, (0.004, 0.002, -0.048), (0.703, 0.707, 0.009)),
+    (-1, (0, 0, 0), 0.65, (-0.003, -0.029, 0.003), (0.008, 0.028, 0.026)),
+    (1, (0, -0.316, 0), 3.23, (0.028, 0.039, -0.067), (0.037, 0.036, 0.011)),
+    (1, (0.0825, 0, 0), 3.59, (-0.053, 0.104, 0.027), (0.026, 0.02, 0.028)),
+    (-1, (-0.0825, 0.384, 0), 1.23, (-0.012, 0.041, -0.038), (0.036, 0.029, 0.009)),
+    (1, (0, 0, 0), 1.67, (0.06, -0.014, -0.011), (0.002, 0.004, 0.005)),
+    (1, (0.088, 0, 0), 0.74, (0.011, -0.004, 0.062), (0.013, 0.01, 0.005)),
+]
+
+
+def newton_euler(lib, q, dq, ddq):
+    """The arm's joint torques, by the recursive algorithm."""
+    matrix, cross = lib.matrix, lib.cross
+    z, rest = matrix([0, 0, 1]), matrix([0, 0, 0])
+    w, dw, a, links = rest, rest, matrix([0, 0, 9.81]), []
+    for joint, (twist, origin, mass, centre, (ix, iy, iz)) in enumerate(ARM):
+        s, c, flat = lib.sin(q[joint]), lib.cos(q[joint]), 1 - abs(twist)
+        R = matrix([[c, -s, 0], [s * flat, c * flat, -twist], [s * twist, c * twist, flat]])
+        p, r = matrix(list(origin)), matrix(list(centre))
+        inertia = matrix([[ix, 0, 0], [0, iy, 0], [0, 0, iz]])
+        a = R.T @ (a + cross(dw, p) + cross(w, cross(w, p)))
+        carried, own = R.T @ w, z * dq[joint]
+        w, dw = carried + own, R.T @ dw + cross(carried, own) + z * ddq[joint]
+        force = (a + cross(dw, r) + cross(w, cross(w, r))) * mass
+        links.append((R, p, force, inertia @ dw + cross(w, inertia @ w) + cross(r, force)))
+    f, n, torques = rest, rest, []
+    for R, p, force, moment in reversed(links):
+        f, n = f + force, n + moment
+        torques.append(n[2])
+        f = R @ f
+        n = R @ n + cross(p, f)
+    return torques[::-1]
+
+
+class Nested(list):
+    """A vector or a list of rows, whose arithmetic is that of the scalars in it."""
+
+    def __add__(self, other):
+        return Nested(a + b for a, b in zip(self, other, strict=True))
+
+    def __mul__(self, scalar):
+        return Nested(a * scalar for a in self)
+
+    def __matmul__(self, vector):
+        return Nested(sum(a * b for a, b in zip(row, vector, strict=True)) for row in self)
+
+    def cross(self, other):
+        return Nested(self[i - 2] * other[i - 1] - self[i - 1] * other[i - 2] for i in range(3))
+
+    @property
+    def T(self):
+        return Nested(zip(*self, strict=True))
+
+
+def on_scalars(lib):
+    """The library without its matrices."""
+    return SimpleNamespace(**vars(lib) | {"matrix": Nested, "cross": Nested.cross})
+
+
+def arm_definition(lib):
+    @sk.define("(7),(7),(7)->(7)")
+    def torques(q, dq, ddq):
+        return sp.Matrix(newton_euler(lib, q, dq, ddq))
+
+    return torques
+
+
+def arithmetic_in(program):
+    """The number of operations, less those that read an input's entry or assemble an output."""
+    return sum(
+        not (isinstance(primitive, Window) and operands[0] in program.inputs)
+        and not (isinstance(primitive, Assemble) and target in program.outputs)
+        for target, primitive, operands in program.statements
+    )
