@@ -45,6 +45,7 @@ _HINTS = {
     "to float": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
     "ufunc": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
     "derivative wrt": "diff takes an input or an entry. At a computed point, use sy.grad(f, x).",
+    "Improper variable list": "Give the variables as list(x), or use sy.hessian.",
     "as an integer": "A Python loop over a size needs an integer in the signature.",
     "to int": "A Python loop over a size needs an integer in the signature.",
     "no attribute 'H'": "For one of SymPy's own matrix expressions, write .adjoint().",

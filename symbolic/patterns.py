@@ -71,7 +71,7 @@ class Matcher(Builder):
             elif len(numbers) == 1 and (
                 primitive in (ADD, SUBTRACT, MULTIPLY) or (primitive, *numbers) == (DIVIDE, 1)
             ):
-                steps.append((primitive, *numbers, _exact(operands[numbers[0]])))
+                steps.append((primitive, numbers[0], _exact(operands[numbers[0]])))
             else:
                 break
             value = operands[numbers == [0]]
@@ -109,7 +109,7 @@ class Matcher(Builder):
         _, primitive, operands = producer
         if primitive is scalars.EXP:
             subtracted = self.operands_of(operands[0], SUBTRACT)[1:]
-            is_shifted = subtracted and self.argument_of(*subtracted, scalars.STOP_GRADIENT)
+            is_shifted = subtracted and self.argument_of(subtracted[0], scalars.STOP_GRADIENT)
             return None if is_shifted else self._exponential(*operands)
         if not steps:
             return None
@@ -157,8 +157,11 @@ class Matcher(Builder):
                 total = self.apply(sign, total, part.shifted(shift))
             return total
 
-        largest = (self.apply(scalars.MAX, *(part[at] for part in parts)) for at in (1, 2))
-        return Exponentials(shifted, *largest)
+        return Exponentials(
+            shifted,
+            self.apply(scalars.MAX, *(part.largest for part in parts)),
+            self.apply(scalars.MAX, *(part.largest_weighted for part in parts)),
+        )
 
     def terms(self, value: Value, *joining: Primitive) -> list[tuple[Primitive, Value]]:
         """The operands of nested sums from left to right, each with the sign before it."""

@@ -192,7 +192,9 @@ def _root_of_squares(builder: Matcher, statement: Statement) -> Value | None:
     if doubled % 2 != 1 or not (legs := builder.squared_legs(total)):
         return None
     length = builder.apply(LENGTH, *legs) if len(legs) > 1 else legs[0]
-    if not builder.operands_of(length, *LENGTHS):
+    power = builder.operands_of(length, POWER)
+    is_even_power = power and (real_number(power[1]) or 1) % 2 == 0
+    if not (is_even_power or builder.operands_of(length, SQRT, *LENGTHS)):
         length = builder.apply(scalars.ABS, length)
     return builder.apply(POWER, length, Literal(sp.Integer(doubled)))
 

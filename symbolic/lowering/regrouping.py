@@ -15,8 +15,6 @@ from symkern.symbolic.primitives.scalars import DIVIDE, EXP, MULTIPLY, POWER
 EXACT_IN_FLOAT32 = 2**24
 _EXTREME = 44
 """A coefficient beyond e to this power, about 10¹⁹, has a square outside float32."""
-_PAIRED = (sp.exp, sp.erf, sp.erfc)
-"""The functions that cancel against a constant, in a way that stabilisation mends."""
 
 
 def _sum(terms: Sequence[sp.Expr]) -> sp.Expr:
@@ -32,11 +30,11 @@ def regrouped_terms(terms: Sequence[sp.Expr]) -> list[sp.Expr]:
     constants = [term for term in terms if term.is_Number]
     if len(constants) > 1:
         return list(terms)
-    groups: defaultdict[sp.Expr | None, list[sp.Expr]] = defaultdict(list)
-    for term in terms:
-        if not term.is_Number:
-            groups[_group_of(term)].append(term)
-    regrouped = groups.pop(None, [])
+    regrouped: list[sp.Expr] = []
+    groups: defaultdict[sp.Expr, list[sp.Expr]] = defaultdict(list)
+    for term in (each for each in terms if not each.is_Number):
+        group = _group_of(term)
+        (regrouped if group is None else groups[group]).append(term)
     for scale, members in groups.items():
         # 1 + x stays whole, for log1p.
         joining = [each for each in constants if abs(each) != 1 or abs(scale) == each]
@@ -46,11 +44,19 @@ def regrouped_terms(terms: Sequence[sp.Expr]) -> list[sp.Expr]:
         elif len(members) > 1:
             factored = _factored(scale, members)
         regrouped += members if factored is None else [factored]
-    paired = [term for term in regrouped if isinstance(_split(term)[1], _PAIRED)][:1]
-    if len(regrouped) > 1 and constants and paired:
+    paired = [term for term in regrouped if constants and _cancels(term, *constants)][:1]
+    if paired:
         regrouped.remove(*paired)
         return [*paired, *constants, *regrouped]
     return [*regrouped, *constants]
+
+
+def _cancels(term: sp.Expr, constant: sp.Expr) -> bool:
+    """Whether the two belong together, as in exp(x) - 1, which stabilisation then mends."""
+    coefficient, function = _split(term)
+    if isinstance(function, sp.exp):
+        return bool(coefficient == -constant)
+    return isinstance(function, (sp.erf, sp.erfc))
 
 
 def _split(term: sp.Expr) -> tuple[sp.Expr, sp.Expr]:

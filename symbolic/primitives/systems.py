@@ -224,14 +224,14 @@ class CofactorsTangent(OfSquare):
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
         return self(operands[0], cotangent)
 
-    # The cofactors C have degree n - 1. Beyond 3×3, differentiate Aᵀ C = det(A) I along E and H:
-    # Aᵀ C″[E, H] = ⟨C′[E], H⟩ I - Hᵀ C′[E] - Eᵀ C′[H]. That needs an invertible A.
+    # The cofactors C have degree n - 1, so for 3×3, C″[E, H] is C′[H] at E. For any size,
+    # Aᵀ C = det(A) I gives Aᵀ C″[E, H] = ⟨C′[E], H⟩ I - Hᵀ C′[E] - Eᵀ C′[H], if A is invertible.
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
         matrix, direction = operands
         if position == 1:
             return self(matrix, tangent)
         if matrix.rows in (0, 1, 2, 3):
-            return self(tangent, direction) if matrix.rows == 3 else sp.S.Zero
+            return self(direction, tangent) if matrix.rows == 3 else sp.S.Zero
         mixed = ADD(
             MATMUL(TRANSPOSE(tangent), result), MATMUL(TRANSPOSE(direction), self(matrix, tangent))
         )

@@ -205,6 +205,9 @@ class TracedMatrix(Traced, sp.MatrixSymbol):
             raise DefinitionError(f"a cross product needs two vectors of size 3, got {found}")
         return record(to_sympy(self.as_explicit().cross(other.as_explicit())))
 
+    def jacobian(self, variables: Any) -> sp.Basic:
+        return sp.Matrix(self).jacobian(sp.Matrix(variables))
+
     def applyfunc(self, function: Callable[[sp.Expr], Any]) -> sp.Basic:
         return elementwise(function, self)
 

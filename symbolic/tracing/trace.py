@@ -14,7 +14,7 @@ from symkern.symbolic.lowering import Scope
 from symkern.symbolic.lowering.scope import SYMBOL_TYPES
 from symkern.symbolic.names import Namespace
 from symkern.symbolic.nodes import describe
-from symkern.symbolic.primitives import matrices
+from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.elementwise import Elementwise
@@ -49,11 +49,16 @@ class _Recorder(Builder):
     def simplified(self, primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
         if len(self.statements) == _MAX_RECORDED:
             raise _TooLongError
-        # To ``diff``, a matrix's entries are independent, whatever they were made from.
-        source = self.producer(operands[0]) if isinstance(primitive, Window) else None
-        if source and isinstance(source.primitive, (Assemble, matrices.Fill)):
-            return None
-        return super().simplified(primitive, operands)
+        # ``diff`` and ``subs`` may name a matrix or its entries, so no step may bypass them.
+        sources = [self.producer(each) for each in operands if each.shape]
+        if isinstance(primitive, Window):
+            bypasses = any(
+                x and isinstance(x.primitive, (Assemble, matrices.Fill)) for x in sources
+            )
+        else:
+            is_additive = primitive in (scalars.ADD, scalars.SUBTRACT, scalars.NEGATE, scalars.ABS)
+            bypasses = is_additive and any(x and x.primitive is scalars.NEGATE for x in sources)
+        return None if bypasses else super().simplified(primitive, operands)
 
 
 class Content(IntEnum):

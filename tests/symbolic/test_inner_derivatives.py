@@ -232,6 +232,16 @@ def third_order():
     return compile64(gradients)
 
 
+def test_third_derivatives_of_det_at_a_singular_matrix(rng):
+    """For 3×3 they are those of the Levi-Civita symbol, at any matrix."""
+    op = compile64(sk.define("(3,3)->(9,9)")(lambda A: sy.hessian(sp.det, A)))
+    symbol = np.array([[np.cross(a, b) for b in np.eye(3)] for a in np.eye(3)])
+    third = np.einsum("ikm,jln->ijklmn", symbol, symbol).reshape(9, 9, 3, 3)
+    E, G = rng.normal(size=(3, 3)), rng.normal(size=(9, 9))
+    assert_close(op.jvp((np.ones((3, 3)),), (E,))[1], np.einsum("abmn,mn->ab", third, E))
+    assert_close(op.vjp((np.ones((3, 3)),), G)[0], np.einsum("abmn,ab->mn", third, G))
+
+
 def test_high_derivatives_of_loggamma():
     orders = (3, 4, 7, 21)
     op = sk.compile(
@@ -338,5 +348,5 @@ def test_a_mode_past_the_order_of_spectral_is_refused():
     curvature = sk.define("(2,2)->(4,4)")(
         lambda X: sy.hessian(lambda Y: sy.spectral(sp.exp, Y)[0, 1], X)
     )
-    with pytest.raises(sk.DefinitionError, match="needs order 3.*`modes`"):
+    with pytest.raises(sk.DefinitionError, match=r"needs order 3.*`modes`"):
         sk.compile(curvature)
