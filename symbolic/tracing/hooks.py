@@ -6,7 +6,7 @@ and only on traced values.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any
@@ -131,18 +131,28 @@ def _coefficient(
     trace: Trace, original: Original, whole: sp.Expr, of: Any, *args: Any, **options: Any
 ) -> Any:
     """It never asks what a factor depends on."""
-    for each in whole.free_symbols:
-        if isinstance(each, Traced) and each != of:
-            each.require_independent([of])
+    _require_in_sight(whole, [of])
     return original(whole, of, *args, **options)
+
+
+def _integrate(trace: Trace, original: Original, integral: sp.Integral, **hints: Any) -> Any:
+    _require_in_sight(integral.function, integral.variables)
+    return original(integral, **hints)
+
+
+def _require_in_sight(expression: sp.Basic, symbols: Sequence[Any]) -> None:
+    for each in expression.free_symbols:
+        if isinstance(each, Traced) and each not in symbols:
+            each.require_independent(symbols)
 
 
 def _index(trace: Trace, original: Original, matrix: sp.MatrixExpr, key: Any) -> Any:
     """SymPy's blocks and diagonals compare a negative index as it is."""
-    if trace.content(matrix) == Content.TRACED_VALUES:
+    is_traced = trace.content(matrix) == Content.TRACED_VALUES
+    if is_traced and (recorded := trace.attempt(matrix)) is not None:
         is_flat = not isinstance(key, (tuple, slice)) and 1 not in matrix.shape
         key = divmod(key, matrix.cols) if is_flat else key
-        return trace.symbol(trace.lower(matrix))[key]
+        return recorded[key]
     sizes = shape_of(matrix) if isinstance(key, tuple) else (entry_count(shape_of(matrix)),)
     keys = [
         from_start(at, size) if isinstance(at, (int, sp.Integer)) else at
@@ -163,9 +173,9 @@ _HOOKS: list[tuple[type, str, Callable[..., Any]]] = [
     (sp.Sum, "__new__", _opaque),
     *((each, "doit", _opaque) for each in (sp.MatAdd, sp.MatMul, sp.Trace, sp.Sum)),
     (sp.Derivative, "doit", _evaluate_derivative),
+    (sp.Integral, "doit", _integrate),
     (sp.Expr, "coeff", _coefficient),
-    (sp.MatrixBase, "det", _on_expressions),
-    (sp.MatrixBase, "inv", _on_expressions),
+    *((sp.MatrixBase, name, _on_expressions) for name in ("det", "inv", "solve", "pow")),
     (sp.MatrixExpr, "__getitem__", _index),
 ]
 

@@ -126,9 +126,9 @@ class TracedScalar(Traced, sp.Dummy):
 
     _eval_as_leading_term = _eval_nseries
 
-    def _eval_is_polynomial(self, symbols: set[sp.Symbol]) -> bool:
-        self.require_independent(symbols)
-        return True
+    def _eval_is_polynomial(self, symbols: set[sp.Symbol]) -> bool | None:
+        """None is SymPy's word for unknown."""
+        return (self.free_symbols - {self}).isdisjoint(symbols) or None
 
     _eval_is_rational_function = _eval_is_algebraic_expr = _eval_is_polynomial
 
@@ -151,7 +151,7 @@ _NEUTRAL = frozenset(
         *("diff", "subs", "xreplace", "doit", "conjugate", "adjoint", "transpose", "_pow"),
         *("is_commutative", "is_number", "is_scalar", "is_symbol", "is_comparable"),
         *("is_real", "is_extended_real", "is_Number", "is_Rational", "is_Integer", "is_Float"),
-        *("is_Add", "is_Mul", "is_Pow", "is_Order", "is_Matrix", "is_MatrixLike", "is_Identity"),
+        *("is_Order", "is_Matrix", "is_MatrixLike", "is_Identity"),
         *("is_ZeroMatrix", "_args", "_assumptions", "_assumptions0", "_prop_handler", "_mhash"),
         *("_hashable_content", "_do_eq_sympify", "_op_priority", "_diff_wrt", "_iterable"),
     )

@@ -159,7 +159,7 @@ class Trace:
         with self._opaque():
             written = node()
         with self.suspended():
-            symbol = self._attempt(written)
+            symbol = self.attempt(written)
             if isinstance(symbol, Step) and not symbol.recipe and symbol not in arguments:
                 symbol.remember(Recipe(function, arguments))
         return symbol
@@ -170,13 +170,13 @@ class Trace:
             return result
         with self.suspended():
             is_ready = self.content(result) == Content.TRACED_VALUES
-            symbol = self._attempt(result) if is_ready else None
+            symbol = self.attempt(result) if is_ready else None
         return result if symbol is None else symbol
 
-    def _attempt(self, expression: sp.Basic) -> Any:
-        """What does not compile is an error only if an output needs it."""
+    def attempt(self, expression: sp.Basic) -> Any:
+        """Its symbol, or None: what does not compile is an error only if an output needs it."""
         try:
-            return self.symbol(self.scope.lower(expression))
+            return self.symbol(self.lower(expression))
         except _TooLongError:
             raise
         except DefinitionError:
@@ -253,7 +253,7 @@ class Trace:
                 is_symbol = isinstance(old, SYMBOL_TYPES) and not isinstance(old, Step)
                 if isinstance(traced, Step) and not is_symbol:
                     self.retrace()  # SymPy's matching is algebraic.
-                found = self._attempt(old) if self.content(old) == Content.TRACED_VALUES else None
+                found = self.attempt(old) if self.content(old) == Content.TRACED_VALUES else None
                 if isinstance(found, Traced) and self._reaches(found.value, traced.value):
                     changes[found.value] = self._replacement(traced, old, new)
             if not changes:
