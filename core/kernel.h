@@ -14,6 +14,7 @@ typedef uint64_t sk_set;
 #define SK_LAST_OPERAND 60
 #define SK_VALUE ((sk_set)1 << 61)       /* in `wanted`: the outputs themselves */
 #define SK_EVERY_BLOCK ((sk_set)1 << 62) /* always in `varying` */
+#define SK_WATCHED ((sk_set)1 << 63)     /* in `varying`: the fields from `is_fault` on exist */
 
 /* A run of items, each contiguous in row-major order and of the kernel's dtype. */
 typedef struct {
@@ -43,9 +44,14 @@ typedef struct {
     /* For a stage that writes Jacobians: */
     const ptrdiff_t *columns; /* where each input's columns start; -1 if it has none */
     ptrdiff_t width;          /* all columns */
+    /* Whether any of these lanes of a block, one bit each, holds an item whose sources are all
+     * finite. Asked when a NaN is stored, unless the result stays in lanes. */
+    int (*is_fault)(void *watcher, ptrdiff_t block, unsigned lanes);
+    void *watcher;
+    int overwrites; /* whether an output is one of the inputs */
 } sk_call;
 
-/* Runs whole blocks of lanes. Returns nonzero if an item is outside the domain. */
+/* Runs whole blocks of lanes. Returns nonzero if an item is outside the domain, or `is_fault`. */
 typedef int (*sk_stage)(const sk_call *call, ptrdiff_t blocks);
 
 /* A stage that is joined to the forward one takes that one's call, in which its own sources and

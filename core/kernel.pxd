@@ -7,6 +7,7 @@ cdef extern from "kernel.h" nogil:
     const int LAST_OPERAND "SK_LAST_OPERAND"
     const Set VALUE "SK_VALUE"
     const Set EVERY_BLOCK "SK_EVERY_BLOCK"
+    const Set WATCHED "SK_WATCHED"
     const ptrdiff_t IN_LANES "SK_IN_LANES"
     const char* CAPSULE_NAME "SK_CAPSULE_NAME"
 
@@ -31,6 +32,9 @@ cdef extern from "kernel.h" nogil:
         const Operand* inputs
         const ptrdiff_t* columns
         ptrdiff_t width
+        bint (*is_fault)(void* watcher, ptrdiff_t block, unsigned lanes) noexcept nogil
+        void* watcher
+        bint overwrites
 
     ctypedef int (*Stage "sk_stage")(const Call* call, ptrdiff_t blocks) noexcept nogil
 

@@ -95,21 +95,27 @@ cdef inline bint is_exact(const Array* array, int real_bytes) noexcept nogil:
     )
 
 
+cdef inline Py_ssize_t offset_of(const Array* array, const Batch* batch, Py_ssize_t item) noexcept nogil:
+    cdef Py_ssize_t offset = 0
+    cdef int axis
+    if array.evenly_spaced:
+        return item * array.item_stride
+    for axis in range(batch.ndim - 1, -1, -1):
+        offset += item % batch.shape[axis] * array.strides[axis]
+        item //= batch.shape[axis]
+    return offset
+
+
 cdef void transfer(
     const Array* array, const Batch* batch, char* data, Py_ssize_t first, Py_ssize_t count, char* buffer
 ) noexcept nogil:
     # Move items between an array and a contiguous buffer, in the direction that its role says.
-    cdef Py_ssize_t run, offset, rest
-    cdef int axis
+    cdef Py_ssize_t run
     while count:
-        run, offset, rest = count, first * array.item_stride, first
+        run = count
         if not array.evenly_spaced:
             run = min(count, batch.shape[batch.ndim - 1] - first % batch.shape[batch.ndim - 1])
-            offset = 0
-            for axis in range(batch.ndim - 1, -1, -1):
-                offset += rest % batch.shape[axis] * array.strides[axis]
-                rest //= batch.shape[axis]
-        transfer_run(array, batch.real_bytes, data + offset, run, buffer)
+        transfer_run(array, batch.real_bytes, data + offset_of(array, batch, first), run, buffer)
         first, count, buffer = first + run, count - run, buffer + run * array.size * batch.real_bytes
 
 

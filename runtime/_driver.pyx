@@ -8,10 +8,11 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_TYPE
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from cpython.ref cimport Py_INCREF
+from libc.math cimport isfinite, isnan
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from kernel cimport CAPSULE_NAME, EVERY_BLOCK, IN_LANES, LAST_OPERAND, VALUE, Call, Kernel, Operand, Set, Stage
+from kernel cimport CAPSULE_NAME, EVERY_BLOCK, IN_LANES, LAST_OPERAND, VALUE, WATCHED, Call, Kernel, Operand, Set, Stage
 
 cdef extern from *:
     """
@@ -36,6 +37,7 @@ keep_freed_pages()
 
 include "_arrays.pxi"
 include "_workers.pxi"
+include "_nans.pxi"
 include "_recurrence.pxi"
 include "_shortcuts.pxi"
 
@@ -184,9 +186,12 @@ cdef class Launcher:
             arrays += current.sources + current.results
             current += 1
         job.call.varying = EVERY_BLOCK
+        cdef char* output = forward.arrays[forward.sources].data  # Only a sole one can be an input.
         for at in range(forward.sources):
             if not forward.arrays[at].shared:
                 job.call.varying |= operand_bit(at)
+            if output and forward.arrays[at].data == output:
+                job.call.overwrites = True
         return 0
 
     cdef void join_passes(self, Job* job) noexcept:
@@ -284,7 +289,7 @@ cdef class Run:
     cdef readonly Py_ssize_t workspace_bytes
 
     def start(self, int threads):
-        """Returns whether an item was outside the domain."""
+        """Returns whether an item was outside the domain, or finite sources gave a NaN."""
         cdef Status status
         with nogil:
             status = launch(self.job, self.workspace_bytes, threads, True)
@@ -309,7 +314,9 @@ cdef Status launch(Job job, Py_ssize_t workspace_bytes, int threads, bint interr
         if workers[at].invalid:
             status = INVALID
     PyMem_RawFree(memory)
-    return INTERRUPTED if job.interrupted else status
+    if job.interrupted:
+        return INTERRUPTED
+    return INVALID if status == INVALID or sums_make_nan(&job) else DONE
 
 
 cdef int is_invalid(Status status) except -1:

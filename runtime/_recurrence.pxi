@@ -105,6 +105,7 @@ cdef void leave_lanes(Worker* worker, const Pass* current, const Tile* tile) noe
     for at in range(current.sources, current.sources + current.results):
         array = &current.arrays[at]
         if array.data and array.vectors:
+            watch_lanes(worker, array, <char*> operands[at].data)
             transpose(worker, array, <char*> operands[at].data, tile.count)
             transfer(array, &job.batch, start_of(array, 0, tile), tile.first, tile.count, worker.workspace + array.buffer)
 

@@ -72,6 +72,9 @@ cdef struct Job:
     Recurrence* recurrence  # NULL for a plain op
     Py_ssize_t tape_offset, next_segment, interrupted
 
+cdef struct Tile:
+    Py_ssize_t segment, first, count
+
 cdef struct Worker:
     Job* job
     char* workspace
@@ -79,10 +82,11 @@ cdef struct Worker:
     bint started, invalid
     double next_signal_check  # 0 unless it is a thread of Python's
     Py_ssize_t passes_to_check
-
-
-cdef struct Tile:
-    Py_ssize_t segment, first, count
+    const Tile* tile
+    # Items whose NaN is not reported: some lanes of the block that starts at this item, or all.
+    Py_ssize_t excused_block
+    unsigned excused_lanes
+    bint all_excused
 
 
 cdef void run_workers(Worker* workers, int count) noexcept nogil:
@@ -105,6 +109,8 @@ cdef void* work(void* argument) noexcept nogil:
     cdef bint replays = job.passes[0].stage != NULL
 
     call.first = True
+    call.is_fault, call.watcher = is_fault, worker
+    call.varying |= WATCHED
     call.inputs = NULL if job.retained or job.recurrence else operands_of(worker, job.passes)
     call.scratch = worker.workspace + job.scratch_offset
     call.saved = worker.workspace + job.saved_offset
@@ -129,6 +135,7 @@ cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t segment, Py_ssize_t f
     cdef Py_ssize_t count, direction
     cdef Tile tile
     cdef int at
+    worker.tile = &tile
     add_lane_totals(worker, -1)
     while first < stop:
         # Whole blocks, or the one that is not whole.
@@ -179,7 +186,8 @@ cdef void run_pass(Worker* worker, Call* call, const Pass* current, Py_ssize_t d
 
     call.sources, call.results = operands, operands + current.sources
     call.present, call.wanted = current.present, current.wanted
-    worker.invalid |= current.stage(call, (tile.count + job.lanes - 1) >> job.lanes_shift) != 0
+    if current.stage(call, (tile.count + job.lanes - 1) >> job.lanes_shift):
+        worker.invalid = True
     worker.passes_to_check -= 1
 
     for at in range(current.sources, current.sources + current.results):

@@ -1,5 +1,6 @@
 """One op at given inputs: allocates results and hands the passes to the driver."""
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import reduce
@@ -70,12 +71,20 @@ class Evaluation:
         self._kernels = kernels
         self._retained: Memory | None = None
         self._cotangents: list[Operand] = []
+        self._origin: Evaluation | None = None
+        """The one that this is a part of, which reports for both."""
         self._reported = False
 
     def with_inputs(self, inputs: Inputs) -> "Evaluation":
         """The same call over another batch. What has been reported is not reported again."""
         other = Evaluation(self.checker, self._kernels, self.modes, inputs)
-        other._reported = self._reported
+        other._origin = self
+        return other
+
+    def anew(self) -> "Evaluation":
+        """For a later call at the same inputs, which reports for itself."""
+        other = copy.copy(self)
+        other._reported = False
         return other
 
     def require(self, mode: str) -> None:
@@ -247,12 +256,13 @@ class Evaluation:
             self.runs.append((run, useful, passes))
         if self.only_planning:
             return
-        if (
-            run.start(useful if useful == 1 else min(useful, threads.get_num_threads()))
-            and not self._reported
-        ):
+        if run.start(useful if useful == 1 else min(useful, threads.get_num_threads())):
+            (self._origin or self)._report()
+
+    def _report(self) -> None:
+        if not self._reported:
             self._reported = True
-            report_invalid(interface.name)
+            report_invalid(self.interface.name)
 
     def _launch(self, batch: Shape) -> Launch:
         return self._kernels.launch(

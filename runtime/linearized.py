@@ -39,11 +39,11 @@ class Linearized:
 
     def jvp(self, *tangents: Any) -> Any:
         """The output tangents, from one tangent or None for each input."""
-        return pack(self._evaluation.interface.outputs, self._evaluation.jvp(tangents))
+        return pack(self._evaluation.interface.outputs, self._evaluation.anew().jvp(tangents))
 
     def vjp(self, *cotangents: Any, wrt: Any = None) -> tuple[Array | None, ...]:
         """The gradients, as ``Op.vjp`` gives them, from one cotangent or None for each output."""
-        return tuple(finished(self._evaluation.vjp(cotangents, wrt)))
+        return tuple(finished(self._evaluation.anew().vjp(cotangents, wrt)))
 
     def __repr__(self) -> str:
         return f"<Linearized {self._evaluation.interface.name}, checkpoint={self.checkpoint!r}>"

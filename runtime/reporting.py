@@ -1,4 +1,4 @@
-"""Reports an item outside an op's domain, as NumPy reports an invalid value."""
+"""Reports an item outside an op's domain, or a NaN from finite input, as NumPy would."""
 
 import sys
 import warnings

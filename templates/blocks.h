@@ -2,7 +2,7 @@
 #ifndef SYMKERN_BLOCKS_H
 #define SYMKERN_BLOCKS_H
 
-#include "lanes.h"
+#include "shuffles.h"
 
 #if SK_LANES > 1
 #include "items.h"
@@ -25,6 +25,38 @@ SK_INLINE sk_real *sk_first_item(const sk_operand *operand, ptrdiff_t block) {
     return (sk_real *)operand->data + block * SK_LANES * operand->step;
 }
 
+/* Pure, since it changes nothing that a kernel reads. Else a short loop would fetch all its
+ * addresses again for each block, and take twice as long. */
+SK_OUTLINE __attribute__((pure, cold)) int sk_ask(int (*is_fault)(void *, ptrdiff_t, unsigned),
+                                                  void *watcher, ptrdiff_t block, unsigned lanes) {
+    return is_fault(watcher, block, lanes);
+}
+
+SK_INLINE int sk_is_fault(const sk_call *call, ptrdiff_t block, unsigned nan_lanes) {
+    if (__builtin_expect(!nan_lanes, 1) || !(call->varying & SK_WATCHED)) return 0;
+    return sk_ask(call->is_fault, call->watcher, block, nan_lanes);
+}
+
+/* Whether an item with finite sources has a NaN here, which each store returns. One that
+ * overwrites a source must find that out first. */
+SK_INLINE int sk_watch(const sk_vec *entries, const sk_call *call, ptrdiff_t block, ptrdiff_t size) {
+#if SK_LANES > 1
+    const unsigned lanes = sk_nan_lanes(entries, size);
+#else
+    unsigned lanes = 0;
+    if (size < SK_WIDTH) {
+        for (ptrdiff_t e = 0; e < size; e++) lanes |= entries[e] != entries[e];
+    } else { /* Aligned vectors, and one at each end. */
+        const ptrdiff_t skipped = -(uintptr_t)entries % sizeof(sk_wide) / sizeof(sk_real);
+        const sk_wide ends[] = {*(const sk_unaligned *)entries,
+                                *(const sk_unaligned *)(entries + size - SK_WIDTH)};
+        lanes = sk_nan_lanes((const sk_unaligned *)(entries + skipped), (size - skipped) / SK_WIDTH);
+        lanes = (lanes | sk_nan_lanes(ends, 2)) != 0;
+    }
+#endif
+    return sk_is_fault(call, block, lanes);
+}
+
 SK_OUTLINE void sk_load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
                         ptrdiff_t size) {
     const sk_operand *source = &call->sources[position];
@@ -42,22 +74,29 @@ SK_OUTLINE void sk_load(sk_vec *entries, const sk_call *call, int position, ptrd
 #endif
 }
 
-SK_OUTLINE void sk_store(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
-                         ptrdiff_t size) {
+SK_OUTLINE int sk_store(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
+                        ptrdiff_t size) {
     const sk_operand *result = &call->results[position];
-    if (!result->data) return;
+    if (!result->data) return 0;
+    if (result->step == SK_IN_LANES) {
+        sk_copy(result->data, entries, size);
+        return 0;
+    }
     if (!result->step) {
         sk_vec *restrict totals = result->data;
         const sk_vec counted = sk_less(SK_LANE_NUMBERS, sk_splat(SK_LANES > 1 ? call->live : 1));
         for (ptrdiff_t e = 0; e < size; e++) totals[e] += sk_select(counted, entries[e], sk_splat(0));
-        return;
+        return sk_watch(entries, call, block, size);
     }
-    if (result->step == SK_IN_LANES) return sk_copy(result->data, entries, size);
     sk_real *items = sk_first_item(result, block);
 #if SK_LANES > 1
-    sk_write_items(entries, items, result->step, size);
+    const int status =
+        call->varying & SK_WATCHED && call->overwrites && sk_watch(entries, call, block, size);
+    return status | sk_is_fault(call, block, sk_write_items(entries, items, result->step, size));
 #else
+    const int status = sk_watch(entries, call, block, size);
     if (entries != items) sk_copy(items, entries, size);
+    return status;
 #endif
 }
 
@@ -72,14 +111,17 @@ SK_INLINE void sk_load_short(sk_vec *entries, const sk_call *call, int position,
     sk_load(entries, call, position, block, size);
 }
 
-SK_INLINE void sk_store_short(const sk_vec *entries, const sk_call *call, int position,
-                              ptrdiff_t block, int size) {
+SK_INLINE int sk_store_short(const sk_vec *entries, const sk_call *call, int position,
+                             ptrdiff_t block, int size) {
 #if SK_LANES > 2
     const sk_operand *result = &call->results[position];
-    if (size < SK_LANES && result->step == size)
-        return sk_write_short_items(entries, sk_first_item(result, block), size);
+    if (size < SK_LANES && result->step == size) {
+        const int status = sk_watch(entries, call, block, size);
+        sk_write_short_items(entries, sk_first_item(result, block), size);
+        return status;
+    }
 #endif
-    sk_store(entries, call, position, block, size);
+    return sk_store(entries, call, position, block, size);
 }
 
 /* With one item at a time, a matrix stays in the caller's array if it can, and else is at `spare`.
@@ -108,16 +150,19 @@ SK_INLINE sk_vec sk_load_scalar(const sk_call *call, int position, ptrdiff_t blo
     return value;
 }
 
-SK_INLINE void sk_store_scalar(sk_vec value, const sk_call *call, int position, ptrdiff_t block) {
+SK_INLINE int sk_store_scalar(sk_vec value, const sk_call *call, int position, ptrdiff_t block) {
     const sk_operand *result = &call->results[position];
+    int status = 0;
     if (result->step == 1) {
+        status = sk_watch(&value, call, block, 1);
         ((sk_scalars *)result->data)[block] = value;
     } else if (result->step == SK_IN_LANES) {
         *(sk_vec *)result->data = value;
     } else if (result->data) {
         sk_vec copy = value; /* so that `value` needs no address on the fast path */
-        sk_store(&copy, call, position, block, 1);
+        status = sk_store(&copy, call, position, block, 1);
     }
+    return status;
 }
 
 /* Whether the scalars lie side by side in the `needed` operands, and in those of the `optional`
@@ -133,13 +178,16 @@ SK_INLINE sk_vec sk_load_packed(const sk_call *call, int position, ptrdiff_t blo
     return ((const sk_scalars *)call->sources[position].data)[block];
 }
 
-SK_INLINE void sk_store_packed(sk_vec value, const sk_call *call, int position, ptrdiff_t block) {
+SK_INLINE int sk_store_packed(sk_vec value, const sk_call *call, int position, ptrdiff_t block,
+                              int watched) {
     sk_scalars *items = call->results[position].data;
-    if (!items) return;
+    if (!items) return 0;
+    const int status = watched ? sk_watch(&value, call, block, 1) : 0;
     items[block] = value;
     /* A store across two cache lines stalls until both have come. A call that wants only values
      * has fewer streams, and the hardware keeps up with those. */
     if (call->wanted != SK_VALUE) __builtin_prefetch(items + block + 16, 1);
+    return status;
 }
 
 /* Whether any of these inputs differs from the block before. */

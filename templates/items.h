@@ -13,11 +13,7 @@
 #define SK_STRIDED(lane, from) (from)[lane * step]
 
 /* Items shorter than a vector go as a square too, where the CPU can move part of one. */
-#if SK_SINGLE
-#define SK_MASKED(move) __builtin_ia32_##move##ups512_mask
-#else
-#define SK_MASKED(move) __builtin_ia32_##move##upd512_mask
-#endif
+#define SK_MASKED(move) SK_PACKED(move##u, 512_mask)
 #define SK_LOAD_PART(from, size) SK_MASKED(load)((const void *)(from), sk_splat(0), (1 << size) - 1)
 #define SK_STORE_PART(to, row, size) SK_MASKED(store)((void *)(to), row, (1 << size) - 1)
 
@@ -51,23 +47,27 @@ SK_INLINE void sk_read_items(sk_vec *restrict entries, const sk_real *items, ptr
         entries[e] = (sk_vec){SK_EACH_LANE(SK_STRIDED, items + e)};
 }
 
-SK_INLINE void sk_write_items(const sk_vec *restrict entries, sk_real *items, ptrdiff_t step,
-                              ptrdiff_t size) {
+/* Returns the lanes that have a NaN, which costs next to nothing while the rows are in registers. */
+SK_INLINE unsigned sk_write_items(const sk_vec *restrict entries, sk_real *items, ptrdiff_t step,
+                                  ptrdiff_t size) {
     const ptrdiff_t in_squares = sk_in_squares(size);
     sk_vec rows[SK_LANES];
+    unsigned nans = 0;
     if (size < SK_LANES) SK_PREFETCH(0, 1);
 #if SK_AVX512
     if (SK_HALF <= size && size < SK_LANES) {
         SK_UNROLLED for (int e = 0; e < SK_LANES; e++) rows[e] = entries[e < size ? e : 0];
+        nans = sk_nan_lanes(rows, SK_LANES);
         sk_transpose(rows);
         SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
             SK_STORE_PART(items + lane * step, rows[lane], size);
-        return;
+        return nans;
     }
 #endif
     for (ptrdiff_t next = 0; next < in_squares; next += SK_LANES) {
         const ptrdiff_t start = sk_vector_start(next, size);
         SK_UNROLLED for (int e = 0; e < SK_LANES; e++) rows[e] = entries[start + e];
+        nans |= sk_nan_lanes(rows, SK_LANES);
         sk_transpose(rows);
         SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
             *(sk_unaligned *)(items + lane * step + start) = rows[lane];
@@ -76,6 +76,7 @@ SK_INLINE void sk_write_items(const sk_vec *restrict entries, sk_real *items, pt
     for (ptrdiff_t e = in_squares; e < size; e++)
         SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
             items[lane * step + e] = ((const sk_real *)(entries + e))[lane];
+    return nans | sk_nan_lanes(entries + in_squares, size - in_squares);
 }
 
 /* The same for items with no gap between them, of a size that can be dealt. */

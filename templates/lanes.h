@@ -31,7 +31,7 @@ typedef uint32_t sk_integer;
 #define SK_FRACTION_BITS 23
 #define SK_BIAS 127
 #define SK_LIBM(name) name##f
-#define SK_BLEND __builtin_ia32_blendvps256
+#define SK_PACKED(name, width) __builtin_ia32_##name##ps##width
 #else
 typedef double sk_real;
 typedef uint64_t sk_integer;
@@ -39,7 +39,7 @@ typedef uint64_t sk_integer;
 #define SK_FRACTION_BITS 52
 #define SK_BIAS 1023
 #define SK_LIBM(name) name
-#define SK_BLEND __builtin_ia32_blendvpd256
+#define SK_PACKED(name, width) __builtin_ia32_##name##pd##width
 #endif
 
 typedef sk_real sk_wide __attribute__((vector_size(SK_WIDTH * sizeof(sk_real))));
@@ -64,7 +64,7 @@ typedef sk_wide_bits sk_bits;
 
 SK_INLINE sk_vec sk_select(sk_vec condition, sk_vec a, sk_vec b) {
 #if SK_AVX2 /* One instruction for three. AVX-512 merges the three by itself. */
-    return SK_BLEND(b, a, condition);
+    return SK_PACKED(blendv, 256)(b, a, condition);
 #else
     return (sk_vec)(((sk_bits)condition & (sk_bits)a) | (~(sk_bits)condition & (sk_bits)b));
 #endif

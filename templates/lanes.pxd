@@ -34,14 +34,14 @@ cdef extern from "lanes.h" nogil:
 
 cdef extern from "blocks.h" nogil:
     void load "sk_load"(vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
-    void store "sk_store"(const vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
+    int store "sk_store"(const vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
     void load_short "sk_load_short"(vec* entries, const Call* call, int position, ptrdiff_t block, int size)
-    void store_short "sk_store_short"(const vec* entries, const Call* call, int position, ptrdiff_t block, int size)
+    int store_short "sk_store_short"(const vec* entries, const Call* call, int position, ptrdiff_t block, int size)
     vec load_scalar "sk_load_scalar"(const Call* call, int position, ptrdiff_t block)
-    void store_scalar "sk_store_scalar"(vec value, const Call* call, int position, ptrdiff_t block)
+    int store_scalar "sk_store_scalar"(vec value, const Call* call, int position, ptrdiff_t block)
     bint side_by_side "sk_side_by_side"(const Operand* operands, Set needed, Set optional)
     vec load_packed "sk_load_packed"(const Call* call, int position, ptrdiff_t block)
-    void store_packed "sk_store_packed"(vec value, const Call* call, int position, ptrdiff_t block)
+    int store_packed "sk_store_packed"(vec value, const Call* call, int position, ptrdiff_t block, bint watched)
     vec* borrowed "sk_borrowed"(const Operand* operands, int position, ptrdiff_t block, vec* spare)
     vec* borrowed_output "sk_borrowed_output"(const Call* call, int position, ptrdiff_t block, int inputs, vec* spare)
     void clear "sk_clear"(vec* entries, ptrdiff_t size)
@@ -129,7 +129,7 @@ cdef extern from "numbers.h" nogil:
     vec nan_unless_finite "sk_nan_unless_finite"(const num* entries, ptrdiff_t size)
     num spoilt "sk_spoilt"(num z, vec nan)
     num load_number "sk_load_number"(const Call* call, int position, ptrdiff_t block)
-    void store_number "sk_store_number"(num value, const Call* call, int position, ptrdiff_t block)
+    int store_number "sk_store_number"(num value, const Call* call, int position, ptrdiff_t block)
 
     # Under a complex dtype only.
     vec complex_arg "sk_complex_arg"(num z)

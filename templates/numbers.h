@@ -108,8 +108,8 @@ SK_INLINE sk_num sk_load_number(const sk_call *call, int position, ptrdiff_t blo
     return value;
 }
 
-SK_INLINE void sk_store_number(sk_num value, const sk_call *call, int position, ptrdiff_t block) {
-    sk_store((sk_vec *)&value, call, position, block, 1 + SK_COMPLEX);
+SK_INLINE int sk_store_number(sk_num value, const sk_call *call, int position, ptrdiff_t block) {
+    return sk_store((sk_vec *)&value, call, position, block, 1 + SK_COMPLEX);
 }
 
 #if SK_COMPLEX

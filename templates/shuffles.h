@@ -35,6 +35,38 @@ SK_INLINE ptrdiff_t sk_vector_start(ptrdiff_t next, ptrdiff_t size) {
     return next + SK_WIDTH <= size ? next : size - SK_WIDTH;
 }
 
+/* A bit for each lane in which one of these vectors has a NaN. On x86, one comparison tests two. */
+SK_INLINE unsigned sk_nan_lanes(const sk_unaligned *vectors, ptrdiff_t count) {
+    enum { UNORDERED = 3, CURRENT_ROUNDING = 4 };
+#if SK_AVX512
+#define SK_NAN_IN(a, b) SK_PACKED(cmp, 512_mask)(a, b, UNORDERED, -1, CURRENT_ROUNDING)
+    __typeof__(SK_NAN_IN(*vectors, *vectors)) found = 0;
+#elif SK_AVX2
+#define SK_NAN_IN(a, b) (sk_wide_bits) SK_PACKED(cmp, 256)(a, b, UNORDERED)
+    sk_wide_bits found = {0};
+#else
+#define SK_NAN_IN(a, b) (sk_wide_bits)((a != a) | (b != b))
+    sk_wide_bits found = {0};
+#endif
+    if (count & 1) found = SK_NAN_IN(vectors[0], vectors[0]);
+#define SK_EACH_PAIR \
+    for (ptrdiff_t at = count & 1; at < count; at += 2) found |= SK_NAN_IN(vectors[at], vectors[at + 1])
+    if (__builtin_constant_p(count)) { /* They may be in registers. */
+        SK_UNROLLED SK_EACH_PAIR;
+    } else {
+        SK_EACH_PAIR;
+    }
+#if SK_AVX512
+    return found;
+#elif SK_AVX2
+    return SK_PACKED(movmsk, 256)((sk_wide)found);
+#else
+    unsigned lanes = 0;
+    for (int lane = 0; lane < SK_WIDTH; lane++) lanes |= found[lane] & 1u << lane;
+    return lanes;
+#endif
+}
+
 /* In every 2k×2k square, swap the two k×k squares off its diagonal. */
 #define SK_SWAP_SQUARES(rows, k)                                               \
     SK_UNROLLED for (int row = 0; row < SK_WIDTH; row++) if (!(row & k)) {     \

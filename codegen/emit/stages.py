@@ -128,7 +128,7 @@ class StageWriter:
         return [
             *header,
             *declarations,
-            *["cdef int status"] * status,
+            *["cdef int status = 0"] * status,
             "",
             *body,
             f"return {'status' if status else 0}",

@@ -12,6 +12,7 @@ from symkern.codegen.emit.products import Form, product
 from symkern.codegen.emit.routines import Routine, Routines
 from symkern.codegen.emit.spelling import Code
 from symkern.codegen.passes.fusion import Strides
+from symkern.codegen.passes.nans import can_make_nan
 from symkern.codegen.passes.schedule import Unit
 from symkern.codegen.plan import Plan
 from symkern.symbolic.primitives import matrices
@@ -206,21 +207,25 @@ class StatementWriter:
             function = "load_number" if step.target.is_complex else "load_scalar"
             function = "load_packed" if load.position < (self.packed or 0) else function
             return [f"{self._place(step.target)} = {function}(call, {load.position}, block)"]
-        return self._move("load", step.target, load.position)
+        return [self._move("load", step.target, load.position)]
 
     @_write.register
     def _store(self, store: steps.Store, step: Statement) -> list[str]:
         (value,) = step.operands
-        if not value.shape:
-            function = "store_number" if value.is_complex else "store_scalar"
-            function = function if self.packed is None else "store_packed"
-            return [f"{function}({self._entry(value).text}, call, {store.position}, block)"]
-        return self._move("store", value, store.position)
+        if value.shape:
+            return [f"status |= {self._move('store', value, store.position)}"]
+        arguments = f"{self._entry(value).text}, call, {store.position}, block"
+        if self.packed is None:
+            return [f"status |= store_{'number' if value.is_complex else 'scalar'}({arguments})"]
+        # Only here is the test for NaN worth leaving out, and only here is that safe: a scan,
+        # whose carries may have overflowed, keeps them in lanes.
+        watched = can_make_nan(self._plan.linearization, store)
+        return [f"status |= store_packed({arguments}, {watched})"]
 
-    def _move(self, function: str, matrix: Value, position: int) -> list[str]:
+    def _move(self, function: str, matrix: Value, position: int) -> str:
         size = steps.vector_count(matrix)
         function += "_short" * (self._plan.target.in_lanes and size in _SHORT_SIZES)
-        return [f"{function}({self._vectors(matrix)}, call, {position}, block, {self.index(size)})"]
+        return f"{function}({self._vectors(matrix)}, call, {position}, block, {self.index(size)})"
 
     @_write.register
     def _store_jacobian(self, store: steps.StoreJacobian, step: Statement) -> list[str]:
@@ -230,11 +235,12 @@ class StatementWriter:
             for (_, row, column), entry in entries:
                 place = f"{row} * call.width + " * (row > 0) + "j" + f" + {column}" * (column > 0)
                 lines.append(f"    scratch[{place}] = {self._entry(entry).text}")
-        return [*lines, f"store(scratch, call, {store.position}, block, {store.rows} * call.width)"]
+        size = f"{store.rows} * call.width"
+        return [*lines, f"status |= store(scratch, call, {store.position}, block, {size})"]
 
     @_write.register
     def _report(self, _: steps.Report, step: Statement) -> list[str]:
-        return [f"status = any_lane({self._entry(step.operands[0]).text})"]
+        return [f"status |= any_lane({self._entry(step.operands[0]).text})"]
 
     @_write.register
     def _size(self, size: matrices.Size, step: Statement) -> list[str]:
