@@ -36,6 +36,7 @@ cdef struct Array:
     Py_ssize_t step  # if so, item_stride in real numbers
     Py_ssize_t directions
     Py_ssize_t vectors  # where a recurrence keeps it in lanes; 0 if it has a time axis
+    Py_ssize_t sums  # where it has doubles for those lanes, if it is a gradient that needs them
     Py_ssize_t buffer  # where its staging area or its lane totals start in a workspace
 
 

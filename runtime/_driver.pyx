@@ -231,6 +231,7 @@ cdef class Launcher:
                 items = self.lanes if arrays[at].shared else job.tile_items
             arrays[at].buffer = size
             size += aligned(items * arrays[at].size * self.real_bytes)
+        size = lay_out_sums(job, size) if job.recurrence else size
         job.tape_offset = size
         for at in range(job.recurrence.carries if job.recurrence and job.passes[job.pass_count - 1].reverse else 0):
             size += job.recurrence.steps * job.recurrence.sizes[at] * vector_bytes

@@ -2,6 +2,10 @@
 # in lanes throughout, so a step's carries go to the next without being transposed. The vjp keeps
 # the carries of every step on a tape, and repeats each step's forward stage on the way back.
 
+cdef enum:
+    SUMMED_STEPS = 64  # few enough additions for a constant's gradient in float32 to stay accurate
+
+
 cdef void run_recurrence(Worker* worker, Call* call, const Tile* tile) noexcept nogil:
     cdef Job* job = worker.job
     cdef const Recurrence* recurrence = job.recurrence
@@ -36,6 +40,8 @@ cdef void run_recurrence(Worker* worker, Call* call, const Tile* tile) noexcept 
         run_pass(worker, call, &forward, step, tile)
         run_pass(worker, call, linear, step, tile)
         pass_carries_on(worker, linear)
+        if step % SUMMED_STEPS == 0:
+            add_to_sums(worker, linear, step)
     if linear:
         leave_lanes(worker, linear, tile)
 
@@ -56,6 +62,39 @@ cdef void pass_carries_on(Worker* worker, const Pass* current) noexcept nogil:
         operands[source].data, operands[result].data = operands[result].data, operands[source].data
         if job.recurrence.sparse and not current.is_forward:
             memset(operands[result].data, 0, job.recurrence.sizes[carry] * job.lanes * job.batch.real_bytes)
+
+
+cdef Py_ssize_t lay_out_sums(Job* job, Py_ssize_t size) noexcept:
+    # Place the double-precision sums of the constants' gradients after `size`, and return their end.
+    cdef Pass* last = &job.passes[job.pass_count - 1]
+    cdef int at, carry
+    if not (last.reverse and job.batch.real_bytes == 4 and job.recurrence.steps > SUMMED_STEPS):
+        return size
+    for at in range(last.sources, last.sources + last.results):
+        for carry in range(job.recurrence.carries):
+            if ends_of(job, last, carry)[1] == at:
+                break
+        else:
+            if last.arrays[at].vectors:
+                last.arrays[at].sums = size
+                size += aligned(last.arrays[at].size * job.lanes * sizeof(double))
+    return size
+
+
+cdef void add_to_sums(Worker* worker, const Pass* current, Py_ssize_t step) noexcept nogil:
+    # Move what the lanes have added up into those sums, and after step 0 the whole back.
+    cdef float* lanes
+    cdef double* sums
+    cdef Py_ssize_t entry
+    cdef int at
+    for at in range(current.sources, current.sources + current.results):
+        if not current.arrays[at].sums:
+            continue
+        lanes = <float*> (worker.workspace + current.arrays[at].vectors)
+        sums = <double*> (worker.workspace + current.arrays[at].sums)
+        for entry in range(current.arrays[at].size * worker.job.lanes):
+            sums[entry] += lanes[entry]
+            lanes[entry] = 0 if step else <float> sums[entry]
 
 
 cdef void use_tape(Worker* worker, Py_ssize_t step, bint writing) noexcept nogil:
@@ -90,6 +129,8 @@ cdef void enter_lanes(Worker* worker, const Pass* current, const Tile* tile) noe
             transpose(worker, array, <char*> operands[at].data, tile.count)
         else:
             memset(operands[at].data, 0, array.size * job.lanes * job.batch.real_bytes)
+        if array.sums:
+            memset(worker.workspace + array.sums, 0, array.size * job.lanes * sizeof(double))
     for carry in range(job.recurrence.carries):
         operands[ends_of(job, current, carry)[1]].step = IN_LANES
 

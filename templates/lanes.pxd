@@ -158,6 +158,21 @@ cdef extern from "numbers.h" nogil:
     num complex_acosh "sk_complex_acosh"(num z)
     num complex_atanh "sk_complex_atanh"(num z)
 
+cdef extern from "sums.h" nogil:
+    ctypedef struct LongSum "sk_long_sum":
+        pass
+    ctypedef struct LongProduct "sk_long_product":
+        vec* run
+
+    void start_sum "sk_start_sum"(LongSum* total)
+    void add_run "sk_add_run"(LongSum* total, num run)
+    num rounded_sum "sk_rounded_sum"(const LongSum* total)
+    bint start_product "sk_start_product"(
+        LongProduct* product, ptrdiff_t run, ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns, int parts,
+    )
+    void add_product_run "sk_add_product_run"(const LongProduct* product)
+    void finish_product "sk_finish_product"(const LongProduct* product, vec* C, const vec* D)
+
 cdef extern from "twofold.h" nogil:
     ctypedef struct twofold "sk_twofold":
         vec high

@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from symkern.codegen.emit.routines import Routine, Routines
+from symkern.codegen.emit.spelling import index
+from symkern.symbolic.shapes import size_symbol
 
 _FEW_REGISTERS = 12
 """The accumulators that fit beside the operands when there are 16 vector registers."""
+_RUN = 256
+"""The terms of a long product that are added up in single precision. See sums.h."""
 
 
 class Form(NamedTuple):
@@ -52,10 +56,40 @@ class _Tiling(NamedTuple):
     call: str
 
 
+def long_product(
+    routines: Routines, rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, form: Form
+) -> Routine:
+    """A product that stays accurate however long its inner size is."""
+    if inner.is_Integer and inner <= _RUN:
+        return product(routines, rows, inner, columns, form)
+
+    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr) -> dict[str, Any]:
+        sizes = {"rows": rows, "inner": size_symbol("terms"), "columns": columns, "stored": inner}
+        routine = _product(routines, sizes, form)
+
+        def call(C: str, A: str, B: str, D: str) -> str:
+            return routine(C, A, B, *["scale"] * form.scaled, *[D] * form.added)
+
+        parts, start = 1 + form.is_complex, size_symbol("start")
+        left = f"A + {index(parts * start * (rows if form.left_transposed else 1), {})}"
+        right = f"B + {index(parts * start * (1 if form.right_transposed else columns), {})}"
+        one_run, whole = call("product.run", left, right, "product.run"), call("C", "A", "B", "D")
+        own = {"run": _RUN, "parts": parts, "added": form.added, "whole": whole, "one_run": one_run}
+        return form.template_values() | own
+
+    sizes = {"rows": rows, "inner": inner, "columns": columns}
+    return routines.instantiate("product_long", f"long_{form.stem}", sizes, values)
+
+
 def product(
     routines: Routines, rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, form: Form
 ) -> Routine:
     sizes = {"rows": rows, "inner": inner, "columns": columns}
+    return _product(routines, sizes if inner.is_Integer else sizes | {"stored": inner}, form)
+
+
+def _product(routines: Routines, sizes: dict[str, sp.Expr], form: Form) -> Routine:
+    """With a size `stored`, the factors are a run of ones that have that inner size."""
     if not routines.target.in_lanes:
         return _on_blas(routines, sizes, form)
     return (_complex_in_lanes if form.is_complex else _in_lanes)(routines, sizes, form)
@@ -65,14 +99,14 @@ def _complex_in_lanes(routines: Routines, sizes: dict[str, sp.Expr], form: Form)
     def entry(height: sp.Expr, width: sp.Expr, transposed: bool) -> Callable[[str, str], str]:
         return lambda i, j: f"{j} * {height} + {i}" if transposed else f"{i} * {width} + {j}"
 
-    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr) -> dict[str, Any]:
+    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, stored: Any = None) -> dict[str, Any]:
         return (
             form.template_values()
             | form._asdict()
             | {
                 "cells": list(itertools.product(range(2), repeat=2)),
-                "left_entry": entry(rows, inner, form.left_transposed),
-                "right_entry": entry(inner, columns, form.right_transposed),
+                "left_entry": entry(rows, stored or inner, form.left_transposed),
+                "right_entry": entry(stored or inner, columns, form.right_transposed),
             }
         )
 
@@ -84,12 +118,14 @@ def _in_lanes(routines: Routines, sizes: dict[str, sp.Expr], form: Form) -> Rout
     cells = list(itertools.product(range(4), repeat=2))
     tiled = routines.instantiate("product_tiles", "tiled", {}, lambda: {"cells": cells})
 
-    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr) -> dict[str, Any]:
+    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, stored: Any = None) -> dict[str, Any]:
+        shape = rows, inner, columns, stored or inner
+
         def tiling(height: int, width: int) -> _Tiling:
             extras = "scale" if form.scaled else "splat(1)", "D" if form.added else "NULL"
             return _Tiling(
                 f"{_padded(rows, height)} * {_padded(columns, width)}",
-                tiled(form.flags, height, width, rows, inner, columns, "C, A, B", *extras),
+                tiled(form.flags, height, width, *shape, "C, A, B", *extras),
             )
 
         height, width = _side(rows, 4), _side(columns, 4)
@@ -116,12 +152,12 @@ def _padded(size: sp.Expr, side: int) -> str:
 
 
 def _on_blas(routines: Routines, sizes: dict[str, sp.Expr], form: Form) -> Routine:
-    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr) -> dict[str, Any]:
+    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, stored: Any = None) -> dict[str, Any]:
         return form.template_values() | {
             "left_flag": "T" if form.left_transposed else "N",
             "right_flag": "T" if form.right_transposed else "N",
-            "left_step": rows if form.left_transposed else inner,
-            "right_step": inner if form.right_transposed else columns,
+            "left_step": rows if form.left_transposed else stored or inner,
+            "right_step": (stored or inner) if form.right_transposed else columns,
             "gemm": routines.external("dgemm", "zgemm", "cciiixxixixxi", form.is_complex),
             "parts": 1 + form.is_complex,
             "alpha": "scale" if form.scaled else 1,

@@ -14,6 +14,9 @@ from symkern.symbolic.shapes import size_symbol
 
 RoutineSizes = Mapping[str, sp.Expr]
 
+SUM_RUN = 64
+"""The terms of a sum that are added up in the dtype. See sums.h."""
+
 # Entries beyond `limit`, or below its reciprocal, are scaled by `factor` before squaring.
 _NORM_SCALING = {"limit": ByPrecision(2.0**40, 2.0**400), "factor": ByPrecision(2.0**96, 2.0**700)}
 _ARGUMENT_TYPES = {"c": "const char*", "i": "int*", "x": "const void*"}
@@ -77,7 +80,8 @@ class Routines:
         return f"_{routine}"
 
     def norm(self, size: sp.Expr) -> Routine:
-        return self.instantiate("norm", "norm", {"size": size}, lambda size: _NORM_SCALING)
+        values = {**_NORM_SCALING, "run": SUM_RUN}
+        return self.instantiate("norm", "norm", {"size": size}, lambda size: values)
 
     def constant(self, matrix: Constant) -> str:
         """The name of a C array with these entries."""

@@ -67,7 +67,7 @@ _CYTHON_WORDS = """
     ctypedef cython double enum exec extern float fused gil include inline int long max min new
     noexcept nogil object packed print ptrdiff_t public range readonly short signed size_t sizeof
     struct typeof union unsigned void volatile
-    Kernel EVERY_BLOCK VALUE block call i j k l row_total complex_row_total scratch
+    Kernel EVERY_BLOCK VALUE block call i j k l run_total complex_run_total long_sum scratch
     shared status
 """
 

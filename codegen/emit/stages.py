@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symkern.codegen.emit.routines import Routines
 from symkern.codegen.emit.spelling import entry_type, reserved_names
-from symkern.codegen.emit.statements import COUNTERS, ROW_TOTALS, StatementWriter, indented
+from symkern.codegen.emit.statements import COUNTERS, RUN_TOTALS, StatementWriter, indented
 from symkern.codegen.emit.templating import render
 from symkern.codegen.passes.schedule import Part
 from symkern.codegen.plan import Plan
@@ -144,9 +144,10 @@ class StageWriter:
         )
         slots = self._plan.memory.slots
         lines = []
-        for kind, total in ROW_TOTALS.items():
+        for kind, total in RUN_TOTALS.items():
             names = [self._names[x] for x in used if x not in slots and entry_type(x) == kind]
             lines += _declare(kind, names + [total] * (total in words))
+        lines += ["cdef LongSum long_sum"] * ("long_sum" in words)
         for value in filter(slots.__contains__, used):
             guard, (saved, offset) = self._plan.guards[value], slots[value]
             inputs = _mask(guard.needs) if guard.hoisted else "EVERY_BLOCK"

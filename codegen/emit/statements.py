@@ -8,8 +8,8 @@ import sympy as sp
 
 from symkern.codegen import steps
 from symkern.codegen.emit import exponential, factorizations, spelling
-from symkern.codegen.emit.products import Form, product
-from symkern.codegen.emit.routines import Routine, Routines
+from symkern.codegen.emit.products import Form, long_product
+from symkern.codegen.emit.routines import SUM_RUN, Routine, Routines
 from symkern.codegen.emit.spelling import Code
 from symkern.codegen.passes.fusion import Strides
 from symkern.codegen.passes.nans import can_make_nan
@@ -36,7 +36,7 @@ COUNTERS = "ijkl"
 _COUNTERS = [sp.Dummy(f"#{name}", integer=True) for name in COUNTERS]
 _ORIGIN = (sp.S.Zero, sp.S.Zero)
 _SHORT_SIZES = (2, 3, 4, 6)
-ROW_TOTALS = {"vec": "row_total", "num": "complex_row_total"}
+RUN_TOTALS = {"vec": "run_total", "num": "complex_run_total"}
 _EXPONENTIALS = {
     "expm": exponential.exponential,
     "expm_value": exponential.value,
@@ -262,42 +262,53 @@ class StatementWriter:
 
     @_write.register
     def _sum(self, _: matrices.Sum, step: Statement) -> list[str]:
-        (matrix,), total = step.operands, self._place(step.target)
-
-        # Row by row, so that rounding errors grow with a side and not with the area.
-        def row(i: sp.Expr) -> list[str]:
-            name = ROW_TOTALS[spelling.entry_type(matrix)]
-            entries = self._loops(
-                matrix.shape[1:],
-                lambda j: [self._add(name, matrix, self._entry(matrix, (i, j)))],
-                1,
-            )
-            finish = self._add(total, matrix, spelling.named(name, matrix))
-            return [f"{name} = {spelling.zero(matrix)}", *entries, finish]
-
-        if matrix.shape[1] == 1:
-            return self._reduce(
-                step, matrix.shape, lambda at: self._add(total, matrix, self._entry(matrix, at))
-            )
-        return [self.clear(step.target), *self._loops(matrix.shape[:1], row)]
+        (matrix,) = step.operands
+        rows, columns = matrix.shape
+        if columns == 1:
+            return self._add_up(step, columns, rows, lambda _, j: (j, sp.S.Zero))
+        return self._add_up(step, rows, columns, lambda i, j: (i, j))
 
     @_write.register
     def _trace(self, _: matrices.Trace, step: Statement) -> list[str]:
+        return self._add_up(step, sp.S.One, step.operands[0].shape[0], lambda _, j: (j, j))
+
+    def _add_up(
+        self, step: Statement, rows: sp.Expr, length: sp.Expr, locate: Callable[..., Position]
+    ) -> list[str]:
+        """The sum of the operand's entries at ``locate(i, j)``, in runs along j."""
         (matrix,), total = step.operands, self._place(step.target)
-        return self._reduce(
-            step,
-            matrix.shape[:1],
-            lambda at: self._add(total, matrix, self._entry(matrix, (at[0], at[0]))),
-        )
+        run = spelling.named(RUN_TOTALS[spelling.entry_type(matrix)], matrix)
+        start = f"{run.text} = {spelling.zero(matrix)}"
+
+        def term(to: str, i: sp.Expr, j: sp.Expr) -> list[str]:
+            return [self._add(to, matrix, self._entry(matrix, locate(i, j)))]
+
+        def short_row(i: sp.Expr) -> list[str]:
+            to = total if rows == 1 else run.text
+            terms = self._loops([length], lambda j: term(to, i, j), 1)
+            return terms if rows == 1 else [start, *terms, self._add(total, matrix, run)]
+
+        def long_row(i: sp.Expr) -> list[str]:
+            end = self.index(length)
+            terms = [
+                f"for j in range(k, min(k + {SUM_RUN}, {end})):",
+                *indented(term(run.text, i, _COUNTERS[1])),
+            ]
+            body = [start, *terms, f"add_run(&long_sum, {run.as_complex})"]
+            return [f"for k in range(0, {end}, {SUM_RUN}):", *indented(body)]
+
+        if all(side.is_Integer and side <= SUM_RUN for side in (rows, length)):
+            return [self.clear(step.target), *self._loops([rows], short_row)]
+        rounded = "rounded_sum(&long_sum)" if matrix.is_complex else "re(rounded_sum(&long_sum))"
+        return ["start_sum(&long_sum)", *self._loops([rows], long_row), f"{total} = {rounded}"]
 
     @_write.register
     def _any(self, _: matrices.AnyEntry, step: Statement) -> list[str]:
         (matrix,), total = step.operands, self._place(step.target)
-        return self._reduce(
-            step,
-            matrix.shape,
-            lambda at: f"{total} = either({total}, {self._entry(matrix, at).text})",
+        entries = self._each_entry(
+            matrix.shape, lambda at: f"{total} = either({total}, {self._entry(matrix, at).text})"
         )
+        return [self.clear(step.target), *entries]
 
     @_write.register
     def _largest(self, _: matrices.LargestEntry, step: Statement) -> list[str]:
@@ -306,9 +317,6 @@ class StatementWriter:
             matrix.shape, lambda at: f"{best} = larger({best}, {self._entry(matrix, at).text})"
         )
         return [f"{best} = splat(-INFINITY)", *entries]
-
-    def _reduce(self, step: Statement, shape: Shape, line: Callable[[Position], str]) -> list[str]:
-        return [self.clear(step.target), *self._each_entry(shape, line)]
 
     @_write.register
     def _assemble(self, assemble: Assemble, step: Statement) -> list[str]:
@@ -363,7 +371,7 @@ class StatementWriter:
         extras = [self._entry(scale).text] * form.scaled
         if form.added:
             extras.append(self._vectors(addend))
-        routine = product(self._routines, *left.shape, right.shape[1], form)  # type: ignore[call-arg]
+        routine = long_product(self._routines, left.shape[0], left.shape[1], right.shape[1], form)
         return self._call(routine, *map(self._vectors, (step.target, left, right)), *extras)
 
     @_write.register
