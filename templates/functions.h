@@ -130,4 +130,56 @@ SK_OUTLINE sk_vec sk_trigamma(sk_vec x) {
     return sk_select(reflected, pole * pole - result, result);
 }
 
+/* (u(x + k))⁻ᵖ, less the same at x + gap if there is one. The power would multiply the rounding
+ * error of x + k by p, so that is taken out. */
+SK_INLINE sk_vec sk_zeta_term(int p, sk_vec x, int k, sk_vec u, const sk_vec *gap) {
+    const sk_vec shift = sk_splat(k), y = x + shift, part = y - x, exponent = sk_splat(-p);
+    const sk_vec lost = (x - (y - part)) + (shift - part);
+    const sk_vec error = sk_select(sk_less(sk_splat(0), sk_abs(lost)), lost / y, sk_splat(0));
+    const sk_vec power = sk_pow(u * y, exponent) * (1 + exponent * error);
+    return gap ? power * -sk_expm1(exponent * sk_log1p(*gap / y)) : power;
+}
+
+/* n! ζ(n + 1, x + first), less the same at x + gap if there is one, for x + first ≥ 0. Ten terms of
+ * Σ (x + k)⁻ⁿ⁻¹ leave a rest for the Euler-Maclaurin formula at y:
+ * y⁻ⁿ/n + y⁻ⁿ⁻¹/2 + Σ B₂ⱼ/(2j)! (n + 1)…(n + 2j - 1) y⁻ⁿ⁻²ʲ. */
+SK_OUTLINE sk_vec sk_zeta(int n, sk_vec x, int first, const sk_vec *gap) {
+    static const double bernoulli[] = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
+                                       5.0 / 66, -691.0 / 2730, 7.0 / 6,  -3617.0 / 510};
+    /* In units of 16, no power underflows before the result does. */
+    const sk_vec u = sk_select(sk_less(x, sk_splat(1)), sk_splat(1), sk_splat(0.0625));
+    const int last = first + 10;
+    const sk_vec y = x + sk_splat(last), growth = gap ? sk_log1p(*gap / y) : y;
+    sk_vec series = sk_splat(0), power = 1 / y, factor = sk_integer_power(u, n + 1);
+    double coefficient = 0.5 * (n + 1), factorial = 1;
+    for (int j = 1; j <= 8; j++, power /= y * y) {
+        const sk_vec term = sk_splat(coefficient * bernoulli[j - 1]) * power;
+        series += gap ? term * -sk_expm1(sk_splat(-n - 2 * j) * growth) : term;
+        coefficient *= (n + 2.0 * j) * (n + 2 * j + 1) / ((2 * j + 1) * (2 * j + 2));
+    }
+    sk_vec sum = series * sk_zeta_term(n + 1, x, last, u, NULL);
+    sum += sk_zeta_term(n + 1, x, last, u, gap) / 2;
+    for (int k = last - 1; k >= first; k--) sum += sk_zeta_term(n + 1, x, k, u, gap);
+    for (int k = 2; k <= n; k++) factorial *= k;
+    /* The leading term is larger by y, and would underflow with the others. */
+    return sk_splat(factorial) * factor * sum +
+           sk_splat(factorial / n) * (factor / u) * sk_zeta_term(n, x, last, u, gap);
+}
+
+/* ψ⁽ⁿ⁾(x) = (-1)ⁿ⁺¹ n! ζ(n + 1, x), for one order from 2 to 20 in all lanes. Left of 0, ζ is the sum
+ * over all integers k, less that over the negative ones. The first is a sum to each side of the
+ * nearest pole, and for an even n those two cancel term by term. */
+SK_OUTLINE sk_vec sk_polygamma(sk_vec order, sk_vec x) {
+    const int n = SK_LANE(order, 0);
+    const sk_vec zero = sk_splat(0), reflected = sk_less(x, zero);
+    const sk_vec right = sk_splat(n % 2 ? 1 : -1) * sk_zeta(n, sk_abs(x), 0, NULL);
+    if (!sk_any_lane(reflected)) return right;
+    const sk_vec offset = x - sk_floor(x + sk_splat(0.5)), near = sk_abs(offset), gap = 1 - 2 * near;
+    const sk_vec beyond = sk_zeta(n, sk_abs(x), 1, NULL);
+    sk_vec left = n % 2 ? sk_zeta(n, near, 0, NULL) + sk_zeta(n, -near, 1, NULL) - beyond
+                        : -sk_sign(offset) * sk_zeta(n, near, 0, &gap) - beyond;
+    left = sk_select(sk_equal(x, sk_floor(x)), sk_splat(NAN), left);
+    return sk_select(reflected, left, right);
+}
+
 #endif

@@ -94,6 +94,7 @@ cdef extern from "functions.h" nogil:
     vec loggamma "sk_loggamma"(vec x)
     vec digamma "sk_digamma"(vec x)
     vec trigamma "sk_trigamma"(vec x)
+    vec polygamma "sk_polygamma"(vec order, vec x)
     vec gamma "sk_tgamma"(vec x)
     vec real_power "sk_pow"(vec x, vec y)
     vec integer_power "sk_integer_power"(vec x, int exponent)
