@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from symkern.codegen.emit.routines import Routines
+from symkern.codegen.emit.spelling import with_long_integers
 from symkern.codegen.emit.stages import StageWriter
 from symkern.codegen.emit.templating import render
 from symkern.codegen.plan import Plan, matrix_shapes
@@ -73,7 +74,7 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
         )
         for position, (sizes, order, plan) in enumerate(plans)
     )
-    return Module(name, target, source, tuple(entries))
+    return Module(name, target, with_long_integers(source), tuple(entries))
 
 
 def _kernel(writer: StageWriter, planned: Planned) -> _Kernel:

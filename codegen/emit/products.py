@@ -99,7 +99,9 @@ def _complex_in_lanes(routines: Routines, sizes: dict[str, sp.Expr], form: Form)
     def entry(height: sp.Expr, width: sp.Expr, transposed: bool) -> Callable[[str, str], str]:
         return lambda i, j: f"{j} * {height} + {i}" if transposed else f"{i} * {width} + {j}"
 
-    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, stored: Any = None) -> dict[str, Any]:
+    def values(
+        rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, stored: Any = None
+    ) -> dict[str, Any]:
         return (
             form.template_values()
             | form._asdict()
@@ -118,7 +120,9 @@ def _in_lanes(routines: Routines, sizes: dict[str, sp.Expr], form: Form) -> Rout
     cells = list(itertools.product(range(4), repeat=2))
     tiled = routines.instantiate("product_tiles", "tiled", {}, lambda: {"cells": cells})
 
-    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, stored: Any = None) -> dict[str, Any]:
+    def values(
+        rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, stored: Any = None
+    ) -> dict[str, Any]:
         shape = rows, inner, columns, stored or inner
 
         def tiling(height: int, width: int) -> _Tiling:
@@ -152,7 +156,9 @@ def _padded(size: sp.Expr, side: int) -> str:
 
 
 def _on_blas(routines: Routines, sizes: dict[str, sp.Expr], form: Form) -> Routine:
-    def values(rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, stored: Any = None) -> dict[str, Any]:
+    def values(
+        rows: sp.Expr, inner: sp.Expr, columns: sp.Expr, stored: Any = None
+    ) -> dict[str, Any]:
         return form.template_values() | {
             "left_flag": "T" if form.left_transposed else "N",
             "right_flag": "T" if form.right_transposed else "N",

@@ -143,6 +143,13 @@ def _polynomial(polynomial: sp.Expr, renamed: tuple[tuple[str, str], ...]) -> st
     return " ".join(terms).removeprefix("+ ")
 
 
+def with_long_integers(source: str) -> str:
+    """Marks those beyond 32 bits, which Cython would otherwise take for Python's."""
+    return re.sub(
+        r"(?<![\w.])\d{10,}(?![\w.])", lambda x: x[0] + "LL" * (int(x[0]) >= 2**31), source
+    )
+
+
 def scalar(primitive: Elementwise, operands: Sequence[Value], codes: Sequence[Code]) -> Code:
     """A scalar primitive, applied to operands that have been spelt."""
     if isinstance(primitive, WhereNeeded):

@@ -5,9 +5,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import assert_close, run_script
+import sympy as sp
+from support import assert_close, compile64, run_script
 
 import symkern as sk
+from symkern import symbolic as sy
 from symkern.generated import expm
 
 
@@ -84,3 +86,30 @@ def test_what_cannot_fit_is_refused_at_once():
     ):
         with pytest.raises(sk.ShapeError, match="too large"):
             call()
+
+
+@pytest.mark.parametrize(
+    ("signature", "n", "function"),
+    [
+        ("(n,n)->(n,n)", 100_000, lambda A: 2 * A),
+        ("(100000,100000)->()", None, lambda A: sy.norm(A)),
+        ("(n)->()", 100_000, lambda x: sy.norm(x * x.T)),
+        ("(100000,n)->()", None, lambda A: sy.norm(A * A.T)),
+        ("(n,n)->()", 400, lambda A: sy.norm(sp.KroneckerProduct(A, A))),
+    ],
+)
+def test_a_huge_matrix_of_fixed_size_is_refused(signature, n, function):
+    with pytest.raises(sk.DefinitionError, match=r"huge: .* too large.* 2,147,483,647 entries"):
+        sk.compile(sk.define(signature, name="huge", sizes=[{"n": n}] if n else [])(function))
+
+
+def test_large_fixed_sizes_below_the_limit():
+    """The larger one's workspace has offsets beyond 32 bits."""
+
+    @sk.define("(m,n),(m,n)->()", sizes=[{"m": 100_000, "n": 1}, {"m": 46_340, "n": 46_340}])
+    def large(A, B):
+        return sy.norm(A + B) * sy.norm(A - B)
+
+    op, A = compile64(large), np.ones((100_000, 1))
+    assert op.kernel_for(A, A).kind == "fixed"
+    assert_close(op(A, 2 * A), 300_000)
