@@ -1,7 +1,7 @@
 """Checks and converts what a caller passes: arrays, shapes, dtypes, parameters and `wrt`."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -49,7 +49,8 @@ class Inputs(NamedTuple):
 class Checker:
     """The checks for one op. Every message names the op and the argument."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, inside_definition: str) -> None:
+        self._inside_definition = inside_definition
         self.interface = interface = recipe.interface
         self._interfaces = recipe.interfaces
         self._name = interface.name
@@ -84,6 +85,7 @@ class Checker:
     def array(self, name: str, value: Any) -> Array:
         array = value if type(value) is np.ndarray else self._convert(name, value)
         if array.dtype.kind not in "fiubc":
+            self._refuse_symbolic(name, array.flat if array.dtype == object else ())
             found = array.dtype if array.dtype != object or array.ndim else type(value).__name__
             raise DTypeError(f"{self._name}: {name} must hold numbers, got {found}")
         return array
@@ -95,17 +97,22 @@ class Checker:
                 f"{self._name}: {name} is a masked array, whose mask would be lost. "
                 f"Pass {name}.filled(np.nan)."
             )
-        if hasattr(value, "free_symbols"):
-            raise DTypeError(
-                f"{self._name}: {name} must hold numbers, got a SymPy value. "
-                "Inside a definition, call the op's definition: op.definition(...)."
-            )
+        self._refuse_symbolic(name, [value])
         try:
             return np.asarray(float(value) if type(value) is int else value)
         except ValueError as error:
             raise ShapeError(f"{self._name}: {name} is not a rectangular array: {error}") from error
         except (TypeError, OverflowError, RuntimeError) as error:
             raise DTypeError(f"{self._name}: cannot convert {name} to an array: {error}") from error
+
+    def _refuse_symbolic(
+        self, name: str, values: Iterable[Any], error: type[Exception] = DTypeError
+    ) -> None:
+        if any(hasattr(value, "free_symbols") for value in values):
+            raise error(
+                f"{self._name}: {name} is a SymPy value, but compiled code runs on numbers only. "
+                f"{self._inside_definition}"
+            )
 
     def _choose_dtype(self, *kinds: Any) -> tuple[np.dtype[Any], Interface]:
         for slot, kind in zip(self.interface.inputs, kinds, strict=True):
@@ -178,6 +185,7 @@ class Checker:
                 )
             number = value[()] if type(value) is np.ndarray else value
             if not isinstance(number, (Real, np.bool_)):
+                self._refuse_symbolic(f"the parameter {name}", [number], ParamError)
                 raise ParamError(
                     f"{self._name}: the parameter {name} must be a real scalar, "
                     f"got {type(value).__name__}"

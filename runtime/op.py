@@ -37,6 +37,8 @@ class Op:
     Leading axes of the inputs are batch axes, and broadcast as in NumPy.
     """
 
+    _inside_definition = "Inside a definition, write op.definition(...) in place of op(...)."
+
     def __init__(self, folder: str | os.PathLike[str], package: str | None = None) -> None:
         self._folder = os.path.abspath(folder)
         self._package = package
@@ -45,7 +47,7 @@ class Op:
 
     def _set_up(self, recipe: Recipe, kernels: KernelSet) -> None:
         self._recipe, self._interface, self._options = recipe, recipe.interface, recipe.options
-        self._checker, self._kernels = Checker(recipe), kernels
+        self._checker, self._kernels = Checker(recipe, self._inside_definition), kernels
         self._call = Calls(self).call
         self.__doc__ = self.description
 

@@ -22,6 +22,11 @@ class Scan(Op):
 
     step: Op
 
+    _inside_definition = (
+        "A scan cannot be called inside a definition yet. Write a Python loop over "
+        "op.step.definition(...), or call the scan outside the definition."
+    )
+
     def __init__(self, step: Op, carry: Any, sequence: Any) -> None:
         names = [slot.name for slot in step.input_schema]
         carries, sequences = (_positions(step.name, each, names) for each in (carry, sequence))
@@ -119,7 +124,7 @@ class Scan(Op):
     @property
     def definition(self) -> NoReturn:
         raise DefinitionError(
-            f"{self.name} is a scan, which has no definition. Its `step` has one."
+            f"{self.name} is a scan, which has no definition. {self._inside_definition}"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

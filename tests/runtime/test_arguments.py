@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from numpy.testing import assert_array_equal
-from support import assert_close, compile64, propagate, several
+from support import assert_close, compile64, propagate, running_product, several
 
 import symkern as sk
 from symkern.generated import bimap, expm, maximum, scale
@@ -202,3 +202,17 @@ def test_a_mode_that_was_not_built_says_how_to_get_it():
     assert not op.supports_autograd
     with pytest.raises(sk.BuildError, match=r"sk.compile\(op, modes=\('forward', 'vjp'\)\)"):
         op.vjp((1.0,), 1.0)
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (lambda x: sk.ops.scale(x[0]), r"write op\.definition\(\.\.\.\)"),
+        (lambda x: sk.ops.scale(1, scale=x[0]), r"write op\.definition\(\.\.\.\)"),
+        (lambda x: sk.ops.det([[x[0], 1], [1, x[1]]]), r"write op\.definition\(\.\.\.\)"),
+        (lambda x: running_product()(1, x)[0], "scan cannot be called inside a definition"),
+    ],
+)
+def test_compiled_code_inside_a_definition(function, advice):
+    with pytest.raises(sk.DefinitionError, match=f"runs on numbers only.*{advice}"):
+        sk.define("(2)->()", name="outer")(function)
