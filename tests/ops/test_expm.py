@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -118,11 +120,12 @@ def test_a_result_that_underflows_and_a_huge_cotangent():
 
 @pytest.mark.parametrize("entry", [np.nan, np.inf, -np.inf, 1e300])
 @pytest.mark.parametrize("n", [2, 5, 30])
-def test_a_non_finite_result_comes_promptly_and_quietly(n, entry):
+def test_a_non_finite_result_comes_promptly_and_is_reported_for_finite_input(n, entry):
     A = np.stack([np.eye(n)] * 3)
     A[1, 0, 0] = entry
     for op in each_kernel(expm, n=n):
-        value, tangent = op.jvp((A,), (np.ones((n, n)),))
+        with pytest.warns(RuntimeWarning, match="invalid") if np.isfinite(entry) else nullcontext():
+            value, tangent = op.jvp((A,), (np.ones((n, n)),))
         assert not np.isfinite(value[1]).all()
         assert not np.isfinite(tangent[1]).all()
         assert_close(value[::2], np.e * A[::2])

@@ -23,7 +23,8 @@ def test_an_item_does_not_depend_on_its_neighbours(dtype, rng):
             scales = rng.choice([0, 1e-9, 1, 9, 1e4, np.nan, np.inf], (length, 1, 1))
             batch, at = (scales * rng.normal(size=(length, 4, 4))).astype(dtype), length // 2
             batch[at] = A
-            found = [*op.jvp((batch,), (E,)), *op.vjp((batch,), E)]
+            with np.errstate(invalid="ignore"):  # The largest finite neighbours overflow.
+                found = [*op.jvp((batch,), (E,)), *op.vjp((batch,), E)]
             assert_array_equal([each[at] for each in found], expected)
 
 

@@ -38,6 +38,7 @@ cdef inline int forward_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef vec* expm_state = saved(call, block, 0b101) + 11
     cdef vec* expm_product = saved(call, block, 0b101) + 79
     cdef vec* output = scratch + 105
+    cdef int status = 0
 
     if changed(call, block, 0b01):  # A
         load_short(A, call, 0, block, 4)
@@ -55,8 +56,8 @@ cdef inline int forward_block(const Call* call, ptrdiff_t block) noexcept nogil:
             _expm_2_value(expm_product, expm_state, product, scratch)
     if call.wanted & VALUE:
         _product_2x2x1(output, expm_product, x)
-        store_short(output, call, 0, block, 2)
-    return 0
+        status |= store_short(output, call, 0, block, 2)
+    return status
 
 
 cdef int jvp(const Call* call, ptrdiff_t blocks) noexcept nogil:
@@ -87,6 +88,7 @@ cdef inline int jvp_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef vec* x = saved(call, block, 0b10) + 4
     cdef vec* d_output_1 = scratch + 105
     cdef vec* d_output_2 = scratch + 121
+    cdef int status = 0
 
     if call.present & 0b01:  # d_A
         load_short(d_A, call, 0, block, 4)
@@ -114,8 +116,8 @@ cdef inline int jvp_block(const Call* call, ptrdiff_t block) noexcept nogil:
         clear(d_output_1, 2)
     for j in range(2):
         d_output_2[j] = d_output_1[j] + d_output[j]
-    store_short(d_output_2, call, 0, block, 2)
-    return 0
+    status |= store_short(d_output_2, call, 0, block, 2)
+    return status
 
 
 cdef int vjp(const Call* call, ptrdiff_t blocks) noexcept nogil:
@@ -130,7 +132,7 @@ cdef int vjp(const Call* call, ptrdiff_t blocks) noexcept nogil:
 cdef inline int vjp_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef Py_ssize_t i, j
     cdef vec* scratch = <vec*> call.scratch
-    cdef vec g_t, row_total
+    cdef vec g_t, run_total
     cdef vec* g_output = scratch + 121
     cdef vec* x = saved(call, block, 0b10) + 4
     cdef vec* g_product = scratch + 111
@@ -142,6 +144,7 @@ cdef inline int vjp_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef vec* expm_product = saved(call, block, 0b101) + 79
     cdef vec* g_x = scratch + 115
     cdef vec* A = saved(call, block, 0b01)
+    cdef int status = 0
 
     load_short(g_output, call, 0, block, 2)
     if call.wanted & 0b101:  # derivatives in A, t
@@ -151,19 +154,19 @@ cdef inline int vjp_block(const Call* call, ptrdiff_t block) noexcept nogil:
         for i in range(2):
             for j in range(2):
                 g_A[2 * i + j] = t[0] * g_product_1[i + 2 * j]
-        store_short(g_A, call, 0, block, 4)
+        status |= store_short(g_A, call, 0, block, 4)
     if call.wanted & 0b10:  # derivatives in x
         _product_AT_B_2x2x1(g_x, expm_product, g_output)
-        store_short(g_x, call, 1, block, 2)
+        status |= store_short(g_x, call, 1, block, 2)
     if call.wanted & 0b100:  # derivatives in t
         g_t = splat(0)
         for i in range(2):
-            row_total = splat(0)
+            run_total = splat(0)
             for j in range(2):
-                row_total += A[2 * i + j] * g_product_1[i + 2 * j]
-            g_t += row_total
-        store_scalar(g_t, call, 2, block)
-    return 0
+                run_total += A[2 * i + j] * g_product_1[i + 2 * j]
+            g_t += run_total
+        status |= store_scalar(g_t, call, 2, block)
+    return status
 
 
 
