@@ -25,12 +25,14 @@ SK_INLINE sk_real *sk_first_item(const sk_operand *operand, ptrdiff_t block) {
     return (sk_real *)operand->data + block * SK_LANES * operand->step;
 }
 
-/* Pure, since it changes nothing that a kernel reads. Else a short loop would fetch all its
- * addresses again for each block, and take twice as long. */
+/* Pure, since it changes nothing that a kernel reads. Else a loop would fetch all its addresses
+ * again for each block. */
 SK_OUTLINE __attribute__((pure, cold)) int sk_ask(int (*is_fault)(void *, ptrdiff_t, unsigned),
                                                   void *watcher, ptrdiff_t block, unsigned lanes) {
     return is_fault(watcher, block, lanes);
 }
+
+SK_INLINE int sk_overwrites(const sk_call *call) { return call->varying & SK_WATCHED && call->overwrites; }
 
 SK_INLINE int sk_is_fault(const sk_call *call, ptrdiff_t block, unsigned nan_lanes) {
     if (__builtin_expect(!nan_lanes, 1) || !(call->varying & SK_WATCHED)) return 0;
@@ -90,8 +92,7 @@ SK_OUTLINE int sk_store(const sk_vec *entries, const sk_call *call, int position
     }
     sk_real *items = sk_first_item(result, block);
 #if SK_LANES > 1
-    const int status =
-        call->varying & SK_WATCHED && call->overwrites && sk_watch(entries, call, block, size);
+    const int status = sk_overwrites(call) && sk_watch(entries, call, block, size);
     return status | sk_is_fault(call, block, sk_write_items(entries, items, result->step, size));
 #else
     const int status = sk_watch(entries, call, block, size);
@@ -182,12 +183,27 @@ SK_INLINE int sk_store_packed(sk_vec value, const sk_call *call, int position, p
                               int watched) {
     sk_scalars *items = call->results[position].data;
     if (!items) return 0;
-    const int status = watched ? sk_watch(&value, call, block, 1) : 0;
     items[block] = value;
     /* A store across two cache lines stalls until both have come. A call that wants only values
      * has fewer streams, and the hardware keeps up with those. */
     if (call->wanted != SK_VALUE) __builtin_prefetch(items + block + 16, 1);
-    return status;
+#if SK_LANES > 1
+    return watched ? sk_nan_lanes(&value, 1) << 1 : 0;
+#else
+    return (watched && value != value) << 1;
+#endif
+}
+
+/* A branch for each packed store would show in so short a loop. Those only mark the status above
+ * its lowest bit, and after the loop this looks at the `results` again if one has. */
+SK_OUTLINE int sk_review_packed(int status, const sk_call *call, ptrdiff_t blocks, sk_set results) {
+    if (status & 1 || !status) return status & 1;
+    for (const sk_operand *result = call->results; results; result++, results >>= 1)
+        for (ptrdiff_t block = 0; results & 1 && result->data && block < blocks; block++) {
+            const sk_vec value = ((const sk_scalars *)result->data)[block];
+            if (sk_watch(&value, call, block, 1)) return 1;
+        }
+    return 0;
 }
 
 /* Whether any of these inputs differs from the block before. */

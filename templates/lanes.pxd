@@ -42,6 +42,8 @@ cdef extern from "blocks.h" nogil:
     bint side_by_side "sk_side_by_side"(const Operand* operands, Set needed, Set optional)
     vec load_packed "sk_load_packed"(const Call* call, int position, ptrdiff_t block)
     int store_packed "sk_store_packed"(vec value, const Call* call, int position, ptrdiff_t block, bint watched)
+    int review_packed "sk_review_packed"(int status, const Call* call, ptrdiff_t blocks, Set results)
+    bint overwrites "sk_overwrites"(const Call* call)
     vec* borrowed "sk_borrowed"(const Operand* operands, int position, ptrdiff_t block, vec* spare)
     vec* borrowed_output "sk_borrowed_output"(const Call* call, int position, ptrdiff_t block, int inputs, vec* spare)
     void clear "sk_clear"(vec* entries, ptrdiff_t size)

@@ -10,6 +10,7 @@ from symkern.codegen.emit.routines import Routines
 from symkern.codegen.emit.spelling import entry_type, reserved_names
 from symkern.codegen.emit.statements import COUNTERS, RUN_TOTALS, StatementWriter, indented
 from symkern.codegen.emit.templating import render
+from symkern.codegen.passes.nans import can_make_nan
 from symkern.codegen.passes.schedule import Part
 from symkern.codegen.plan import Plan
 from symkern.codegen.steps import EVERYTHING, VALUE, Guard, Load, Report, Store, operand_bit
@@ -68,7 +69,14 @@ class StageWriter:
             inline="inline " * (len(parts) == 1),
             packed=list(map(_mask, packed)),
             is_forward=stage == "forward",
+            # The packed loop judges a NaN afterwards, by inputs that must then still be there.
+            needs_inputs=bool(packed) and stage == "forward" and self._outputs_can_be_nan(),
         )
+
+    def _outputs_can_be_nan(self) -> bool:
+        linearization = self._plan.linearization
+        outputs = linearization.stages["forward"].results
+        return any(can_make_nan(linearization, Store("forward", at)) for at in outputs)
 
     def can_join(self) -> bool:
         """Whether the stages are so short that the trip through memory between them counts."""
