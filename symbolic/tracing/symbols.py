@@ -81,7 +81,7 @@ class TracedScalar(Traced, sp.Dummy):
     and build -x without a constructor.
     """
 
-    _op_priority = 10.005  # Above scalars, below matrices.
+    _op_priority = (sp.Expr._op_priority + sp.ImmutableMatrix._op_priority) / 2
 
     @cached_property
     def leaf(self) -> "TracedScalar":

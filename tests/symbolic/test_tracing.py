@@ -36,6 +36,10 @@ RIGHT = {
     ),
     "cancel": (lambda x, **_: sp.cancel((x**3 - 1) / (x - 1)), 3),
     "simplify beside a matrix": (lambda y, A, **_: sp.simplify(sp.Matrix(A * y).inv())[0], -1),
+    "an immutable matrix": (
+        lambda x, y, **_: (x * sp.ImmutableMatrix([y, 1]) * y / (x + y))[1],
+        2 / 3,
+    ),
     "fraction": (lambda x, y, **_: sp.fraction(x / (y + 1))[1], 3),
     "FunctionMatrix": (lambda y, **_: sp.FunctionMatrix(2, 2, sp.Lambda((s, k), k * y))[0, -1], 2),
     "coeff": (lambda x, y, **_: sp.expand((x + y) ** 2).coeff(x), 4),
