@@ -66,7 +66,8 @@ def defining(name: str) -> Iterator[None]:
         ) from error.__cause__
     except Exception as error:
         hint = next((hint for sign, hint in _HINTS.items() if sign in str(error)), "")
-        raise DefinitionError(f"{name}: {type(error).__name__}: {error}. {hint}".strip()) from error
+        cause = f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
+        raise DefinitionError(f"{name}: {cause}. {hint}".strip()) from error
 
 
 def lower_outputs(trace: Trace, returned: Sequence[Any], slots: Sequence[Slot]) -> list[Value]:

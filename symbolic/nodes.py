@@ -7,7 +7,7 @@ import sympy as sp
 from sympy.tensor.array.expressions.arrayexpr_derivatives import array_derive
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.shapes import Shape
+from symkern.symbolic.shapes import Shape, size_symbol
 
 _DESCRIBED_NODES = 60
 
@@ -115,7 +115,12 @@ def call(name: str, build: Callable[..., Any], shape: Shape, *operands: sp.Basic
     The first operand may be a Lambda, which ``build`` gets as a Closure. The next is its argument.
     """
     head = Operation(name, build)
-    return MatrixCall(head, sp.Tuple(*shape), *operands) if shape else ScalarCall(head, *operands)
+    if not shape:
+        return ScalarCall(head, *operands)
+    # In the operands' own size symbols, which SymPy compares when it joins blocks.
+    sizes = (size for each in operands if each.is_Matrix for size in each.shape)
+    own = {size_symbol(each.name): each for each in sp.Tuple(*sizes).free_symbols}
+    return MatrixCall(head, sp.Tuple(*(size.xreplace(own) for size in shape)), *operands)
 
 
 class Entrywise(_Matrix):

@@ -5,7 +5,9 @@ definition is traced, a few of its methods are wrapped. A wrapper acts only in t
 and only on traced values.
 """
 
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
@@ -27,6 +29,7 @@ from symkern.symbolic.tracing.symbols import Traced, on_expressions
 from symkern.symbolic.tracing.trace import Content, Trace
 
 Original = Callable[..., Any]
+_OPERATOR_MODULES = (__name__, "sympy.core.expr", "sympy.core.decorators")
 
 
 def _construct(trace: Trace, original: Original, kind: type, *args: Any, **options: Any) -> Any:
@@ -41,12 +44,29 @@ def _construct(trace: Trace, original: Original, kind: type, *args: Any, **optio
         result = trace.recorded(as_written, partial(original, kind, **options), args)
         if result is not None:
             return result
+        if issubclass(kind, Relational) and _is_guard(trace, *args):
+            with trace.suspended():
+                return trace.symbol(trace.lower(as_written()))
     return _opaque(trace, original, kind, *args, **options)
 
 
+def _is_guard(trace: Trace, *sides: Any) -> bool:
+    """Whether the definition tests for NaN or infinity, which SymPy would decide beforehand. Its
+    routines make the same comparisons, and need that decision."""
+    is_decided = sides[0] == sides[-1] or any(each in (sp.oo, -sp.oo) for each in sides)
+    if not is_decided or trace.content(sides) != Content.TRACED_VALUES:
+        return False
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    caller = next(each for each in modules if each not in _OPERATOR_MODULES)
+    return not caller.startswith("sympy.")
+
+
 def _without_matrices(trace: Trace, value: Any) -> Any:
-    """A trace or a determinant as a symbol, which SymPy's routines treat with more care."""
-    is_ready = isinstance(value, (sp.Trace, sp.Determinant)) and _needs_matrices(trace, value)
+    """A scalar such as a trace as a symbol, which SymPy's routines treat with more care."""
+    is_scalar = isinstance(value, sp.Expr) and not value.is_Matrix
+    is_ready = is_scalar and _needs_matrices(trace, value)
     return trace.symbol(trace.lower(value)) if is_ready else value
 
 
@@ -82,7 +102,8 @@ def _differentiate(
     trace: Trace, original: Original, kind: type, expression: Any, *variables: Any, **options: Any
 ) -> Any:
     with trace.suspended():
-        written = original(kind, expression, *variables)
+        named = (_without_matrices(trace, each) for each in variables)
+        written = original(kind, expression, *named)
         if not (options.get("evaluate") and isinstance(written, sp.Derivative)):
             return written
         symbols = [symbol for symbol, _ in written.variable_count]

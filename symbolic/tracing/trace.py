@@ -13,7 +13,6 @@ from symkern.symbolic.builder import Builder
 from symkern.symbolic.lowering import Scope
 from symkern.symbolic.lowering.scope import SYMBOL_TYPES
 from symkern.symbolic.names import Namespace
-from symkern.symbolic.nodes import describe
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.custom import WithRule
@@ -255,7 +254,7 @@ class Trace:
                     self.retrace()  # SymPy's matching is algebraic.
                 found = self.attempt(old) if self.content(old) == Content.TRACED_VALUES else None
                 if isinstance(found, Traced) and self._reaches(found.value, traced.value):
-                    changes[found.value] = self._replacement(traced, old, new)
+                    changes[found.value] = self._replacement(old, new)
             if not changes:
                 return traced
             return self.symbol(closures.substituted(self.builder, traced.value, changes))
@@ -267,13 +266,13 @@ class Trace:
         ancestors = self.builder.ancestors([value], after=self.builder.position(whole))
         return whole is value or any(whole in each.operands for each in ancestors)
 
-    def _replacement(self, traced: Traced, old: sp.Basic, new: Any) -> Value:
+    def _replacement(self, old: sp.Basic, new: Any) -> Value:
         new = to_sympy(new)
         if self.content(new) != Content.OTHER_SYMBOLS:
             return self.lower(new)
         self.retrace()
         raise DefinitionError(
-            f"SymPy cannot put {describe(new)} in place of {old} inside {traced}, the result of a "
-            "matrix operation. diff and subs of the definition's own values work through those. "
-            "For other routines, work on explicit matrices: sp.Matrix(A)."
+            f"SymPy cannot put a symbol of its own in place of {old} inside the result of a matrix "
+            "operation. diff, and subs of the definition's own values, work through those. For "
+            "other routines, work on explicit matrices: sp.Matrix(A)."
         )

@@ -64,6 +64,7 @@ RIGHT = {
     "a formula from outside": (lambda y, **_: IN_YEARS.subs(s, 2008 + y), 0.5),
     "NumPy's scalars": (lambda x, y, **_: np.float64(3) * (x + y) / np.float64(2), 4.5),
     "diff in a determinant": (lambda A, **_: sp.diff((A.det() - 1) ** 2, A.det()), -6),
+    "diff in a trace": (lambda A, **_: sp.diff(sp.Trace(A) ** 2, sp.Trace(A)), 10),
     "diff in a norm": (lambda y, v, **_: sp.diff(y * v.norm() ** 2, y, v.norm()), 10),
     "diff in a result's entries": (lambda v, **_: in_entries_of(shear(v)), 19),
     "diff in a negated matrix": (lambda v, **_: sp.diff((v + (-v)).dot(v), -v)[1], 4),
@@ -101,6 +102,15 @@ def results():
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_routine_is_right(name):
     assert results()[name] == pytest.approx(RIGHT[name][1], rel=1e-15)
+
+
+def test_guards_survive_a_second_trace():
+    @sk.define("()->(),()", modes=["forward"])
+    def guarded(x):
+        area = sp.integrate(sp.exp(-s * (x**2 + 1)), (s, 0, sp.oo))
+        return sy.where(sp.Eq(x, x), area, 7), sp.Piecewise((x, abs(x) < sp.oo), (8, True))
+
+    np.testing.assert_equal(compile64(guarded)([1, np.nan, np.inf]), ([0.5, 7, 0], [1, 8, 8]))
 
 
 def test_two_indices_may_name_one_entry():
@@ -156,6 +166,12 @@ REFUSED = [
 def test_a_routine_is_refused(function, message):
     with pytest.raises(sk.DefinitionError, match=message):
         sk.define("(),(n),(n,n)->()")(function)
+
+
+def test_a_result_has_the_sizes_of_plain_symbols():
+    n = sp.Symbol("n", integer=True, positive=True)
+    A = sp.MatrixSymbol("A", n, n)
+    assert sk.from_sympy("f", A, sp.BlockMatrix([[A], [sy.expm(A)]])).signature == "(n,n)->(2*n,n)"
 
 
 def test_from_sympy_names_the_cause():
