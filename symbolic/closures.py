@@ -11,6 +11,7 @@ from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
 from symkern.symbolic.program import Program, Statement
 from symkern.symbolic.shapes import describe_shape
+from symkern.symbolic.stabilisation import stabilised
 from symkern.symbolic.values import ONE, ZERO, Value, Variable
 
 
@@ -105,7 +106,9 @@ def substituted(builder: Builder, result: Value, changes: Mapping[Variable, Valu
         if operands[0] in places
         and all(_is_fixed_entry(builder, each) for each in (target, *places[operands[0]]))
     }
-    return closure(builder, list(new_values), result)(builder, *new_values.values())
+    # Stabilised first, since a number in place of a symbol would hide the patterns.
+    program, captured = closure(builder, list(new_values), result)
+    return Closure(stabilised(program), captured)(builder, *new_values.values())
 
 
 def _overwritten(builder: Builder, matrix: Value, placement: Placement, piece: Value) -> Value:

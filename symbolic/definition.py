@@ -51,6 +51,9 @@ _HINTS = {
     "no attribute 'H'": "For one of SymPy's own matrix expressions, write .adjoint().",
     "no attribute 'dot'": "For one of SymPy's own matrix expressions, write sy.dot.",
     "no attribute 'norm'": "For one of SymPy's own matrix expressions, write sy.norm.",
+    "no attribute 'sum'": "Write sy.sum(A).",
+    "has no len()": "The sizes of a matrix are A.rows and A.cols.",
+    "for ^": "Write ** for a power.",
     "is not an integer": "For a named size, write sp.Identity(n) or sp.ZeroMatrix(m, n).",
 }
 

@@ -1,5 +1,6 @@
 """Forward-mode differentiation: each primitive's jvp rule, applied in program order."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -82,20 +83,22 @@ class _Rules:
         symbols = dict(zip(primitive.placeholders(len(operands)), operands, strict=True))
         scope = Scope(self._builder, symbols | {elementwise.result: statement.target})
         partials = primitive.partials(len(operands), any(each.is_complex for each in operands))
-        terms, masks = [], {}
+        terms: defaultdict[Value, list[Value]] = defaultdict(list)
+        masks = {}
         for position, tangent in moving.items():
-            slope, unless = map(scope.lower, partials[position])
+            slope, unless, factor = map(scope.lower, partials[position])
             if slope == ZERO:
                 continue
             masks[position] = unless
-            unless = apply(scalars.OR, unless, saturated(self._builder, statement, position, slope))
+            flat = saturated(self._builder, statement, position, slope if factor == ONE else factor)
             if not (primitive.linear or isinstance(slope, Literal)):
                 slope = self._branches.mask(operands[position], slope)
-            term = apply(scalars.SELECT, unless, ZERO, apply(scalars.MULTIPLY, slope, tangent))
+            term = apply(scalars.MULTIPLY, slope, tangent)
+            term = apply(scalars.SELECT, apply(scalars.OR, unless, flat), ZERO, term)
             moves = self.zero_seeds.moves(statement, position)
-            terms.append(apply(scalars.SELECT, moves, term, ZERO))
+            terms[factor].append(apply(scalars.SELECT, moves, term, ZERO))
         self._branches.note(statement, masks)
-        return terms
+        return [apply(scalars.MULTIPLY, self._builder.total(x), at) for at, x in terms.items()]
 
 
 def _custom_terms(

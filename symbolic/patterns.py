@@ -16,7 +16,17 @@ from symkern.symbolic.primitives.indexing import Window
 from symkern.symbolic.primitives.scalars import ADD, DIVIDE, MULTIPLY, NEGATE, POWER, SUBTRACT
 from symkern.symbolic.primitives.stable import LENGTH
 from symkern.symbolic.shapes import ONE_BY_ONE
-from symkern.symbolic.values import CONSTANT_DIGITS, FALSE, ONE, ZERO, Literal, Value, real_number
+from symkern.symbolic.true_zeros import overflowing
+from symkern.symbolic.values import (
+    CONSTANT_DIGITS,
+    FALSE,
+    INFINITY,
+    ONE,
+    ZERO,
+    Literal,
+    Value,
+    real_number,
+)
 
 _AFFINE_STEPS = 4
 _SCALING_STEPS = 3
@@ -49,7 +59,6 @@ class Exponentials(NamedTuple):
     shifted: Callable[[Value], Value]
     """The sum with a number taken from every exponent."""
     largest: Value
-    largest_weighted: Value
     """Among the exponents whose weight is not 0."""
 
 
@@ -117,12 +126,12 @@ class Matcher(Builder):
         if primitive in (ADD, SUBTRACT):
             return self._joined(self.terms(value, ADD, SUBTRACT), inside)
         if primitive is matrices.SUM and is_scalar and (entries := inside(operands[0])):
-            whole = (self.broadcast(each, operands[0].shape) for each in entries[1:])
-            largest = (apply(matrices.LARGEST_ENTRY, each) for each in whole)
-            return Exponentials(lambda shift: apply(primitive, entries.shifted(shift)), *largest)
+            exponents = self.broadcast(entries.largest, operands[0].shape)
+            largest = apply(matrices.LARGEST_ENTRY, exponents)
+            return Exponentials(lambda shift: apply(primitive, entries.shifted(shift)), largest)
         if primitive in (MULTIPLY, DIVIDE):
             for inner, weight in (operands, operands[::-1])[: 1 + (primitive is MULTIPLY)]:
-                if found := inside(inner):
+                if not self._may_overflow(weight) and (found := inside(inner)):
                     return self._weighted(found, primitive, weight)
         return None
 
@@ -130,15 +139,25 @@ class Matcher(Builder):
         def shifted(shift: Value) -> Value:
             return self.apply(scalars.EXP, self.apply(SUBTRACT, exponent, shift))
 
-        return Exponentials(shifted, exponent, exponent)
+        return Exponentials(shifted, exponent)
+
+    def _may_overflow(self, weight: Value) -> bool:
+        """Shifting the term beside such a weight would turn the NaN of ∞·0 into a quiet ∞."""
+        parts = self.operands_of(weight, DIVIDE) or (weight,)
+        sums = (self.argument_of(each, matrices.SUM) or each for each in parts)
+        return any(overflowing(self, each) for each in sums)
 
     def _weighted(self, terms: Exponentials, primitive: Primitive, weight: Value) -> Exponentials:
-        is_idle = self.apply(scalars.EQUAL, weight, ZERO) if primitive is MULTIPLY else FALSE
-        return Exponentials(
-            lambda shift: self.apply(primitive, terms.shifted(shift), weight),
-            terms.largest,
-            self.apply(scalars.SELECT, is_idle, Literal(-sp.oo), terms.largest_weighted),
-        )
+        apply = self.apply
+        is_idle = apply(scalars.EQUAL, weight, ZERO) if primitive is MULTIPLY else FALSE
+
+        def shifted(shift: Value) -> Value:
+            """A term of weight 0 has no say in the shift, and may overflow by it."""
+            term = terms.shifted(shift)
+            is_lost = apply(scalars.AND, is_idle, apply(scalars.EQUAL, term, INFINITY))
+            return apply(primitive, apply(scalars.SELECT, is_lost, _HUGE, term), weight)
+
+        return Exponentials(shifted, apply(scalars.SELECT, is_idle, Literal(-sp.oo), terms.largest))
 
     def _joined(
         self, terms: list[tuple[Primitive, Value]], inside: Callable[[Value], Exponentials | None]
@@ -157,11 +176,7 @@ class Matcher(Builder):
                 total = self.apply(sign, total, part.shifted(shift))
             return total
 
-        return Exponentials(
-            shifted,
-            self.apply(scalars.MAX, *(part.largest for part in parts)),
-            self.apply(scalars.MAX, *(part.largest_weighted for part in parts)),
-        )
+        return Exponentials(shifted, self.apply(scalars.MAX, *(part.largest for part in parts)))
 
     def terms(self, value: Value, *joining: Primitive) -> list[tuple[Primitive, Value]]:
         """The operands of nested sums from left to right, each with the sign before it."""
@@ -299,7 +314,7 @@ class Matcher(Builder):
 
 
 LENGTHS = (LENGTH, scalars.HYPOT, scalars.ABS, matrices.NORM)
-_TWO = Literal(sp.Integer(2))
+_TWO, _HUGE = Literal(sp.Integer(2)), Literal(sp.Float(3e38))
 
 
 def _exact(literal: Value) -> sp.Expr:

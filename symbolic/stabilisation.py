@@ -155,29 +155,39 @@ def _log_one_plus(builder: Matcher, statement: Statement) -> Value | None:
     return builder.apply(LOG1P, x) if x else None
 
 
-def _log_sum_exp(builder: Matcher, statement: Statement) -> Value | None:
-    """log Σ wᵢ exp(aᵢ) = s + log Σ wᵢ exp(aᵢ - s) for any s, which therefore has no derivative.
-
-    A term of weight 0 must neither overflow nor make the others underflow, unless it does so
-    without the shift. Hence s = max(largest aᵢ with a weight, min(largest aᵢ, 0)).
-    """
-    apply, beside_one = builder.apply, _beside_one(builder, statement)
-    terms = builder.exponentials(beside_one or statement.operands[0], not statement.target.shape)
-    if not terms:
+def _shifted(builder: Matcher, total: Value, upwards: bool = True) -> tuple[Value, Value] | None:
+    """s and Σ wᵢ exp(aᵢ - s), for a sum of exponentials. Any s serves, so it has no derivative.
+    It is the largest aᵢ, or 0 where that is safe."""
+    apply = builder.apply
+    if not (terms := builder.exponentials(total, not total.shape)):
         return None
-    shift = terms.largest
-    if terms.largest_weighted is not shift:
-        shift = apply(scalars.MAX, terms.largest_weighted, apply(scalars.MIN, shift, ZERO))
-    size = shift if beside_one else apply(scalars.ABS, shift)
+    size = apply(scalars.ABS, terms.largest) if upwards else terms.largest
     is_large = apply(
         scalars.AND, apply(scalars.LESS, _SAFE_EXPONENT, size), apply(scalars.LESS, size, INFINITY)
     )
-    shift = apply(scalars.STOP_GRADIENT, apply(SELECT, is_large, shift, ZERO))
-    total = terms.shifted(shift)
+    shift = apply(scalars.STOP_GRADIENT, apply(SELECT, is_large, terms.largest, ZERO))
+    return shift, terms.shifted(shift)
+
+
+def _log_sum_exp(builder: Matcher, statement: Statement) -> Value | None:
+    apply, beside_one = builder.apply, _beside_one(builder, statement)
+    if not (found := _shifted(builder, beside_one or statement.operands[0], not beside_one)):
+        return None
+    shift, total = found
     if not beside_one:
         return apply(ADD, shift, apply(LOG, total))
     far = apply(LOG, apply(ADD, total, apply(EXP, apply(SUBTRACT, ZERO, shift))))
-    return apply(SELECT, is_large, apply(ADD, shift, far), apply(LOG1P, total))
+    is_shifted = apply(scalars.NOT_EQUAL, shift, ZERO)
+    return apply(SELECT, is_shifted, apply(ADD, shift, far), apply(LOG1P, total))
+
+
+def _log_softmax(builder: Matcher, statement: Statement) -> Value | None:
+    parts = builder.operands_of(statement.operands[0], DIVIDE)
+    if not (parts and (below := _shifted(builder, parts[1]))):
+        return None
+    above = _shifted(builder, parts[0]) or (ZERO, parts[0])
+    logarithm = builder.apply(LOG, builder.apply(DIVIDE, above[1], below[1]))
+    return builder.apply(ADD, builder.apply(SUBTRACT, above[0], below[0]), logarithm)
 
 
 def _exp_of_log(builder: Matcher, statement: Statement) -> Value | None:
@@ -225,6 +235,16 @@ def _like_factors(builder: Matcher, statement: Statement) -> Value | None:
     return None
 
 
+def _like_exponentials(builder: Matcher, statement: Statement) -> Value | None:
+    exponents = [builder.argument_of(each, EXP) for each in statement.operands]
+    match [builder.affine(each) for each in exponents if each]:
+        case [one, other] if one.core is other.core and not (one.offset or other.offset):
+            scale = other.scale if statement.primitive is MULTIPLY else -other.scale
+            if one.scale * scale < 0:
+                return builder.apply(EXP, _scaled(builder, one.scale + scale, one.core))
+    return None
+
+
 def _nested_extremum(builder: Matcher, statement: Statement) -> Value | None:
     operands = dict.fromkeys(x for _, x in builder.terms(statement.target, statement.primitive))
     if len(operands) <= len(statement.operands):
@@ -243,8 +263,9 @@ _TABLE: tuple[tuple[tuple[Primitive, ...], _Rule], ...] = (
     # log(1 + exp(x)), log(exp(x) + exp(y)), log(σ(x)) → logaddexp: from |x| = 37
     # log(erfc(x)) → log_erfc(x): from x = 27; and log(exp(x)) → x: from |x| = 709
     ((LOG, LOG1P), _log_of_function),
-    # log(Σ w exp(a)) → the same, shifted: from |a| = 709, and second derivatives from 355
+    # log(Σ w exp(a)), or of a quotient of such → shifted: from |a| = 355
     ((LOG, LOG1P), _log_sum_exp),
+    ((LOG,), _log_softmax),
     # log(1 + x) → log1p(x): for small x
     ((LOG,), _log_one_plus),
     # exp(c log(x)) → x**c: the derivatives at 0
@@ -255,6 +276,8 @@ _TABLE: tuple[tuple[tuple[Primitive, ...], _Rule], ...] = (
     ((POWER,), _even_power),
     # x y/x → y, x sqrt(x) → x**1.5, length·length → Σ x²: value or derivatives at 0
     ((MULTIPLY, DIVIDE), _like_factors),
+    # exp(a x)/exp(b x) → exp((a - b) x): from |a x| = 709
+    ((MULTIPLY, DIVIDE), _like_exponentials),
     # Max(Max(x, y), z) → Max(x, y, z): equal shares of the derivative at a tie
     (_EXTREMA, _nested_extremum),
 )

@@ -88,7 +88,7 @@ def saturated(builder: Builder, statement: Statement, position: int, slope: Valu
     operand, apply = operands[position], builder.apply
     if not primitive.levels_off or (position,) in primitive.linear or slope.is_complex:
         return FALSE
-    if not (origins := _overflowing(builder, operand)) or _is_growing_power(statement, position):
+    if not (origins := overflowing(builder, operand)) or _is_growing_power(statement, position):
         return FALSE
 
     def is_huge(value: Value) -> Value:
@@ -108,7 +108,7 @@ def _is_growing_power(statement: Statement, position: int) -> bool:
     return (real_number(statement.operands[1]) or 0) > 0
 
 
-def _overflowing(builder: Builder, value: Value) -> list[Value]:
+def overflowing(builder: Builder, value: Value) -> list[Value]:
     """The results of fast-growing functions that reach a value through arithmetic."""
     origins: dict[Value, None] = {}
     frontier = [value]

@@ -30,6 +30,8 @@ def regrouped_terms(terms: Sequence[sp.Expr]) -> list[sp.Expr]:
     constants = [term for term in terms if term.is_Number]
     if len(constants) > 1:
         return list(terms)
+    if constants and (shared := _with_own_constants(terms, *constants)):
+        terms, constants = shared, []
     regrouped: list[sp.Expr] = []
     groups: defaultdict[sp.Expr, list[sp.Expr]] = defaultdict(list)
     for term in (each for each in terms if not each.is_Number):
@@ -37,7 +39,7 @@ def regrouped_terms(terms: Sequence[sp.Expr]) -> list[sp.Expr]:
         (regrouped if group is None else groups[group]).append(term)
     for scale, members in groups.items():
         # 1 + x stays whole, for log1p.
-        joining = [each for each in constants if abs(each) != 1 or abs(scale) == each]
+        joining = [each for each in constants if not (each - 1).is_zero]
         factored = _factored(scale, [*members, *joining]) if joining else None
         if factored is not None:
             constants = []
@@ -49,6 +51,17 @@ def regrouped_terms(terms: Sequence[sp.Expr]) -> list[sp.Expr]:
         regrouped.remove(*paired)
         return [*paired, *constants, *regrouped]
     return [*regrouped, *constants]
+
+
+def _with_own_constants(terms: Sequence[sp.Expr], constant: sp.Expr) -> list[sp.Expr]:
+    """2 - 0.3 erfc(x) - 0.7 erfc(y) as 0.3 (2 - erfc(x)) + 0.7 (2 - erfc(y)), and the like."""
+    for function, offset in ((sp.erfc, -2), (sp.erf, 1), (sp.exp, -1)):
+        own = {term: _split(term) for term in terms if isinstance(_split(term)[1], function)}
+        total = offset * sum(coefficient for coefficient, _ in own.values())
+        if len(own) > 1 and math.isclose(total, constant, rel_tol=2**-51):
+            whole = (MULTIPLY(scale, _sum([f, sp.Integer(offset)])) for scale, f in own.values())
+            return [*whole, *(term for term in terms if term not in own and not term.is_Number)]
+    return []
 
 
 def _cancels(term: sp.Expr, constant: sp.Expr) -> bool:
@@ -67,8 +80,10 @@ def _split(term: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
 
 
 def _group_of(term: sp.Expr) -> sp.Expr | None:
-    """Its coefficient's magnitude, 0 for all fractions, and None if multiplying by it is exact."""
-    scale = abs(_split(term)[0])
+    """Its coefficient's magnitude, 0 for all fractions, and None if there is nothing to gain."""
+    scale, factors = abs(_split(term)[0]), sp.Mul.make_args(term)
+    if _is_split_off(_coefficient(factors)[0], any(isinstance(x, sp.exp) for x in factors)):
+        return None  # It goes back into its term.
     if scale.is_Rational and not scale.is_Integer:
         return sp.S.Zero
     return scale if scale.is_finite and math.frexp(scale)[0] not in (0, 0.5) else None
@@ -77,11 +92,11 @@ def _group_of(term: sp.Expr) -> sp.Expr | None:
 def _factored(scale: sp.Expr, terms: Sequence[sp.Expr]) -> sp.Expr | None:
     coefficients, rests = zip(*map(_split, terms), strict=True)
     if scale == 0:
-        if not all(each.is_Rational for each in coefficients):
-            return None
-        divisor = math.lcm(*(each.q for each in coefficients))
-        inner = [each * divisor for each in coefficients]
-        if divisor.bit_count() == 1 or max(divisor, *map(abs, inner)) >= EXACT_IN_FLOAT32:
+        divisor = math.lcm(*(each.q for each in coefficients if each.is_Rational))
+        unit = sp.Rational(1, divisor)
+        inner = [x * divisor if x.is_Rational else _short_quotient(x, unit) for x in coefficients]
+        exact = [abs(each) for each in inner if each is not None and each.is_Integer]
+        if None in inner or divisor.bit_count() == 1 or max(divisor, *exact) >= EXACT_IN_FLOAT32:
             return None
         return DIVIDE(_sum(list(map(_product, inner, rests))), sp.Integer(divisor))
     inner = [_short_quotient(each, scale) for each in coefficients]
@@ -93,7 +108,8 @@ def _short_quotient(product: sp.Expr, factor: sp.Expr) -> sp.Expr | None:
     if abs(product) == factor:
         return sp.sign(product)
     quotient = float(f"{float(product / factor):.9g}")
-    return sp.Float(quotient) if quotient * float(factor) == float(product) else None
+    is_source = math.isclose(quotient * float(factor), product, rel_tol=2**-52)
+    return sp.Float(quotient) if is_source else None
 
 
 def regrouped_factors(factors: Sequence[sp.Expr]) -> list[sp.Expr]:
@@ -109,14 +125,19 @@ def _coefficient(factors: Sequence[sp.Expr]) -> tuple[float, list[sp.Expr]]:
     return float(sp.log(sp.Float(abs(first), 30))), [sp.sign(first), *rest]
 
 
+def _is_split_off(logarithm: float, of_exponential: bool = False) -> bool:
+    """Whether SymPy has taken a coefficient out of a power. The logarithm of one that was written
+    as such has no short form."""
+    is_short = math.isclose(logarithm, float(f"{logarithm:.9g}"), rel_tol=1e-15, abs_tol=3e-16)
+    return abs(logarithm) > _EXTREME or (of_exponential and is_short and abs(logarithm) > 1e-3)
+
+
 def _with_joined_exponentials(factors: list[sp.Expr]) -> list[sp.Expr]:
     exponents = [each.exp for each in factors if isinstance(each, sp.exp)]
     if not exponents:
-        return factors
+        return _with_scaled_root(factors)
     logarithm, unscaled = _coefficient(factors)
-    # The logarithm of a coefficient that was written as such has no short form.
-    is_short = math.isclose(logarithm, float(f"{logarithm:.9g}"), rel_tol=1e-15, abs_tol=3e-16)
-    if abs(logarithm) > _EXTREME or (abs(logarithm) > 1e-3 and is_short):
+    if _is_split_off(logarithm, of_exponential=True):
         factors, exponents = unscaled, [*exponents, sp.Float(logarithm)]
     others = [each for each in factors if not isinstance(each, sp.exp)]
     exponent = sp.Add(*exponents) if len(exponents) > 1 else exponents[0]
@@ -124,6 +145,17 @@ def _with_joined_exponentials(factors: list[sp.Expr]) -> list[sp.Expr]:
         if (absorbed := _absorbing(factor, exponent)) is not None:
             return [*others[:at], absorbed, *others[at + 1 :]]
     return [*others, EXP(exponent)]
+
+
+def _with_scaled_root(factors: list[sp.Expr]) -> list[sp.Expr]:
+    """c √exp(u) as √exp(u + 2 log c), for an extreme c."""
+    for at, factor in enumerate(factors):
+        if factor.is_Pow and isinstance(factor.base, sp.exp) and factor.exp.is_Number:
+            logarithm, unscaled = _coefficient(factors)
+            if _is_split_off(logarithm):
+                base = EXP(factor.base.exp + logarithm / float(factor.exp))
+                return [*unscaled[:at], POWER(base, factor.exp), *unscaled[at + 1 :]]
+    return factors
 
 
 def _absorbing(factor: sp.Expr, exponent: sp.Expr) -> sp.Expr | None:
@@ -152,7 +184,7 @@ def _with_joined_powers(factors: list[sp.Expr]) -> list[sp.Expr]:
         degree = common if common > 1 else abs(int(each.exp))
         groups[degree].append(sp.Pow(each.base, each.exp // degree, evaluate=False))
     logarithm, unscaled = _coefficient(factors)
-    if abs(logarithm) > _EXTREME:
+    if _is_split_off(logarithm):
         root = sp.Float(abs(factors[0]), 30) ** sp.Rational(1, max(groups))
         groups[max(groups)].insert(0, root)
         factors = unscaled

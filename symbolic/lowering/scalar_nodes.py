@@ -146,6 +146,12 @@ def has_kernel(kind: type) -> bool:
     return kind in scalars.BY_FUNCTION or handler not in (_function, lower_node.dispatch(object))
 
 
+@lower_node.register(sp.DiracDelta)
+def _slope_of_step(node: sp.DiracDelta, scope: Scope) -> Value:
+    """SymPy's ``diff`` gives it for a step, whose derivative is 0 everywhere by convention."""
+    return ZERO
+
+
 @lower_node.register(sp.log)
 def _logarithm(node: sp.log, scope: Scope) -> Walk[Value]:
     """A second argument is the base."""

@@ -25,6 +25,8 @@ class Partial(NamedTuple):
     coefficient: sp.Expr
     unless: sp.Basic = sp.false
     """Where this holds the operand is a branch not taken: even a NaN tangent has no effect."""
+    factor: sp.Expr = sp.S.One
+    """A second part of it, for where their product leaves the range and the tangent's does not."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,24 +60,28 @@ ADD = _arithmetic("add", x + y, 2, rule=(1, 1), linear=((0, 1),), noun="total")
 SUBTRACT = _arithmetic("subtract", x - y, 2, rule=(1, -1), linear=((0, 1),), noun="difference")
 NEGATE = _arithmetic("negate", -x, rule=(-1,), linear=((0,),))
 MULTIPLY = _arithmetic("multiply", x * y, 2, rule=(y, x), linear=((0,), (1,)), noun="product")
-# -result/y, since the square in -x/y² overflows long before the quotient does.
+# (dx - result·dy)/y. The slope of 1/y underflows long before its product with a large dy does.
 DIVIDE = _arithmetic(
     "divide",
     x / y,
     2,
-    rule=(1 / y, -result / y),
+    rule=(Partial(sp.S.One, factor=1 / y), Partial(-result, factor=1 / y)),
     outside=sp.Eq(x, 0) & sp.Eq(y, 0),
     linear=((0,),),
     levels_off=True,
     noun="quotient",
 )
-# x⁰ and 0ʸ are constant, but the formulas give 0·∞ there.
+# x⁰ and 0ʸ are constant, but the formulas give 0·∞ there. A negative power is a quotient.
+_is_inverse = sp.Lt(sp.re(y, evaluate=False), 0, evaluate=False)
 POWER = _arithmetic(
     "power",
     x**y,
     2,
     rule=(
-        Select(sp.Eq(y, 0), sp.S.Zero, y * x ** (y - 1)),
+        Partial(
+            Select(_is_inverse, y * result, Select(sp.Eq(y, 0), sp.S.Zero, y * x ** (y - 1))),
+            factor=Select(_is_inverse, 1 / x, sp.S.One),
+        ),
         Select(sp.Eq(result, 0), sp.S.Zero, result * sp.log(x)),
     ),
     outside=(x < 0) & (sp.floor(y) < y),

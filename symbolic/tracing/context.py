@@ -56,9 +56,8 @@ def record_scalar(expression: sp.Basic) -> sp.Basic:
 def to_sympy(value: Any) -> sp.Basic:
     """A number or a SymPy value as a SymPy value. Strings are never parsed."""
     if isinstance(value, np.ndarray) and value.ndim:
-        raise DefinitionError(
-            "a NumPy array cannot be combined with SymPy values. Write sy.constant(array)."
-        )
+        spelling = "sp.Matrix(array)" if value.dtype == object else "sy.constant(array)"
+        raise DefinitionError(f"a NumPy array is no SymPy value. Write {spelling}.")
     try:
         converted = sp.sympify(value, strict=True)
     except sp.SympifyError:

@@ -20,8 +20,8 @@ def abstracted(
     """A Python function as a Lambda, whose arguments have this shape and the fields of `like`."""
     if not callable(function) or isinstance(function, sp.Symbol):
         raise DefinitionError(
-            "sy.spectral, sy.grad or the like takes a function such as sp.log first, "
-            f"got {describe(function)}"
+            "sy.spectral, sy.grad or the like takes a function first, such as sp.log or a lambda, "
+            f"and got the value {describe(function)}. To differentiate a value, use sp.diff."
         )
     if not (trace := running.get()):
         symbols = [_plain_symbol(name, shape, each) for each in like]

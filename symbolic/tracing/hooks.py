@@ -25,7 +25,7 @@ from symkern.symbolic.lowering.slicing import from_start
 from symkern.symbolic.shapes import ONE_BY_ONE, entry_count, shape_of
 from symkern.symbolic.tracing.context import listening
 from symkern.symbolic.tracing.matrix import TracedMatrix
-from symkern.symbolic.tracing.symbols import Traced, on_expressions
+from symkern.symbolic.tracing.symbols import Step, Traced, on_expressions
 from symkern.symbolic.tracing.trace import Content, Trace
 
 Original = Callable[..., Any]
@@ -148,6 +148,13 @@ def _require_no_running_index(expression: sp.Basic, symbol: sp.Basic) -> None:
             )
 
 
+def _take_apart(trace: Trace, original: Original, whole: Any) -> Any:
+    """It goes by the class, and so asks a step nothing."""
+    if isinstance(whole, Step):
+        trace.retrace()
+    return original(whole)
+
+
 def _coefficient(
     trace: Trace, original: Original, whole: sp.Expr, of: Any, *args: Any, **options: Any
 ) -> Any:
@@ -195,6 +202,7 @@ _HOOKS: list[tuple[type, str, Callable[..., Any]]] = [
     *((each, "doit", _opaque) for each in (sp.MatAdd, sp.MatMul, sp.Trace, sp.Sum)),
     (sp.Derivative, "doit", _evaluate_derivative),
     (sp.Integral, "doit", _integrate),
+    *((each, "make_args", _take_apart) for each in (sp.Add, sp.Mul)),
     (sp.Expr, "coeff", _coefficient),
     *((sp.MatrixBase, name, _on_expressions) for name in ("det", "inv", "solve", "pow")),
     (sp.MatrixExpr, "__getitem__", _index),
@@ -209,7 +217,7 @@ def _wrapped(owner: type, name: str, hook: Callable[..., Any]) -> Any:
         trace = listening()
         return hook(trace, original, *args, **options) if trace else original(*args, **options)
 
-    return staticmethod(wrapper) if name == "__new__" else wrapper
+    return staticmethod(wrapper) if name in ("__new__", "make_args") else wrapper
 
 
 _lock = threading.Lock()

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, partial
+from functools import cached_property, partial, partialmethod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sympy as sp
@@ -213,9 +213,13 @@ class Step(TracedScalar):
         with self.owner.suspended():
             return not self.value.boolean or bool(self.expression)
 
-    def __float__(self) -> float:
+    def _as_number(self, kind: type) -> Any:
+        if self.expression is self:
+            raise TypeError(f"Cannot convert expression to {kind.__name__}")
         with self.owner.suspended():
-            return float(sp.Expr.__float__(self) if self.expression is self else self.expression)
+            return kind(self.expression)
+
+    __int__, __float__ = partialmethod(_as_number, int), partialmethod(_as_number, float)
 
 
 def _flattened(arguments: tuple[Any, ...]) -> list[Any]:

@@ -77,6 +77,7 @@ class Trace:
         self.scope = Scope(self.builder, {})
         self._symbols: dict[Value, sp.Basic] = {}
         self._entries: dict[Value, list[sp.Basic]] = {}
+        self._indexed_by_size: set[Value] = set()
         self._contents: dict[int, tuple[Any, Content]] = {}
         self._names = Namespace()
         self._has_steps = self._is_opaque = False
@@ -141,6 +142,8 @@ class Trace:
         if producer and not value.shape:
             if isinstance(producer.primitive, Window):
                 self._entries.setdefault(producer.operands[0], []).append(symbol)
+                if not all(at.is_Integer for at in producer.primitive.placement.origin):
+                    self._indexed_by_size.add(producer.operands[0])
             elif self.eager and isinstance(producer.primitive, (Elementwise, WithRule)):
                 symbol.__class__, self._has_steps = Step, True
         return symbol
@@ -221,7 +224,7 @@ class Trace:
         for target, primitive, operands in self.builder.ancestors([value]):
             if not isinstance(primitive, Window) or target.shape:
                 behind |= dict.fromkeys(x for each in operands for x in self._symbols_of(each))
-            elif self.eager:
+            elif self.eager and operands[0] in self._indexed_by_size:
                 siblings = self._entries.get(operands[0], ())
                 behind |= dict.fromkeys(x for x in siblings if self._may_coincide(x.value, target))
         behind |= dict.fromkeys(self._symbols_of(value))

@@ -1,6 +1,6 @@
 """What is written is what runs: formulas that SymPy would rewrite, or that overflow as written.
 
-Each is one text. mpmath evaluates it with a thousand digits, and differentiates it numerically.
+Each is one text. mpmath evaluates it with hundreds of digits, and differentiates it numerically.
 """
 
 from functools import cache
@@ -49,6 +49,14 @@ CASES = [
     Case("0.1*(x - y)", [(1e9 + 1, 1e9)], [(1e7 + 1, 1e7)], orders=1),
     Case("simplify(Heaviside(x)*(1 - exp(-x*(y + 3))))", [(90, 7), (1e-20, 7)], [(9, 7)], orders=0),
     Case("simplify(1/(2 + exp(-x)))", [750, 1], [95], orders=0),
+    Case("sqrt(exp(-0.5*(x - 2010)))", [2011], [2011]),
+    Case("exp(-0.5*(x - 2010))/(exp(-0.5*(x - 2010)) + exp(-0.5*(y - 2010)))", [(2011, 2012)]),
+    Case("0.3*erfc(-x) + 0.7*erfc(-y)", [(-9, -8)], [(-5, -4)]),
+    Case("((x - 1e9)/3)**2", [1e9 + 1e-3]),
+    Case("(x - 1e9)/7 + y", [(1e9 + 1e-3, 1e-5)], orders=1),
+    # The slope of a quotient underflows, and its product with the tangent does not
+    Case("log(1/(2 + cosh(x)))", [400], [60], orders=1),
+    Case("log((2 + cosh(x))**-1.5)", [300], [45], orders=1),
     # The stabilised spellings
     Case("1/(1 + exp(-x))", [-750, -400, 1, 50, 750], [-90, -60, 30]),
     Case("exp(x)/(1 + exp(x))", [-750, 50, 400, 750], [30, 95]),
@@ -61,6 +69,8 @@ CASES = [
     Case("log(exp(x) + exp(y))", [(800, 801), (-800, -800), (0, -50)], [(100, 101)]),
     Case("log(exp(x) + exp(y) + exp(2*x - y))", [(800, 801), (-800, -801), (1, 2)], [(100, 101)]),
     Case("log(0.25*exp(-x**2) + y*exp(-(x - 1)**2))", [(40, 0.75), (40, 0)], [(12, 0.75)], 1),
+    Case("log(0.5*exp(x) + y*exp(-x))", [(-900, 0)], [(-110, 0)], orders=1),
+    Case("log(exp(x)/(exp(x) + 2*exp(y) + exp(2*x - y)))", [(400, 401), (-1000, -999)], [(60, 61)]),
     Case("log(1 + y*exp(x))", [(800, 2), (-60, 2)], [(100, 2)], orders=1),
     Case("log(exp(x) + exp(y) + 1)", [(-50, -60)], [(-20, -30)]),
     Case("log(1 + x)", [1e-20, -0.5], [1e-12]),
@@ -83,6 +93,7 @@ CASES = [
     Case("atan(exp(x)) + 1/cosh(x)", [760], [110]),
     # What SymPy simplified for the better
     Case("log(exp(x))", [1000], [1000]),
+    Case("exp(1000*x)/exp(999*x)", [1.3], [1.3]),
     Case("y*x*sqrt(x)", [(4, 2)], [(4, 2)]),
 ]
 
@@ -104,9 +115,10 @@ def all_cases(route):
     return sk.compile(sk.from_sympy("formulas", [x, y], outputs, modes=MODES))
 
 
+@cache
 def exact(text, x, y, order):
-    with mpmath.workdps(1000):
-        f, step = formula(text, IN_MPMATH), mpmath.mpf(10) ** -250 * (abs(x) or 1)
+    with mpmath.workdps(350):
+        f, step = formula(text, IN_MPMATH), mpmath.mpf(10) ** -40 * (abs(x) or 1)
         return float(mpmath.diff(lambda at: f(at, mpmath.mpf(y)), mpmath.mpf(x), order, h=step))
 
 
@@ -227,6 +239,11 @@ def test_a_zero_tangent_is_none():
 def test_a_factor_that_cancels_is_no_singularity():
     with np.errstate(invalid="ignore"):
         assert [each[7] for each in guarded().jvp((0.0, 2.0), (1.0, None))] == [6, 0]
+
+
+def test_the_curvature_of_inverse_softplus():
+    op = sk.compile(sk.define("()->()")(lambda x: sy.hessian(lambda a: sp.log(sp.exp(a) - 1), x)))
+    assert abs(op(400.0)) < 1e-15 and abs(op(np.float32(60))) < 1e-6
 
 
 def test_a_zero_times_a_pole_is_not_taken_for_zero():
