@@ -30,6 +30,8 @@ _INVOLUTIONS = (matrices.TRANSPOSE, scalars.CONJUGATE, scalars.NEGATE, scalars.N
 def simplified(builder: "Builder", primitive: Primitive, operands: Sequence[Value]) -> Value | None:
     if primitive in _INVOLUTIONS and (inner := builder.operands_of(operands[0], primitive)):
         return inner[0]
+    if primitive is scalars.TO_COMPLEX:  # Never folded: a literal on the real axis is real.
+        return operands[0] if operands[0].is_complex else None
     if isinstance(primitive, Elementwise):
         return (
             _of_parts(builder, primitive, operands[0])
@@ -46,7 +48,7 @@ def simplified(builder: "Builder", primitive: Primitive, operands: Sequence[Valu
 
 def _of_parts(builder: "Builder", primitive: Elementwise, operand: Value) -> Value | None:
     if operand.is_complex:
-        return operand if primitive is scalars.TO_COMPLEX else None
+        return None
     if primitive is scalars.IMAGINARY_PART:
         return builder.broadcast(ZERO, operand.shape)
     return operand if primitive in (scalars.REAL_PART, scalars.CONJUGATE) else None
