@@ -7,6 +7,7 @@ base by itself. ``simplify`` also takes an exponential out of a sum.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import combinations
 
 import sympy as sp
 
@@ -137,14 +138,23 @@ def _with_joined_exponentials(factors: list[sp.Expr]) -> list[sp.Expr]:
     if not exponents:
         return _with_scaled_root(factors)
     logarithm, unscaled = _coefficient(factors)
-    if _is_split_off(logarithm, of_exponential=True):
+    if _is_split_off(logarithm, of_exponential=len(exponents) == 1):
         factors, exponents = unscaled, [*exponents, sp.Float(logarithm)]
+    elif len(exponents) > 1 and not any(_opposed(*pair) for pair in combinations(exponents, 2)):
+        return factors  # Rounding the sum of large exponents would cost digits.
     others = [each for each in factors if not isinstance(each, sp.exp)]
     exponent = sp.Add(*exponents) if len(exponents) > 1 else exponents[0]
     for at, factor in enumerate(others):
         if (absorbed := _absorbing(factor, exponent)) is not None:
             return [*others[:at], absorbed, *others[at + 1 :]]
     return [*others, EXP(exponent)]
+
+
+def _opposed(one: sp.Expr, other: sp.Expr) -> bool:
+    """Whether two exponents have a term with opposite signs."""
+    weights = other.as_coefficients_dict()
+    own = one.as_coefficients_dict().items()
+    return any(part != 1 and weight * weights.get(part, 0) < 0 for part, weight in own)
 
 
 def _with_scaled_root(factors: list[sp.Expr]) -> list[sp.Expr]:
@@ -165,11 +175,9 @@ def _absorbing(factor: sp.Expr, exponent: sp.Expr) -> sp.Expr | None:
     if not (base.is_Add and power.is_Integer) or (power < 0 and len(base.args) > 2):
         return None
     share = sp.exp(exponent / power, evaluate=False)
-    outside = share.exp.as_coefficients_dict()
     terms = list(map(sp.Mul.make_args, base.args))
     inside = (each.exp for term in terms for each in term if isinstance(each, sp.exp))
-    weights = (pair for each in inside for pair in each.as_coefficients_dict().items())
-    if not any(part != 1 and weight * outside.get(part, 0) < 0 for part, weight in weights):
+    if not any(_opposed(share.exp, each) for each in inside):
         return None
     return sp.Pow(_sum([_product(*term, share) for term in terms]), power, evaluate=False)
 
