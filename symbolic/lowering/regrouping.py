@@ -19,11 +19,11 @@ _EXTREME = 44
 
 
 def _sum(terms: Sequence[sp.Expr]) -> sp.Expr:
-    return sp.Add(*terms, evaluate=False)
+    return sp.Add(*terms, evaluate=False) if len(terms) != 1 else terms[0]
 
 
 def _product(*factors: sp.Expr) -> sp.Expr:
-    return sp.Mul(*factors, evaluate=False)
+    return sp.Mul(*factors, evaluate=False) if len(factors) != 1 else factors[0]
 
 
 def regrouped_terms(terms: Sequence[sp.Expr]) -> list[sp.Expr]:
@@ -174,12 +174,18 @@ def _absorbing(factor: sp.Expr, exponent: sp.Expr) -> sp.Expr | None:
     # A long denominator is a softmax's, which all its entries share.
     if not (base.is_Add and power.is_Integer) or (power < 0 and len(base.args) > 2):
         return None
-    share = sp.exp(exponent / power, evaluate=False)
-    terms = list(map(sp.Mul.make_args, base.args))
-    inside = (each.exp for term in terms for each in term if isinstance(each, sp.exp))
-    if not any(_opposed(share.exp, each) for each in inside):
+    share, terms = exponent / power, list(map(sp.Mul.make_args, base.args))
+    inside = [[each.exp for each in term if isinstance(each, sp.exp)] for term in terms]
+    if not any(_opposed(share, each) for own in inside for each in own):
         return None
-    return sp.Pow(_sum([_product(*term, share) for term in terms]), power, evaluate=False)
+    joined = [
+        _product(
+            *(each for each in term if not isinstance(each, sp.exp)),
+            sp.exp(sp.Add(share, *own), evaluate=False),
+        )
+        for term, own in zip(terms, inside, strict=True)
+    ]
+    return sp.Pow(_sum(joined), power, evaluate=False)
 
 
 def _with_joined_powers(factors: list[sp.Expr]) -> list[sp.Expr]:

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
+from itertools import takewhile
 from typing import Any
 
 import sympy as sp
@@ -76,16 +77,29 @@ def _is_one_by_one(value: Any) -> bool:
 
 def _opaque(trace: Trace, original: Original, *args: Any, **options: Any) -> Any:
     """For a routine that is right whatever the traced values stand for."""
+    with trace.opaque():
+        result = original(*args, **options)
+    return trace.settled(result)
+
+
+def _in_one_piece(trace: Trace, original: Original, whole: Any, *args: Any, **options: Any) -> Any:
+    """For one that asks what the traced values in `whole` depend on. Its result is recorded as a
+    whole, so that SymPy's rewrites can be undone."""
+    with trace.opaque():
+        has_traced = bool(whole.atoms(Traced))
+    if not has_traced:
+        return _opaque(trace, original, whole, *args, **options)
     with trace.suspended():
-        return trace.settled(original(*args, **options))
+        return trace.settled(original(whole, *args, **options))
 
 
-def _on_expressions(
-    trace: Trace, original: Original, matrix: sp.MatrixBase, *args: Any, **options: Any
-) -> Any:
+def _on_expressions(trace: Trace, original: Original, *args: Any, **options: Any) -> Any:
     """Elimination must see which entries are 0."""
+    matrices = list(takewhile(lambda each: isinstance(each, sp.MatrixBase), args))
+    with trace.opaque():
+        rest = args[len(matrices) :]
+        result = on_expressions(lambda *plain: original(*plain, *rest, **options), *matrices)
     with trace.suspended():
-        result = on_expressions(lambda plain: original(plain, *args, **options), matrix)
         return result.applyfunc(trace.settled) if result.is_Matrix else trace.settled(result)
 
 
@@ -95,7 +109,7 @@ def _substitute(trace: Trace, original: Original, whole: Any, *args: Any, **opti
         if all(isinstance(old, Traced) for old in args[0]):
             # SymPy's own way leads through new symbols, which recorded steps cannot take.
             return whole.xreplace({old: sp.sympify(new) for old, new in args[0].items()})
-    return _opaque(trace, original, whole, *args, **options)
+    return _in_one_piece(trace, original, whole, *args, **options)
 
 
 def _differentiate(
@@ -197,9 +211,10 @@ _HOOKS: list[tuple[type, str, Callable[..., Any]]] = [
     ),
     (sp.Derivative, "__new__", _differentiate),
     (sp.Basic, "subs", _substitute),
-    (sp.Basic, "xreplace", _opaque),
+    (sp.Basic, "xreplace", _in_one_piece),
     (sp.Sum, "__new__", _opaque),
-    *((each, "doit", _opaque) for each in (sp.MatAdd, sp.MatMul, sp.Trace, sp.Sum)),
+    *((each, "doit", _opaque) for each in (sp.MatAdd, sp.MatMul, sp.Trace)),
+    (sp.Sum, "doit", _in_one_piece),
     (sp.Derivative, "doit", _evaluate_derivative),
     (sp.Integral, "doit", _integrate),
     *((each, "make_args", _take_apart) for each in (sp.Add, sp.Mul)),

@@ -179,7 +179,7 @@ class Step(TracedScalar):
     def __getattribute__(self, name: str) -> Any:
         if not (name in _NEUTRAL or name.startswith("__") or self.owner.is_suspended):
             if name in _SIGNS:  # As for a pivot.
-                with self.owner.suspended():
+                with self.owner.opaque():
                     return getattr(self.expression, name)
             self.owner.retrace()
         return super().__getattribute__(name)
@@ -193,7 +193,7 @@ class Step(TracedScalar):
         """What SymPy would have made, if that is small. Otherwise the step itself."""
         if self.recipe is None or self.size > _LARGEST_EXPRESSION:
             return self
-        with self.owner.suspended():
+        with self.owner.opaque():
             return self.recipe.function(*_spelt_out(self.recipe.arguments))
 
     def _eval_simplify(self, **options: Any) -> sp.Basic:
@@ -233,9 +233,10 @@ def _spelt_out(value: Any) -> Any:
     return value.expression if isinstance(value, Step) else value
 
 
-def on_expressions(routine: Callable[[Any], Any], value: Any) -> Any:
+def on_expressions(routine: Callable[..., Any], *values: Any) -> Any:
     """Apply an algebraic routine to the steps' expressions, and to plain symbols for the rest."""
-    value = value.applyfunc(_spelt_out) if value.is_Matrix else _spelt_out(value)
-    opaque = (each for each in value.atoms(TracedScalar) if each.args and not each.is_leaf)
-    plain = {each: sp.Dummy(each.name, real=each.is_real) for each in sp.ordered(opaque)}
-    return routine(value.xreplace(plain)).xreplace({new: old for old, new in plain.items()})
+    spelt = [each.applyfunc(_spelt_out) if each.is_Matrix else _spelt_out(each) for each in values]
+    traced = {x for each in spelt for x in each.atoms(TracedScalar) if not x.is_leaf}
+    plain = {each: sp.Dummy(each.name, real=each.is_real) for each in sp.ordered(traced)}
+    result = routine(*(each.xreplace(plain) for each in spelt))
+    return result.xreplace({new: old for old, new in plain.items()})

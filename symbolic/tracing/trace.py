@@ -92,9 +92,10 @@ class Trace:
             self.is_suspended = before
 
     @contextmanager
-    def _opaque(self) -> Iterator[None]:
-        """Also hide what a value depends on, which takes a walk through the program to tell."""
-        before, self._is_opaque = self._is_opaque, True
+    def opaque(self) -> Iterator[None]:
+        """Also hide what a value depends on, which takes a walk through the program to tell. Not in
+        a second trace, whose routines could get such an answer from SymPy's cache."""
+        before, self._is_opaque = self._is_opaque, self.eager
         try:
             with self.suspended():
                 yield
@@ -158,7 +159,7 @@ class Trace:
         """``function(*arguments)``, recorded as `node` spells it. None if that must wait."""
         if not self.eager or self.is_suspended or self.content(arguments) != Content.TRACED_VALUES:
             return None
-        with self._opaque():
+        with self.opaque():
             written = node()
         with self.suspended():
             symbol = self.attempt(written)
@@ -209,7 +210,7 @@ class Trace:
         if isinstance(node, SYMBOL_TYPES) and not isinstance(node, sp.Derivative):
             return Content.OTHER_SYMBOLS
         if isinstance(node, (sp.Sum, sp.Lambda)):  # They bind symbols.
-            with self._opaque():
+            with self.opaque():
                 return self.content(list(node.free_symbols))
         return self.content(node.args)
 

@@ -93,7 +93,7 @@ CASES = [
     Case("atan(exp(x)) + 1/cosh(x)", [760], [110]),
     # What SymPy simplified for the better
     Case("log(exp(x))", [1000], [1000]),
-    Case("exp(1000*x)/exp(999*x)", [1.3], [1.3]),
+    Case("exp(1000*x)/exp(995*x)", [1.3], [1.3]),
     Case("y*x*sqrt(x)", [(4, 2)], [(4, 2)]),
 ]
 
@@ -117,7 +117,7 @@ def all_cases(route):
 
 @cache
 def exact(text, x, y, order):
-    with mpmath.workdps(350):
+    with mpmath.workdps(450):
         f, step = formula(text, IN_MPMATH), mpmath.mpf(10) ** -40 * (abs(x) or 1)
         return float(mpmath.diff(lambda at: f(at, mpmath.mpf(y)), mpmath.mpf(x), order, h=step))
 

@@ -1,7 +1,7 @@
 """SymPy's routines on traced values are right or refused, and tracing leaves SymPy as it was."""
 
 import threading
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 import pytest
@@ -44,6 +44,7 @@ RIGHT = {
     "a constant as a number": (lambda x, **_: int((x + 2) - x) * x, 2),
     "subs at a factor that cancels": (lambda x, y, **_: (x**2 * y / x).subs(x, 0) + y, 2),
     "diff of a kink, expanded": (lambda y, **_: sp.expand((sp.Max(y, 0) ** 3).diff(y, 2)), 12),
+    "summation in an input": (lambda x, v, **_: sp.summation((v * x).norm(), (x, 1, 3)), 30),
     "fraction": (lambda x, y, **_: sp.fraction(x / (y + 1))[1], 3),
     "FunctionMatrix": (lambda y, **_: sp.FunctionMatrix(2, 2, sp.Lambda((s, k), k * y))[0, -1], 2),
     "coeff": (lambda x, y, **_: sp.expand((x + y) ** 2).coeff(x), 4),
@@ -258,3 +259,33 @@ def test_the_builder_checks_every_operand(primitive, shapes):
     builder = Builder()
     with pytest.raises(sk.DefinitionError):
         builder.apply(primitive, *(builder.add_input("x", shape) for shape in shapes))
+
+
+NEWTON_STEP = s - (sp.exp(s) + s - 2) / (sp.exp(s) + 1)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: sp.Piecewise((x / 2, (x > 1) & (x < 9)), (sp.Max(x, 0) + 1, True)),
+        lambda x: NEWTON_STEP.subs(s, x),
+        lambda x: sp.Piecewise((s / 2, s > 1), (3 * s + 1, True)).subs(s, x),
+        lambda x: sp.Matrix([[x, 1], [2, x + 3]]).inv()[0],
+        lambda x: sp.legendre(3, x) + sp.Sum(x * k, (k, 1, 2)),
+        lambda x: x - sy.grad(lambda a: sp.exp(a * x), x),
+    ],
+)
+def test_a_step_of_a_loop_does_not_walk_the_earlier_ones(step, monkeypatch):
+    walked, ancestors = [], Builder.ancestors
+
+    def counted(*arguments, **options):
+        walked.append(len(found := ancestors(*arguments, **options)))
+        return found
+
+    def walk_of(steps):
+        walked.clear()
+        sk.define("()->()")(lambda x: reduce(lambda at, _: step(at), range(steps), x))
+        return sum(walked)
+
+    monkeypatch.setattr(Builder, "ancestors", counted)
+    assert walk_of(60) < 2.5 * walk_of(30)
