@@ -29,8 +29,8 @@ if _typing.TYPE_CHECKING:
     from symkern.runtime.linearized import Linearized
     from symkern.runtime.op import Op
     from symkern.runtime.threads import get_num_threads, set_num_threads
-    from symkern.symbolic.definition import Definition
-    from symkern.symbolic.frontend import define, from_sympy
+    from symkern.symbolic.definitions.definition import Definition
+    from symkern.symbolic.definitions.frontend import define, from_sympy
 
 __all__ = [
     "BuildError",

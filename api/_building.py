@@ -13,8 +13,8 @@ from symkern.core.manifest import Recipe
 from symkern.runtime.op import Op
 from symkern.runtime.pickling import BUILT_IN_PACKAGE
 from symkern.runtime.recurrence import Scan
-from symkern.symbolic.definition import Definition, defining
-from symkern.symbolic.options import as_list, build_options
+from symkern.symbolic.definitions.definition import Definition, defining
+from symkern.symbolic.definitions.options import as_list, build_options
 
 
 def compile(

@@ -8,7 +8,7 @@ from symkern.runtime.op import Op, generator
 from symkern.runtime.recurrence import Scan
 
 if TYPE_CHECKING:
-    from symkern.symbolic.definition import Definition
+    from symkern.symbolic.definitions.definition import Definition
 
 
 def scan(op: "Op | Definition", *, carry: Sequence[str], sequence: Sequence[str]) -> Op:

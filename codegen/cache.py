@@ -21,8 +21,8 @@ from symkern.codegen.folders import (
 )
 from symkern.codegen.toolchain import INCLUDE_FOLDERS, Toolchain
 from symkern.core import isa
-from symkern.core.interface import BuildOptions
-from symkern.symbolic.definition import Definition
+from symkern.core.interface import BuildOptions, KernelRequest
+from symkern.symbolic.definitions.definition import Definition
 
 _SHORTCUT_SUFFIX = ".shortcut"
 _GENERATOR = (*INCLUDE_FOLDERS, Path(__file__).parent, Path(symbolic.__file__).parent)
@@ -39,16 +39,18 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser().absolute() if chosen else user_cache_path("symkern")
 
 
-def build_cached(definition: Definition, options: BuildOptions) -> Path:
-    """The folder of an op built for this CPU.
+def build_cached(definition: Definition, wanted: BuildOptions | KernelRequest) -> Path:
+    """The folder of an op, or of one of its kernels, built for this CPU.
 
     That is named after the generated code. A shortcut to it, named after the request and the
     generator, saves generating the code again, and importing what does so.
     """
     parent, level = cache_folder(), isa.usable()[-1]
+    options = wanted.options if isinstance(wanted, KernelRequest) else wanted
     shortcut = parent / entry_name(
         definition.name,
         definition._recipe(options).to_json(),
+        wanted,
         level,
         Toolchain.from_environment().identity(),
         (files_digest(_GENERATOR, (".py", ".j2")), sympy.__version__),
@@ -60,7 +62,7 @@ def build_cached(definition: Definition, options: BuildOptions) -> Path:
 
     from symkern.codegen.compiler import Levels, build
 
-    folder = build([(definition, options)], parent, Levels(full=(level,)))[0].folder
+    folder = build([(definition, wanted)], parent, Levels(full=(level,)))[0].folder
     with suppress(OSError):  # A read-only cache still serves.
         shortcut.write_text(folder.name, encoding="utf-8")
     return folder

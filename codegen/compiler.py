@@ -28,10 +28,10 @@ from symkern.codegen.folders import (
 )
 from symkern.codegen.generator import generate
 from symkern.core.cpu import core_count
-from symkern.core.interface import BuildOptions, field_of
+from symkern.core.interface import BuildOptions, KernelRequest, field_of
 from symkern.core.isa import Level
 from symkern.core.manifest import MANIFEST_FILE, Binary, Manifest, Recipe
-from symkern.symbolic.definition import Definition
+from symkern.symbolic.definitions.definition import Definition
 
 Progress = Callable[[str, int, int], None]
 """Told the name of each finished module, how many are finished, and how many there are."""
@@ -77,7 +77,7 @@ class _Job(NamedTuple):
 
 
 def build(
-    requests: Sequence[tuple[Definition, BuildOptions]],
+    requests: Sequence[tuple[Definition, BuildOptions | KernelRequest]],
     parent: Path,
     levels: Levels,
     progress: Progress | None = None,
@@ -100,12 +100,13 @@ def build(
 
 def _prepare(
     definition: Definition,
-    options: BuildOptions,
+    wanted: BuildOptions | KernelRequest,
     parent: Path,
     levels: Levels,
     toolchain: tools.Toolchain,
 ) -> _Job:
-    recipe, modules = definition._recipe(options), generate(definition, options)
+    options = wanted.options if isinstance(wanted, KernelRequest) else wanted
+    recipe, modules = definition._recipe(options), generate(definition, wanted)
     variants = [(level, True) for level in levels.full]
     variants += [(level, False) for level in levels.general if level not in levels.full]
     units = [

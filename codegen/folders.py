@@ -9,7 +9,7 @@ from pathlib import Path
 
 from symkern.core.errors import BuildError
 from symkern.core.manifest import Manifest
-from symkern.symbolic.names import to_identifier
+from symkern.symbolic.programs.names import to_identifier
 
 _KEY_DIGITS = 16
 LOCK_SUFFIX, PARTIAL_SUFFIX = ".lock", ".partial"

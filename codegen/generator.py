@@ -1,6 +1,8 @@
 """From a Definition to Cython sources: which kernels there are, and in which modules."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
 
 import sympy as sp
 
@@ -9,10 +11,11 @@ from symkern.codegen.passes.unrolling import unroll_jacobian
 from symkern.codegen.plan import make_plan, matrix_shapes, specialise
 from symkern.codegen.steps import Target
 from symkern.core.errors import DefinitionError
-from symkern.core.interface import BuildOptions, Sizes, format_sizes
-from symkern.symbolic.definition import Definition, defining
-from symkern.symbolic.linearization import Linearization
-from symkern.symbolic.shapes import entry_count
+from symkern.core.interface import BuildOptions, Interface, KernelRequest, Sizes, format_sizes
+from symkern.symbolic.definitions.definition import Definition, defining
+from symkern.symbolic.differentiation.linearization import Linearization
+from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.shapes import entry_count
 
 _LARGEST_FIXED_IN_LANES = 32 * 32
 """Entries in one matrix. A block of larger ones leaves the cache, and BLAS is faster."""
@@ -20,32 +23,57 @@ _LARGEST_FIXED = 2**31 - 1
 """Entries in one matrix. The routines' constant sizes are C's ints."""
 
 
-def generate(definition: Definition, options: BuildOptions) -> list[Module]:
+def generate(definition: Definition, wanted: BuildOptions | KernelRequest) -> list[Module]:
+    """The modules of a whole op, or those of one kernel."""
+    options = wanted.options if isinstance(wanted, KernelRequest) else wanted
+    modules = []
     with defining(definition.name):
+        for field in options.fields:
+            interface, forward = definition._variant(field)
+            plans: defaultdict[Target, list[Planned]] = defaultdict(list)
+            for planned in _kernels(interface, forward, field, wanted):
+                plans[planned.plan.target].append(planned)
+            modules += [emit_module(interface, target, each) for target, each in plans.items()]
+    return modules
+
+
+def _kernels(
+    interface: Interface, forward: Program, field: str, wanted: BuildOptions | KernelRequest
+) -> Iterator[Planned]:
+    first_order = tuple(mode for mode in wanted.modes if mode != "hvp")
+
+    def planned(sizes: Sizes | None, order: int, unrolled: bool = False) -> list[Planned]:
+        modes = ("hvp",) if order == 2 else first_order
+        linearization = linearized(modes, tuple((sizes or {}).items()))
+        _require_addressable(linearization, sizes)
+        layouts = (True, False) if sizes is None else (_fits_lanes(linearization),)
+        if unrolled:
+            whole = layouts == (True,) and field == "real" and unroll_jacobian(linearization)
+            if not whole:
+                return []
+            linearization = whole
+        batched = len(interface.inputs) + len(interface.outputs) * (order == 2)
         return [
-            module for field in options.fields for module in _modules(definition, options, field)
+            Planned(sizes, order, make_plan(linearization, batched, Target(in_lanes, field)))
+            for in_lanes in layouts
         ]
 
+    @cache
+    def linearized(modes: tuple[str, ...], sizes: tuple[tuple[str, int], ...]) -> Linearization:
+        return specialise(forward, interface, modes, dict(sizes))
 
-def _modules(definition: Definition, options: BuildOptions, field: str) -> list[Module]:
-    interface, forward = definition._variant(field)
-    choices: list[Sizes | None] = (
-        [*options.sizes_in(field), None] if interface.signature.size_names else [{}]
-    )
-    kernels = [(sizes, 1) for sizes in choices] + [(choices[-1], 2)] * ("hvp" in options.modes)
-    plans: defaultdict[Target, list[Planned]] = defaultdict(list)
-    for sizes, order in kernels:
-        modes = ("hvp",) if order == 2 else tuple(mode for mode in options.modes if mode != "hvp")
-        linearization = specialise(forward, interface, modes, sizes or {})
-        _require_addressable(linearization, sizes)
-        batched = len(interface.inputs) + len(interface.outputs) * (order == 2)
-        for in_lanes in (True, False) if sizes is None else (_fits_lanes(linearization),):
-            target = Target(in_lanes, field)
-            plans[target].append(Planned(sizes, order, make_plan(linearization, batched, target)))
-        unrollable = sizes is not None and order == 1 and target == Target(True, "real")
-        if unrolled := unrollable and unroll_jacobian(linearization):
-            plans[target].append(Planned(sizes, order, make_plan(unrolled, batched, target)))
-    return [emit_module(interface, target, each) for target, each in plans.items()]
+    named = bool(interface.signature.size_names)
+    if isinstance(wanted, KernelRequest):
+        sizes = wanted.sizes if named else {}
+        whole = planned(sizes, 1, unrolled=True) if wanted.for_jacobians else []
+        yield from whole or planned(sizes, 2 if "hvp" in wanted.modes else 1)
+        return
+    choices: list[Sizes | None] = [*wanted.sizes_in(field), None] if named else [{}]
+    for sizes in choices:
+        yield from planned(sizes, 1)
+        yield from planned(sizes, 1, unrolled=True)
+    if "hvp" in wanted.modes:
+        yield from planned(choices[-1], 2)
 
 
 def _require_addressable(linearization: Linearization, sizes: Sizes | None) -> None:

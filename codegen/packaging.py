@@ -21,7 +21,7 @@ from symkern.codegen.folders import ENTRY_PATTERN, writing_to
 from symkern.core import isa
 from symkern.core.errors import BuildError
 from symkern.core.manifest import FORMAT, INDEX_FILE
-from symkern.symbolic.definition import Definition
+from symkern.symbolic.definitions.definition import Definition
 
 _KERNELS_FOLDER = "_kernels"
 _MARK = "symkern.runtime.package"

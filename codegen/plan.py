@@ -15,9 +15,9 @@ from symkern.codegen.passes.selection import select_steps
 from symkern.codegen.passes.sizes import bind_sizes
 from symkern.codegen.steps import Load, Product, RoutineCall, Store, Target
 from symkern.core.interface import Interface, Sizes
-from symkern.symbolic.linearization import Linearization, linearize_for_kernels
-from symkern.symbolic.program import Program, Statement
-from symkern.symbolic.shapes import Shape, entry_count
+from symkern.symbolic.differentiation.linearization import Linearization, linearize_for_kernels
+from symkern.symbolic.programs.program import Program, Statement
+from symkern.symbolic.programs.shapes import Shape, entry_count
 
 # Measured, in multiplications of vectors.
 _BLAS_CALL, _LOOP, _TRANSPOSING = 100, 10, 7

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from symkern.core.errors import BuildError, SymkernError
-from symkern.symbolic.definition import Definition
+from symkern.symbolic.definitions.definition import Definition
 
 BUILT_IN_SOURCE = "symkern.symbolic.ops"
 

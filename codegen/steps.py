@@ -7,8 +7,8 @@ import sympy as sp
 
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.shapes import entry_count
-from symkern.symbolic.values import Value
+from symkern.symbolic.programs.shapes import entry_count
+from symkern.symbolic.programs.values import Value
 
 # The bits of an operand set, as in core/kernel.h.
 LAST_OPERAND = 60

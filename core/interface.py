@@ -72,6 +72,23 @@ class BuildOptions(NamedTuple):
         return self.sizes if field == "real" else self.complex_sizes
 
 
+class KernelRequest(NamedTuple):
+    """One kernel of an op, which is all that a first use of ``sk.jit`` builds."""
+
+    dtype: str
+    sizes: Sizes | None
+    """None for the general kernels."""
+    modes: tuple[str, ...]
+    """Its stages. With "hvp" among them, it is the kernel of second order."""
+    for_jacobians: bool = False
+    """Whether a kernel that writes whole Jacobians takes its place, if the op can have one."""
+
+    @property
+    def options(self) -> BuildOptions:
+        sizes = (self.sizes,) if self.sizes else ()
+        return BuildOptions(sizes, (self.dtype,), self.modes, sizes)
+
+
 def field_of(dtype: str) -> str:
     """An op has one interface and one program for "real" dtypes, and one for "complex" ones."""
     return "real" if dtype in REAL_DTYPES else "complex"

@@ -2,8 +2,8 @@
 
 from sympy.codegen.cfunctions import expm1, log1p
 
-from symkern.symbolic.derivatives import grad, hessian, jacobian, jvp, vjp
-from symkern.symbolic.language import (
+from symkern.symbolic.language.derivatives import grad, hessian, jacobian, jvp, vjp
+from symkern.symbolic.language.functions import (
     auxiliary,
     cholesky,
     constant,
@@ -18,7 +18,7 @@ from symkern.symbolic.language import (
     sum,
     where,
 )
-from symkern.symbolic.singularities import removable
+from symkern.symbolic.language.singularities import removable
 from symkern.symbolic.tracing import dot, elementwise
 
 __all__ = [

@@ -57,8 +57,8 @@ def verify(arguments: Namespace) -> Outcome:
 
 def bench(arguments: Namespace) -> Outcome:
     from symkern._cli import timing
-    from symkern.symbolic.domains import general_sizes
-    from symkern.symbolic.options import requested_sizes
+    from symkern.symbolic.definitions.domains import general_sizes
+    from symkern.symbolic.definitions.options import requested_sizes
 
     sk.set_num_threads(arguments.threads)
     rows: list[dict[str, Any]] = []
@@ -111,7 +111,7 @@ def list_ops(arguments: Namespace) -> Outcome:
 
 def show(arguments: Namespace) -> Outcome:
     from symkern.codegen.generator import generate
-    from symkern.symbolic.drawing import to_dot
+    from symkern.symbolic.programs.drawing import to_dot
 
     shown = []
     for target in targets.resolve(arguments.targets):

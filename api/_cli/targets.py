@@ -10,7 +10,7 @@ from symkern.core.errors import choices
 from symkern.runtime.op import Op
 
 if TYPE_CHECKING:
-    from symkern.symbolic.definition import Definition
+    from symkern.symbolic.definitions.definition import Definition
 
 
 class UsageError(Exception):

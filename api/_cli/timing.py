@@ -9,7 +9,7 @@ import numpy as np
 from symkern._verification.sampling import slot_dtype
 from symkern.core.interface import Sizes, field_of
 from symkern.runtime.op import Op
-from symkern.symbolic import domains
+from symkern.symbolic.definitions import domains
 
 _DISTINCT_ITEMS = 256
 _ROUND_SECONDS = 0.02

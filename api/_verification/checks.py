@@ -24,8 +24,8 @@ from symkern.runtime.jacobian import jacobians
 from symkern.runtime.kernels import Kernel
 from symkern.runtime.op import Op
 from symkern.runtime.recurrence import Scan
-from symkern.symbolic.domains import Array, general_sizes
-from symkern.symbolic.options import as_list, dtype_name, requested_sizes
+from symkern.symbolic.definitions.domains import Array, general_sizes
+from symkern.symbolic.definitions.options import as_list, dtype_name, requested_sizes
 
 _SINGLE_TOLERANCE, _DOUBLE_TOLERANCE = 2e-5, 1e-12
 _ADJOINT_TOLERANCE = 1e-25

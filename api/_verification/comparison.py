@@ -13,7 +13,7 @@ from symkern.core.errors import DTypeError, ShapeError, VerificationError
 from symkern.core.interface import Interface
 from symkern.core.signature import evaluate
 from symkern.runtime.op import Op
-from symkern.symbolic.domains import Array
+from symkern.symbolic.definitions.domains import Array
 
 _MARGIN = 10
 """The multiple of the function's estimated error that is allowed."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symkern.symbolic.domains import Array
+from symkern.symbolic.definitions.domains import Array
 
 _FINEST, _MOST_STEPS = 2.0**-24, 100
 _NOISY_STEPS = 5

@@ -8,13 +8,13 @@ import mpmath
 import numpy as np
 
 from symkern.core.interface import MODES, Sizes
-from symkern.symbolic.definition import Definition
-from symkern.symbolic.domains import Array
-from symkern.symbolic.evaluation import Values, evaluate
-from symkern.symbolic.linearization import linearize
+from symkern.symbolic.definitions.definition import Definition
+from symkern.symbolic.definitions.domains import Array
+from symkern.symbolic.differentiation.linearization import linearize
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
+from symkern.symbolic.programs.evaluation import Values, evaluate
 
 DIGITS = 50
 _STEP_DIGITS = 30

@@ -9,9 +9,9 @@ from symkern._verification.reference import Point, Reference
 from symkern.core.errors import VerificationError
 from symkern.core.interface import Interface, Sizes, Slot, format_sizes
 from symkern.runtime.op import Op
-from symkern.symbolic import domains
-from symkern.symbolic.domains import Array
-from symkern.symbolic.shapes import entry_count, resize
+from symkern.symbolic.definitions import domains
+from symkern.symbolic.definitions.domains import Array
+from symkern.symbolic.programs.shapes import entry_count, resize
 
 _ATTEMPTS = 24
 _FEWEST_POINTS, _MOST_POINTS = 2, 12

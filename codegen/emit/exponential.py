@@ -11,7 +11,7 @@ from symkern.codegen.emit.products import Form, product
 from symkern.codegen.emit.routines import Routine, Routines
 from symkern.codegen.steps import Target
 from symkern.symbolic.primitives.matrices import Constant
-from symkern.symbolic.shapes import size_symbol
+from symkern.symbolic.programs.shapes import size_symbol
 
 
 def exponential(routines: Routines, size: sp.Expr) -> Routine:

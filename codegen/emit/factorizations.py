@@ -8,7 +8,7 @@ from symkern.codegen.emit import spelling
 from symkern.codegen.emit.routines import Routine, Routines
 from symkern.codegen.passes.selection import eigh_workspace
 from symkern.codegen.precision import ByPrecision
-from symkern.symbolic.shapes import size_symbol
+from symkern.symbolic.programs.shapes import size_symbol
 
 _QL_CONSTANTS = {
     "top_exponent": ByPrecision(50, 400),

@@ -11,8 +11,8 @@ from symkern.codegen.plan import Plan, matrix_shapes
 from symkern.codegen.steps import Target
 from symkern.core.interface import DEFAULT_MODES, Interface, Sizes
 from symkern.core.manifest import KernelEntry
-from symkern.symbolic.names import to_identifier
-from symkern.symbolic.shapes import to_dim
+from symkern.symbolic.programs.names import to_identifier
+from symkern.symbolic.programs.shapes import to_dim
 
 
 class Module(NamedTuple):

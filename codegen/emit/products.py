@@ -8,7 +8,7 @@ import sympy as sp
 
 from symkern.codegen.emit.routines import Routine, Routines
 from symkern.codegen.emit.spelling import index
-from symkern.symbolic.shapes import size_symbol
+from symkern.symbolic.programs.shapes import size_symbol
 
 _FEW_REGISTERS = 12
 """The accumulators that fit beside the operands when there are 16 vector registers."""

@@ -10,7 +10,7 @@ from symkern.codegen.emit.templating import render
 from symkern.codegen.precision import ByPrecision
 from symkern.codegen.steps import Target
 from symkern.symbolic.primitives.matrices import Constant
-from symkern.symbolic.shapes import size_symbol
+from symkern.symbolic.programs.shapes import size_symbol
 
 RoutineSizes = Mapping[str, sp.Expr]
 

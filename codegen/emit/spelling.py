@@ -12,7 +12,7 @@ from symkern.codegen.emit.templating import TEMPLATES
 from symkern.codegen.steps import WhereNeeded
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.elementwise import Elementwise, Extremum
-from symkern.symbolic.values import Literal, Value
+from symkern.symbolic.programs.values import Literal, Value
 
 _SUM, _PRODUCT, _ATOM = range(3)
 _OPERATORS = {

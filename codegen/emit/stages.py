@@ -14,8 +14,8 @@ from symkern.codegen.passes.nans import can_make_nan
 from symkern.codegen.passes.schedule import Part
 from symkern.codegen.plan import Plan
 from symkern.codegen.steps import EVERYTHING, VALUE, Guard, Load, Report, Store, operand_bit
-from symkern.symbolic.names import Namespace, to_identifier
-from symkern.symbolic.values import Value
+from symkern.symbolic.programs.names import Namespace, to_identifier
+from symkern.symbolic.programs.values import Value
 
 _SHORT, _FEW_OPERANDS = 32, 16
 

@@ -27,9 +27,9 @@ from symkern.symbolic.primitives.indexing import (
     Window,
 )
 from symkern.symbolic.primitives.scalars import MULTIPLY
-from symkern.symbolic.program import Statement
-from symkern.symbolic.shapes import Shape, entry_count
-from symkern.symbolic.values import ONE, ZERO, Literal, Value
+from symkern.symbolic.programs.program import Statement
+from symkern.symbolic.programs.shapes import Shape, entry_count
+from symkern.symbolic.programs.values import ONE, ZERO, Literal, Value
 
 COUNTERS = "ijkl"
 # Dummies, so that a size called i is not taken for a counter.

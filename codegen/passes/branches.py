@@ -12,8 +12,8 @@ from symkern.codegen.steps import WhereNeeded
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.program import Statement
-from symkern.symbolic.values import Literal, Value, Variable
+from symkern.symbolic.programs.program import Statement
+from symkern.symbolic.programs.values import Literal, Value, Variable
 
 _Test = tuple[Value, bool]
 """A condition, and whether it holds."""

@@ -11,7 +11,7 @@ from symkern.codegen.passes.fusion import Fusion
 from symkern.codegen.passes.guards import Guards
 from symkern.codegen.passes.schedule import Part
 from symkern.codegen.steps import RoutineCall, StoreJacobian, vector_count
-from symkern.symbolic.values import Value
+from symkern.symbolic.programs.values import Value
 
 
 class Slot(NamedTuple):

@@ -5,10 +5,10 @@ from functools import cache
 
 import sympy as sp
 
-from symkern.symbolic.builder import Builder, lookup
 from symkern.symbolic.primitives.matrices import MATMUL
-from symkern.symbolic.program import Program
-from symkern.symbolic.values import Value
+from symkern.symbolic.programs.builder import Builder, lookup
+from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.values import Value
 
 NOMINAL_SIZE = 8
 """What a size that is not fixed is taken to be, when costs are compared."""

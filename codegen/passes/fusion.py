@@ -14,9 +14,9 @@ from symkern.codegen.steps import Product, Report, Store, StoreJacobian, Target
 from symkern.symbolic.primitives import matrices
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import MIRRORED, Assemble, Mirrored, Triangle, Window
-from symkern.symbolic.program import Statement
-from symkern.symbolic.shapes import Shape
-from symkern.symbolic.values import Value, Variable
+from symkern.symbolic.programs.program import Statement
+from symkern.symbolic.programs.shapes import Shape
+from symkern.symbolic.programs.values import Value, Variable
 
 _VIEWS = (matrices.Transpose, Window, matrices.Fill, matrices.Identity, Triangle)
 _READ_ENTRIES = (

@@ -16,11 +16,11 @@ from symkern.codegen.steps import (
     StoreJacobian,
     operand_bit,
 )
-from symkern.symbolic.linearization import Linearization
+from symkern.symbolic.differentiation.linearization import Linearization
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.program import Statement
-from symkern.symbolic.values import Value
+from symkern.symbolic.programs.program import Statement
+from symkern.symbolic.programs.values import Value
 
 Guards = dict[Value, Guard]
 

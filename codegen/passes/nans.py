@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from symkern.codegen.steps import Store
-from symkern.symbolic.linearization import Linearization
-from symkern.symbolic.values import Literal, Value
+from symkern.symbolic.differentiation.linearization import Linearization
+from symkern.symbolic.programs.values import Literal, Value
 
 _NO_LARGER = {"negate", "abs", "max", "min", "select", "stop_gradient"}
 

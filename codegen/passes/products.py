@@ -7,8 +7,8 @@ from symkern.codegen.passes.guards import Guards
 from symkern.codegen.steps import Product, Target
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.matrices import TRANSPOSE
-from symkern.symbolic.program import Statement
-from symkern.symbolic.values import MINUS_ONE, ONE, ZERO, Literal, Value, Variable
+from symkern.symbolic.programs.program import Statement
+from symkern.symbolic.programs.values import MINUS_ONE, ONE, ZERO, Literal, Value, Variable
 
 
 def transpose_factors(steps: Sequence[Statement]) -> list[Statement]:

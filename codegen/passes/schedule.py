@@ -7,9 +7,9 @@ from symkern.codegen.passes.fusion import Fusion
 from symkern.codegen.passes.guards import Guards
 from symkern.codegen.steps import Store
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.program import Statement
-from symkern.symbolic.shapes import Shape
-from symkern.symbolic.values import Value
+from symkern.symbolic.programs.program import Statement
+from symkern.symbolic.programs.shapes import Shape
+from symkern.symbolic.programs.values import Value
 
 Unit = list[Statement]
 """One step, or elementwise steps of one shape and guard that share a loop."""

@@ -10,15 +10,15 @@ import sympy as sp
 
 from symkern.codegen import expm_scheme
 from symkern.codegen.steps import Load, Product, Report, RoutineCall, Store, StoreJacobian, Target
-from symkern.symbolic.linearization import Linearization
-from symkern.symbolic.matrix_functions import SecondDifferences
+from symkern.symbolic.differentiation.linearization import Linearization
+from symkern.symbolic.differentiation.matrix_functions import SecondDifferences
 from symkern.symbolic.primitives import exponential, hermitian, matrices, scalars, systems
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Placement, Window
-from symkern.symbolic.program import Statement, needed_for
-from symkern.symbolic.shapes import Shape
-from symkern.symbolic.values import FALSE, ONE, ZERO, Value, Variable
+from symkern.symbolic.programs.program import Statement, needed_for
+from symkern.symbolic.programs.shapes import Shape
+from symkern.symbolic.programs.values import FALSE, ONE, ZERO, Value, Variable
 
 _0, _1 = sp.S.Zero, sp.S.One
 

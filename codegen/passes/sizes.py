@@ -1,8 +1,8 @@
 """Binds the sizes of a fixed kernel."""
 
 from symkern.core.interface import Sizes
-from symkern.symbolic.builder import Builder, lookup
-from symkern.symbolic.program import Program
+from symkern.symbolic.programs.builder import Builder, lookup
+from symkern.symbolic.programs.program import Program
 
 
 def bind_sizes(program: Program, sizes: Sizes) -> Program:

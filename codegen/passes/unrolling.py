@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symkern.symbolic.builder import Builder, lookup
-from symkern.symbolic.linearization import Jacobian, Linearization, Stage
+from symkern.symbolic.differentiation.linearization import Jacobian, Linearization, Stage
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Regroup, Triangle, Window
-from symkern.symbolic.program import Program, Statement, needed_for
-from symkern.symbolic.shapes import Shape, entry_count
-from symkern.symbolic.values import ONE, ZERO, Literal, Value
+from symkern.symbolic.programs.builder import Builder, lookup
+from symkern.symbolic.programs.program import Program, Statement, needed_for
+from symkern.symbolic.programs.shapes import Shape, entry_count
+from symkern.symbolic.programs.values import ONE, ZERO, Literal, Value
 
 _MOST_OPERATIONS = 6000
 """Compiling takes about a second for each thousand."""

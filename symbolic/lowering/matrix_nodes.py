@@ -8,15 +8,15 @@ from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.builder import Builder
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
 from symkern.symbolic.lowering.slicing import take
-from symkern.symbolic.nodes import Entrywise
 from symkern.symbolic.primitives import matrices, scalars, systems
 from symkern.symbolic.primitives.base import require_square
 from symkern.symbolic.primitives.indexing import DIAGONAL, Assemble, Placement, Regroup, Window
-from symkern.symbolic.shapes import describe_shape, entry_count, extent, shape_of
-from symkern.symbolic.values import ONE, ZERO, Value
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.nodes import Entrywise
+from symkern.symbolic.programs.shapes import describe_shape, entry_count, extent, shape_of
+from symkern.symbolic.programs.values import ONE, ZERO, Value
 
 _0, _1 = sp.S.Zero, sp.S.One
 

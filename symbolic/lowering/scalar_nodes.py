@@ -9,17 +9,17 @@ from sympy.core.relational import Relational
 from sympy.functions.elementary.miscellaneous import MinMaxBase
 from sympy.logic.boolalg import BooleanAtom, BooleanFunction
 
-from symkern.symbolic.builder import Builder
 from symkern.symbolic.lowering.regrouping import (
     EXACT_IN_FLOAT32,
     regrouped_factors,
     regrouped_terms,
 )
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
-from symkern.symbolic.nodes import Select, describe
 from symkern.symbolic.primitives import scalars
-from symkern.symbolic.shapes import ONE_BY_ONE
-from symkern.symbolic.values import CONSTANT_DIGITS, ONE, ZERO, Literal, Value, equals
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.nodes import Select, describe
+from symkern.symbolic.programs.shapes import ONE_BY_ONE
+from symkern.symbolic.programs.values import CONSTANT_DIGITS, ONE, ZERO, Literal, Value, equals
 
 
 def matrix_hint(function: type) -> str:

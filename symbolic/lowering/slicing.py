@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.builder import Builder
 from symkern.symbolic.primitives.indexing import Placement, Window
-from symkern.symbolic.shapes import describe_shape, extent
-from symkern.symbolic.values import Value
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.shapes import describe_shape, extent
+from symkern.symbolic.programs.values import Value
 
 
 class _Range(NamedTuple):

@@ -12,8 +12,8 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from symkern.symbolic.lowering.scope import Scope, lower_node, unsupported
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.indexing import Placement, Window
-from symkern.symbolic.shapes import Shape, extent
-from symkern.symbolic.values import ONE, Value
+from symkern.symbolic.programs.shapes import Shape, extent
+from symkern.symbolic.programs.values import ONE, Value
 
 _0, _1 = sp.S.Zero, sp.S.One
 _HINT = "Write it with matrix products, sy.elementwise and sy.sum."

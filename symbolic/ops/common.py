@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from symkern.core.interface import MODES
-from symkern.symbolic.definition import Definition
-from symkern.symbolic.frontend import define
+from symkern.symbolic.definitions.definition import Definition
+from symkern.symbolic.definitions.frontend import define
 
 Decorator = Callable[[Callable[..., Any]], Definition]
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self, cast
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic import nodes
-from symkern.symbolic.shapes import Shape, SizeMap, describe_shape, resize, shape_of
+from symkern.symbolic.programs import nodes
+from symkern.symbolic.programs.shapes import Shape, SizeMap, describe_shape, resize, shape_of
 
 Number = Any
 """An mpmath number or a bool; for a matrix, a NumPy object array of them."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import sympy as sp
 
 from symkern.symbolic.primitives.base import Measure, Number, Primitive
-from symkern.symbolic.program import Program
-from symkern.symbolic.shapes import Shape
+from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.shapes import Shape
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import numpy as np
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.nodes import Entrywise, Select
 from symkern.symbolic.primitives.base import Measure, Number, Primitive
-from symkern.symbolic.shapes import Shape, SizeMap, describe_shape
+from symkern.symbolic.programs.nodes import Entrywise, Select
+from symkern.symbolic.programs.shapes import Shape, SizeMap, describe_shape
 
 # Formulas and rules are written in these: the operands, and the result.
 x, y, z = sp.symbols("x y z")

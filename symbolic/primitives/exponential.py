@@ -6,7 +6,6 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from symkern.symbolic.nodes import Select
 from symkern.symbolic.primitives.base import (
     Measure,
     Number,
@@ -17,7 +16,8 @@ from symkern.symbolic.primitives.base import (
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
 from symkern.symbolic.primitives.matrices import NORM, filled, is_finite, multiplied
 from symkern.symbolic.primitives.scalars import DIVIDE, MULTIPLY, STOP_GRADIENT
-from symkern.symbolic.shapes import Shape
+from symkern.symbolic.programs.nodes import Select
+from symkern.symbolic.programs.shapes import Shape
 
 _EXTRA_HALVINGS = 6
 

@@ -19,8 +19,8 @@ from symkern.symbolic.primitives.scalars import (
     SUBTRACT,
 )
 from symkern.symbolic.primitives.systems import OfSquare, ScalarOfSquare, SolveTriangular
-from symkern.symbolic.shapes import Shape
-from symkern.symbolic.values import ComplexMatrixSymbol
+from symkern.symbolic.programs.shapes import Shape
+from symkern.symbolic.programs.values import ComplexMatrixSymbol
 
 
 class Cholesky(OfSquare):

@@ -9,7 +9,6 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic import nodes
 from symkern.symbolic.primitives.base import (
     Linear,
     Measure,
@@ -19,7 +18,8 @@ from symkern.symbolic.primitives.base import (
     require_square,
 )
 from symkern.symbolic.primitives.matrices import filled
-from symkern.symbolic.shapes import Shape, describe_shape, entry_count
+from symkern.symbolic.programs import nodes
+from symkern.symbolic.programs.shapes import Shape, describe_shape, entry_count
 
 _0, _1 = sp.S.Zero, sp.S.One
 Position = tuple[sp.Expr, sp.Expr]

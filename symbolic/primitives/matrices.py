@@ -18,7 +18,7 @@ from symkern.symbolic.primitives.base import (
     require_square,
 )
 from symkern.symbolic.primitives.scalars import CONJUGATE, DIVIDE, EQUAL, MULTIPLY, SELECT
-from symkern.symbolic.shapes import Shape, describe_shape
+from symkern.symbolic.programs.shapes import Shape, describe_shape
 
 
 def filled(shape: Sequence[int], entry: Number = 0) -> Number:

@@ -9,7 +9,6 @@ from typing import Any
 import sympy as sp
 from sympy.codegen import cfunctions
 
-from symkern.symbolic.nodes import Select
 from symkern.symbolic.primitives.elementwise import (
     Elementwise,
     Extremum,
@@ -20,6 +19,7 @@ from symkern.symbolic.primitives.elementwise import (
     y,
     z,
 )
+from symkern.symbolic.programs.nodes import Select
 
 BY_NAME: dict[str, Elementwise] = {}
 BY_FUNCTION: dict[type, Elementwise] = {}

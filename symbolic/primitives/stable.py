@@ -11,8 +11,6 @@ from functools import partial, reduce
 import sympy as sp
 from sympy.codegen.cfunctions import hypot, log1p
 
-from symkern.symbolic import nodes
-from symkern.symbolic.nodes import Select
 from symkern.symbolic.primitives.elementwise import Elementwise, Partial, Variadic, result, x, y
 from symkern.symbolic.primitives.matrices import EPSILON
 from symkern.symbolic.primitives.scalars import (
@@ -26,6 +24,8 @@ from symkern.symbolic.primitives.scalars import (
     SQRT,
     SUBTRACT,
 )
+from symkern.symbolic.programs import nodes
+from symkern.symbolic.programs.nodes import Select
 
 
 def _logistic(argument: sp.Expr) -> sp.Expr:

@@ -34,8 +34,8 @@ from symkern.symbolic.primitives.scalars import (
     NEGATE,
     SUBTRACT,
 )
-from symkern.symbolic.shapes import Shape, describe_shape
-from symkern.symbolic.values import ONE, ComplexMatrixSymbol
+from symkern.symbolic.programs.shapes import Shape, describe_shape
+from symkern.symbolic.programs.values import ONE, ComplexMatrixSymbol
 
 
 def _eliminated(matrix: Number) -> tuple[Number, Number]:

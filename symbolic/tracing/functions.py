@@ -6,11 +6,11 @@ from typing import Any
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.nodes import Entrywise, describe
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import require_matrix
 from symkern.symbolic.primitives.elementwise import common_shape
-from symkern.symbolic.shapes import Shape, shape_of
+from symkern.symbolic.programs.nodes import Entrywise, describe
+from symkern.symbolic.programs.shapes import Shape, shape_of
 from symkern.symbolic.tracing.context import builds_on_symbols, record, running, to_sympy
 
 

@@ -23,7 +23,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.lowering.scalar_nodes import has_kernel
 from symkern.symbolic.lowering.slicing import from_start
-from symkern.symbolic.shapes import ONE_BY_ONE, entry_count, shape_of
+from symkern.symbolic.programs.shapes import ONE_BY_ONE, entry_count, shape_of
 from symkern.symbolic.tracing.context import listening
 from symkern.symbolic.tracing.matrix import TracedMatrix
 from symkern.symbolic.tracing.symbols import Step, Traced, on_expressions

@@ -14,14 +14,14 @@ from symkern.core.errors import DefinitionError
 from symkern.symbolic.lowering.matrix_nodes import multiply, power
 from symkern.symbolic.lowering.scalar_nodes import matrix_hint
 from symkern.symbolic.lowering.slicing import take
-from symkern.symbolic.nodes import describe
 from symkern.symbolic.primitives import matrices, scalars, systems
 from symkern.symbolic.primitives.base import Primitive
-from symkern.symbolic.shapes import ONE_BY_ONE, Shape, SizeSymbol, describe_shape, shape_of
+from symkern.symbolic.programs.nodes import describe
+from symkern.symbolic.programs.shapes import ONE_BY_ONE, Shape, SizeSymbol, describe_shape, shape_of
+from symkern.symbolic.programs.values import ZERO
 from symkern.symbolic.tracing.context import record, to_sympy
 from symkern.symbolic.tracing.functions import dot, elementwise
 from symkern.symbolic.tracing.symbols import Traced
-from symkern.symbolic.values import ZERO
 
 _ORDERINGS = (sp.Lt, sp.Le, sp.Gt, sp.Ge)
 

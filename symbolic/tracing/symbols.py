@@ -9,7 +9,7 @@ import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives.scalars import DIVIDE
-from symkern.symbolic.values import Variable
+from symkern.symbolic.programs.values import Variable
 
 if TYPE_CHECKING:
     from symkern.symbolic.tracing.trace import Trace

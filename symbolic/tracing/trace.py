@@ -8,23 +8,23 @@ from typing import Any
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic import calculus, closures
-from symkern.symbolic.builder import Builder
 from symkern.symbolic.lowering import Scope
 from symkern.symbolic.lowering.scope import SYMBOL_TYPES
-from symkern.symbolic.names import Namespace
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
-from symkern.symbolic.program import Program
-from symkern.symbolic.shapes import Shape, SizeSymbol
-from symkern.symbolic.stabilisation import stabilised
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.names import Namespace
+from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.shapes import Shape, SizeSymbol
+from symkern.symbolic.programs.values import ANY_SOURCE, ZERO, Literal, Value, Variable
+from symkern.symbolic.stabilisation.rewrites import stabilised
+from symkern.symbolic.tracing import calculus, closures
 from symkern.symbolic.tracing.context import to_sympy
 from symkern.symbolic.tracing.matrix import TracedMatrix
 from symkern.symbolic.tracing.symbols import Recipe, Step, Traced, TracedScalar
-from symkern.symbolic.values import ANY_SOURCE, ZERO, Literal, Value, Variable
 
 MAX_OPERATIONS = 20_000
 """The most assignments that a definition's program may have."""

@@ -8,7 +8,7 @@ from symkern import symbolic as sy
 from symkern.codegen import expm_scheme
 from symkern.codegen.passes import unrolling
 from symkern.symbolic.primitives import exponential, matrices
-from symkern.symbolic.values import MINUS_ONE
+from symkern.symbolic.programs.values import MINUS_ONE
 
 
 @pytest.mark.parametrize("name", sk.ops.names())

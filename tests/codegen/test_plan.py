@@ -11,7 +11,7 @@ import sympy as sp
 import symkern as sk
 from symkern import symbolic as sy
 from symkern.codegen.generator import generate
-from symkern.symbolic.values import Variable
+from symkern.symbolic.programs.values import Variable
 
 GOLDEN = Path(__file__).with_name("golden")
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import symkern as sk
 from symkern import symbolic as sy
-from symkern.symbolic.evaluation import evaluate
+from symkern.symbolic.programs.evaluation import evaluate
 
 torch = pytest.importorskip("torch")
 

@@ -10,8 +10,8 @@ from support import compile64
 
 import symkern as sk
 from symkern import symbolic as sy
-from symkern.symbolic.builder import Builder
 from symkern.symbolic.primitives import exponential, indexing, matrices, scalars
+from symkern.symbolic.programs.builder import Builder
 
 s, k = sp.symbols("s k")
 ROTATION = sp.Matrix([[sp.cos(s), -sp.sin(s)], [sp.sin(s), sp.cos(s)]])

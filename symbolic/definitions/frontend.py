@@ -18,22 +18,28 @@ from symkern.core.interface import (
     field_of,
 )
 from symkern.core.signature import Dim, Signature
-from symkern.symbolic import options as checks
-from symkern.symbolic.definition import Definition, Variant, as_outputs, defining, lower_outputs
-from symkern.symbolic.differentiation import not_holomorphic_in
-from symkern.symbolic.domains import check_domain
-from symkern.symbolic.language import Auxiliary
+from symkern.symbolic.definitions import options as checks
+from symkern.symbolic.definitions.definition import (
+    Definition,
+    Variant,
+    as_outputs,
+    defining,
+    lower_outputs,
+)
+from symkern.symbolic.definitions.domains import check_domain
+from symkern.symbolic.definitions.options import Options
+from symkern.symbolic.differentiation.tangents import not_holomorphic_in
+from symkern.symbolic.language.functions import Auxiliary
 from symkern.symbolic.lowering.scope import SYMBOL_TYPES
 from symkern.symbolic.lowering.slicing import take
-from symkern.symbolic.names import Namespace
-from symkern.symbolic.nodes import describe
-from symkern.symbolic.options import Options
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.program import Program
-from symkern.symbolic.shapes import Shape, extent, from_dims, shape_of, to_dim
+from symkern.symbolic.programs.names import Namespace
+from symkern.symbolic.programs.nodes import describe
+from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.shapes import Shape, extent, from_dims, shape_of, to_dim
+from symkern.symbolic.programs.values import Variable
 from symkern.symbolic.tracing import Trace, to_sympy, traced
-from symkern.symbolic.values import Variable
 
 _RESERVED_PARAMETERS = ("out", "wrt", "mode", "checkpoint", "dtype", "axes")
 

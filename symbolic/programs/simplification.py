@@ -9,7 +9,7 @@ from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
-from symkern.symbolic.values import (
+from symkern.symbolic.programs.values import (
     CONSTANT_DIGITS,
     FALSE,
     ONE,
@@ -22,7 +22,7 @@ from symkern.symbolic.values import (
 )
 
 if TYPE_CHECKING:
-    from symkern.symbolic.builder import Builder
+    from symkern.symbolic.programs.builder import Builder
 
 _INVOLUTIONS = (matrices.TRANSPOSE, scalars.CONJUGATE, scalars.NEGATE, scalars.NOT)
 

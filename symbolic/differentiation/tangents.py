@@ -8,15 +8,15 @@ from typing import Any
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.builder import Builder, lookup
+from symkern.symbolic.differentiation.true_zeros import ConstantBranches, ZeroSeeds, saturated
 from symkern.symbolic.lowering import Scope, bind_symbols
 from symkern.symbolic.primitives import elementwise, matrices, scalars
 from symkern.symbolic.primitives.base import Linear
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Assemble
-from symkern.symbolic.program import Program, Statement
-from symkern.symbolic.true_zeros import ConstantBranches, ZeroSeeds, saturated
-from symkern.symbolic.values import ONE, ZERO, Literal, Value, Variable
+from symkern.symbolic.programs.builder import Builder, lookup
+from symkern.symbolic.programs.program import Program, Statement
+from symkern.symbolic.programs.values import ONE, ZERO, Literal, Value, Variable
 
 Tangents = dict[Value, Value]
 """The tangent of each value that has one. A missing tangent is zero and costs nothing."""

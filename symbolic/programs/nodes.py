@@ -7,7 +7,7 @@ import sympy as sp
 from sympy.tensor.array.expressions.arrayexpr_derivatives import array_derive
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.shapes import Shape, size_symbol
+from symkern.symbolic.programs.shapes import Shape, size_symbol
 
 _DESCRIBED_NODES = 60
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import sympy as sp
 from sympy.codegen.ast import Assignment
 
-from symkern.symbolic.names import Namespace
 from symkern.symbolic.primitives.base import Primitive
-from symkern.symbolic.values import Literal, Value, Variable, symbol_for
+from symkern.symbolic.programs.names import Namespace
+from symkern.symbolic.programs.values import Literal, Value, Variable, symbol_for
 
 _SHOWN_DIGITS = 17
 

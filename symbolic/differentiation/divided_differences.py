@@ -13,18 +13,18 @@ import numpy as np
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
-from symkern.symbolic.builder import Builder
-from symkern.symbolic.differentiation import Tangents, push_forward
+from symkern.symbolic.differentiation.tangents import Tangents, push_forward
 from symkern.symbolic.lowering import Scope
-from symkern.symbolic.nodes import Select
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Extremum
 from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, MIRRORED, Window
 from symkern.symbolic.primitives.matrices import EPSILON
 from symkern.symbolic.primitives.scalars import DIVIDE, MULTIPLY
-from symkern.symbolic.program import Program, Statement
-from symkern.symbolic.values import ONE, ZERO, Literal, Value, Variable
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.nodes import Select
+from symkern.symbolic.programs.program import Program, Statement
+from symkern.symbolic.programs.values import ONE, ZERO, Literal, Value, Variable
 
 # The formulas are in these: an operand at a and at b, the result at a and at b, and the
 # operand's difference, which is its slope times a - b and never u - v.

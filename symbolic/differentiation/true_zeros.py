@@ -9,13 +9,21 @@ from functools import partial
 
 import sympy as sp
 
-from symkern.symbolic.builder import Builder
-from symkern.symbolic.conditions import ConditionSets
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Window
-from symkern.symbolic.program import Statement
-from symkern.symbolic.values import FALSE, INFINITY, TRUE, ZERO, Literal, Value, real_number
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.conditions import ConditionSets
+from symkern.symbolic.programs.program import Statement
+from symkern.symbolic.programs.values import (
+    FALSE,
+    INFINITY,
+    TRUE,
+    ZERO,
+    Literal,
+    Value,
+    real_number,
+)
 
 _SEARCH_DEPTH = 6
 """How many statements may lie between an overflow and the function that levels it off."""

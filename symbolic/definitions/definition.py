@@ -13,17 +13,18 @@ from symkern.core.errors import DefinitionError, ParamError, SymkernError, choic
 from symkern.core.interface import MODES, REAL_DTYPES, BuildOptions, Interface, Slot, field_of
 from symkern.core.manifest import Recipe
 from symkern.core.signature import format_dims
-from symkern.symbolic import domains, nodes
-from symkern.symbolic.builder import Builder, lookup
-from symkern.symbolic.differentiation import require_linear
-from symkern.symbolic.language import Auxiliary
-from symkern.symbolic.linearization import linearize
-from symkern.symbolic.options import dtype_names
+from symkern.symbolic.definitions import domains
+from symkern.symbolic.definitions.options import dtype_names
+from symkern.symbolic.definitions.serialisation import dump_program, load_program
+from symkern.symbolic.differentiation.linearization import linearize
+from symkern.symbolic.differentiation.tangents import require_linear
+from symkern.symbolic.language.functions import Auxiliary
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
-from symkern.symbolic.program import Program
-from symkern.symbolic.serialisation import dump_program, load_program
-from symkern.symbolic.shapes import (
+from symkern.symbolic.programs import nodes
+from symkern.symbolic.programs.builder import Builder, lookup
+from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.shapes import (
     ONE_BY_ONE,
     SizeMap,
     describe_shape,
@@ -33,8 +34,8 @@ from symkern.symbolic.shapes import (
     shape_of,
     size_symbol,
 )
+from symkern.symbolic.programs.values import Value
 from symkern.symbolic.tracing import Trace, record, to_sympy, traced
-from symkern.symbolic.values import Value
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 

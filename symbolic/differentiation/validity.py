@@ -8,13 +8,13 @@ from functools import reduce
 
 import sympy as sp
 
-from symkern.symbolic.builder import Builder
-from symkern.symbolic.conditions import ConditionSets
 from symkern.symbolic.lowering import Scope, bind_symbols
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.program import Statement
-from symkern.symbolic.values import FALSE, Value
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.conditions import ConditionSets
+from symkern.symbolic.programs.program import Statement
+from symkern.symbolic.programs.values import FALSE, Value
 
 
 def outside_domain(

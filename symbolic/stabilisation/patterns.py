@@ -1,4 +1,4 @@
-"""Recognises the forms in recorded statements that stabilisation.py rewrites."""
+"""Recognises the forms in recorded statements that rewrites.py rewrites."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symkern.symbolic.builder import Builder
+from symkern.symbolic.differentiation.true_zeros import overflowing
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.indexing import Window
 from symkern.symbolic.primitives.scalars import ADD, DIVIDE, MULTIPLY, NEGATE, POWER, SUBTRACT
 from symkern.symbolic.primitives.stable import LENGTH
-from symkern.symbolic.shapes import ONE_BY_ONE
-from symkern.symbolic.true_zeros import overflowing
-from symkern.symbolic.values import (
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.shapes import ONE_BY_ONE
+from symkern.symbolic.programs.values import (
     CONSTANT_DIGITS,
     FALSE,
     INFINITY,

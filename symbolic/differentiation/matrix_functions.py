@@ -14,11 +14,8 @@ import numpy as np
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic import nodes
-from symkern.symbolic.builder import Builder, require_entrywise
-from symkern.symbolic.differentiation import derivative
-from symkern.symbolic.divided_differences import divided_differences
-from symkern.symbolic.evaluation import evaluate
+from symkern.symbolic.differentiation.divided_differences import divided_differences
+from symkern.symbolic.differentiation.tangents import derivative
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_node
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.base import (
@@ -31,10 +28,13 @@ from symkern.symbolic.primitives.base import (
 from symkern.symbolic.primitives.hermitian import Eigenvalues, Eigenvectors, eigendecomposition
 from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, Window
 from symkern.symbolic.primitives.matrices import MATMUL, TRANSPOSE, filled
-from symkern.symbolic.program import Program
-from symkern.symbolic.shapes import Shape
-from symkern.symbolic.stabilisation import stabilised
-from symkern.symbolic.values import ZERO, Literal, Value
+from symkern.symbolic.programs import nodes
+from symkern.symbolic.programs.builder import Builder, require_entrywise
+from symkern.symbolic.programs.evaluation import evaluate
+from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.shapes import Shape
+from symkern.symbolic.programs.values import ZERO, Literal, Value
+from symkern.symbolic.stabilisation.rewrites import stabilised
 
 _HIGHEST_ORDER = 2
 _LONGEST_SHOWN = 24

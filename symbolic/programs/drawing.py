@@ -1,7 +1,7 @@
 """A Program as a Graphviz graph."""
 
-from symkern.symbolic.program import Program
-from symkern.symbolic.values import Value
+from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.values import Value
 
 
 def _quoted(text: object) -> str:

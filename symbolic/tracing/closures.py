@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.builder import Builder
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
-from symkern.symbolic.program import Program, Statement
-from symkern.symbolic.shapes import describe_shape
-from symkern.symbolic.stabilisation import stabilised
-from symkern.symbolic.values import ONE, ZERO, Value, Variable
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.program import Program, Statement
+from symkern.symbolic.programs.shapes import describe_shape
+from symkern.symbolic.programs.values import ONE, ZERO, Value, Variable
+from symkern.symbolic.stabilisation.rewrites import stabilised
 
 
 class Closure(NamedTuple):

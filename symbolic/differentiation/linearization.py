@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symkern.core.interface import Interface
-from symkern.symbolic.builder import Builder
-from symkern.symbolic.differentiation import Tangents, push_forward
+from symkern.symbolic.differentiation.tangents import Tangents, push_forward
+from symkern.symbolic.differentiation.transposition import pull_back
+from symkern.symbolic.differentiation.validity import outside_domain
 from symkern.symbolic.lowering import Scope
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.matrices import Given
-from symkern.symbolic.program import Program, Statement, needed_for
-from symkern.symbolic.transposition import pull_back
-from symkern.symbolic.validity import outside_domain
-from symkern.symbolic.values import FALSE, TRUE, ZERO, Value, Variable
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.program import Program, Statement, needed_for
+from symkern.symbolic.programs.values import FALSE, TRUE, ZERO, Value, Variable
 
 Jacobian = dict[int, Any]
 """Of one output: for each input's position, a NumPy array of scalar Values."""

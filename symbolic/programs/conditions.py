@@ -1,8 +1,8 @@
 """Sets of conditions as bit masks, so that following them through a program records nothing."""
 
-from symkern.symbolic.builder import Builder
 from symkern.symbolic.primitives import matrices, scalars
-from symkern.symbolic.values import FALSE, Value
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.values import FALSE, Value
 
 
 class ConditionSets:

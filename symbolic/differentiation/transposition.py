@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symkern.symbolic.builder import Builder
 from symkern.symbolic.lowering import bind_symbols
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
-from symkern.symbolic.program import Statement
-from symkern.symbolic.values import TRUE, ZERO, Literal, Value, Variable
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.program import Statement
+from symkern.symbolic.programs.values import TRUE, ZERO, Literal, Value, Variable
 
 
 class _Share(NamedTuple):

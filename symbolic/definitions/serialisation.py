@@ -6,8 +6,7 @@ import sympy as sp
 
 from symkern.core.errors import BuildError
 from symkern.core.manifest import Json
-from symkern.symbolic import matrix_functions
-from symkern.symbolic.builder import Builder
+from symkern.symbolic.differentiation import matrix_functions
 from symkern.symbolic.primitives import (
     custom,
     exponential,
@@ -19,9 +18,10 @@ from symkern.symbolic.primitives import (
 )
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.program import Program
-from symkern.symbolic.shapes import from_dim, to_dim
-from symkern.symbolic.values import Literal, Value
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.shapes import from_dim, to_dim
+from symkern.symbolic.programs.values import Literal, Value
 
 _CLASSES: dict[str, type[Primitive]] = {
     each.name: each

@@ -9,9 +9,9 @@ import sympy as sp
 from symkern.core.interface import Sizes
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
-from symkern.symbolic.program import Program
-from symkern.symbolic.shapes import resize
-from symkern.symbolic.values import Literal, Value
+from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.shapes import resize
+from symkern.symbolic.programs.values import Literal, Value
 
 Values = dict[Value, Number]
 

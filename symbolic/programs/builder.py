@@ -12,10 +12,10 @@ from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Placement, Window
-from symkern.symbolic.program import Program, Statement
-from symkern.symbolic.shapes import ONE_BY_ONE, Shape, SizeMap, resize
-from symkern.symbolic.simplification import simplified
-from symkern.symbolic.values import ANY_SOURCE, ZERO, Literal, Value, Variable
+from symkern.symbolic.programs.program import Program, Statement
+from symkern.symbolic.programs.shapes import ONE_BY_ONE, Shape, SizeMap, resize
+from symkern.symbolic.programs.simplification import simplified
+from symkern.symbolic.programs.values import ANY_SOURCE, ZERO, Literal, Value, Variable
 
 _LONGEST_NAME = 20
 _COMMUTATIVE = (scalars.ADD, scalars.MULTIPLY)

@@ -9,15 +9,15 @@ import mpmath
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic import nodes
-from symkern.symbolic.builder import Builder
-from symkern.symbolic.differentiation import derivative
+from symkern.symbolic.differentiation.tangents import derivative
 from symkern.symbolic.lowering import Scope
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.custom import WithRule
-from symkern.symbolic.stabilisation import stabilised
+from symkern.symbolic.programs import nodes
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.values import CONSTANT_DIGITS, ONE, ZERO, Literal, Value
+from symkern.symbolic.stabilisation.rewrites import stabilised
 from symkern.symbolic.tracing import builds_on_symbols, to_sympy
-from symkern.symbolic.values import CONSTANT_DIGITS, ONE, ZERO, Literal, Value
 
 _TERMS = 20
 _DOUBLE_BITS = 53

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import sympy as sp
 
-from symkern.symbolic.shapes import Shape
+from symkern.symbolic.programs.shapes import Shape
 
 CONSTANT_DIGITS = 60
 """Irrational constants are folded to more digits than verification works with."""

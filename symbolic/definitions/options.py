@@ -17,7 +17,7 @@ from symkern.core.interface import (
     format_sizes,
 )
 from symkern.core.signature import evaluate
-from symkern.symbolic.domains import Domain
+from symkern.symbolic.definitions.domains import Domain
 
 
 class Options(TypedDict, total=False):

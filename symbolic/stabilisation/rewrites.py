@@ -9,8 +9,6 @@ from itertools import product
 
 import sympy as sp
 
-from symkern.symbolic.builder import lookup
-from symkern.symbolic.patterns import LENGTHS, Matcher
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.scalars import (
@@ -35,8 +33,18 @@ from symkern.symbolic.primitives.stable import (
     LOG_HALF_ERFC,
     LOGISTIC,
 )
-from symkern.symbolic.program import Program, Statement
-from symkern.symbolic.values import INFINITY, ONE, ZERO, Literal, Value, equals, real_number
+from symkern.symbolic.programs.builder import lookup
+from symkern.symbolic.programs.program import Program, Statement
+from symkern.symbolic.programs.values import (
+    INFINITY,
+    ONE,
+    ZERO,
+    Literal,
+    Value,
+    equals,
+    real_number,
+)
+from symkern.symbolic.stabilisation.patterns import LENGTHS, Matcher
 
 _SAFE_EXPONENT = Literal(sp.Integer(30))
 """Up to it, an exponential and its square fit float32."""

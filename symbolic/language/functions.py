@@ -11,12 +11,12 @@ import numpy as np
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic import matrix_functions  # noqa: F401 (it lowers OnEigenvalues)
-from symkern.symbolic.nodes import OnEigenvalues, Select
+from symkern.symbolic.differentiation import matrix_functions  # noqa: F401 (it lowers OnEigenvalues)
 from symkern.symbolic.primitives import hermitian, matrices, scalars, systems
 from symkern.symbolic.primitives.base import require_square
 from symkern.symbolic.primitives.exponential import EXPM
-from symkern.symbolic.shapes import shape_of
+from symkern.symbolic.programs.nodes import OnEigenvalues, Select
+from symkern.symbolic.programs.shapes import shape_of
 from symkern.symbolic.tracing import (
     abstracted,
     elementwise,

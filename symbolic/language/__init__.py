@@ -1,0 +1,1 @@
+"""The functions of ``symkern.symbolic``, which definitions use beside SymPy's own."""

@@ -1,0 +1,1 @@
+"""The Program, and what builds, prints and interprets one."""

@@ -1,0 +1,1 @@
+"""Rewrites unstable spellings, Program to Program."""
