@@ -1,0 +1,81 @@
+"""The variables of a stage's functions: their types, and the addresses of those in memory."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+import sympy as sp
+
+from symkern.codegen.emit.names import choose_names
+from symkern.codegen.emit.spelling import polynomial
+from symkern.codegen.plan import Plan
+from symkern.codegen.steps import VALUE, Load, Store
+from symkern.codegen.tree.nodes import (
+    Bits,
+    Cast,
+    Entry,
+    Expression,
+    Local,
+    Member,
+    Symbol,
+    call,
+    infix,
+    sum_of,
+)
+from symkern.symbolic.programs.values import Value
+
+CALL, BLOCK = Symbol("call", "const Call*"), Symbol("block", "ptrdiff_t")
+STATUS = Local("status", "int", 0)
+SCRATCH, SHARED = (Local(x, "vec*", Cast("vec*", Member(CALL, x))) for x in ("scratch", "shared"))
+# Dummies, so that a size called i is not taken for a counter.
+COUNTERS = [sp.Dummy(f"#{name}", integer=True) for name in "ijkl"]
+
+
+def operand_set(operands: int) -> Expression:
+    rest = Bits(operands & ~VALUE)
+    if not operands & VALUE:
+        return rest
+    return infix(Symbol("VALUE"), "|", rest) if rest.value else Symbol("VALUE")
+
+
+class Variables:
+    def __init__(self, plan: Plan, size_names: Sequence[str]) -> None:
+        self._plan = plan
+        sizes, names = choose_names(plan, size_names)
+        integers = {each.name: Local(each.name[1:], "ptrdiff_t") for each in COUNTERS}
+        for at, (size, name) in enumerate(sizes.items()):
+            integers[size] = Local(name, "ptrdiff_t", Entry(Member(CALL, "sizes"), at))
+        self.index = cache(partial(polynomial, symbol=integers.__getitem__))
+        """A polynomial of sizes and counters."""
+        self._borrowed = {} if plan.target.in_lanes else _borrowed_matrices(plan)
+        self.locals = {value: self._local(value, name) for value, name in names.items()}
+
+    def _local(self, value: Value, name: str) -> Local:
+        kind = "num" if value.is_complex else "vec"
+        if value not in self._plan.memory.slots:
+            return Local(name, kind)
+        guard, (saved, offset) = self._plan.guards[value], self._plan.memory.slots[value]
+        inputs = operand_set(guard.needs) if guard.hoisted else Symbol("EVERY_BLOCK")
+        start = sum_of(call("saved", CALL, BLOCK, inputs) if saved else SCRATCH, self.index(offset))
+        if value in self._borrowed:
+            start = self._borrowed[value](start)
+        return Local(name, f"{kind}*", Cast("num*", start) if value.is_complex else start)
+
+
+def _borrowed_matrices(plan: Plan) -> dict[Value, Callable[[Expression], Expression]]:
+    """Those that can stay in the caller's arrays, and their addresses from that of their slots."""
+    addresses: dict[Value, Callable[[Expression], Expression]] = {}
+    for mode, stage in plan.linearization.stages.items():
+        for target, primitive, operands in plan.steps(mode):
+            if isinstance(primitive, Load) and target.shape:
+                sources = Member(CALL, "inputs" if mode == "forward" else "sources")
+                addresses[target] = partial(call, "borrowed", sources, primitive.position, BLOCK)
+            elif isinstance(primitive, Store) and operands[0].shape:
+                (value,), slot = operands, plan.memory.slots.get(operands[0])
+                if slot and not slot.saved and value not in addresses:
+                    place = primitive.position, BLOCK
+                    addresses[value] = (
+                        partial(call, "borrowed_output", CALL, *place, len(stage.sources))
+                        if mode == "forward"
+                        else partial(call, "borrowed", Member(CALL, "results"), *place)
+                    )
+    return addresses

@@ -1,0 +1,91 @@
+"""Passes from tree to tree, between the emitters and a printer."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from symkern.codegen.tree.nodes import (
+    Call,
+    Declare,
+    Expression,
+    Function,
+    Infix,
+    Leaf,
+    Local,
+    Long,
+    Node,
+    call,
+)
+
+_LARGEST_MULTIPLIED_POWER = 16
+"""Beyond it, repeated multiplication loses more digits than pow does."""
+_DIVISOR_LIMIT = 2**20
+"""Below it, ``over_integer`` rounds as a division does, except near underflow."""
+
+
+def finished(function: Function) -> Function:
+    """The function after every pass."""
+    result: Function = rewritten(declared(function), lambda x: widened(reduced_in_strength(x)))
+    return result
+
+
+def rewritten(tree: Any, rule: Callable[[Expression], Expression]) -> Any:
+    """Applies a rule to every node and number, children first."""
+    if isinstance(tree, (Leaf, str)):
+        return tree
+    if isinstance(tree, (list, tuple)):
+        return [rewritten(each, rule) for each in tree]
+    if isinstance(tree, Node):
+        tree = type(tree)(*[rewritten(field, rule) for field in vars(tree).values()])
+    return tree if tree is None else rule(tree)
+
+
+def declared(function: Function) -> Function:
+    """Declares the locals that it uses, each after those that its initial value reads."""
+    used: dict[str, Local] = {}
+    _find_locals(function.body, used)
+    plain, initialised = defaultdict(list), []
+    for local in used.values():
+        if local.initial is None:
+            plain[local.type].append(local.name)
+        else:
+            initialised.append(Declare(local.type, [local.name], local.initial))
+    return replace(function, declarations=[*map(Declare, plain, plain.values()), *initialised])
+
+
+def _find_locals(tree: object, found: dict[str, Local]) -> None:
+    if isinstance(tree, Local):
+        if tree.name not in found:
+            _find_locals(tree.initial, found)
+            found[tree.name] = tree
+    elif isinstance(tree, (Node, list, tuple)):
+        for child in vars(tree).values() if isinstance(tree, Node) else tree:
+            _find_locals(child, found)
+
+
+def reduced_in_strength(node: Expression) -> Expression:
+    """Multiplications in place of a division or a power by a suitable constant."""
+    match node:
+        case Infix("/", [dividend, Call("splat", [float(divisor)])]):
+            # The compiler already handles powers of 2.
+            suits = divisor.is_integer() and 0 < divisor < _DIVISOR_LIMIT
+            if suits and int(divisor).bit_count() > 1:
+                return call("over_integer", dividend, int(divisor))
+        case Call("real_power", [base, Call("splat", [float(exponent)])]):
+            return _multiplied_power("", base, exponent) or node
+        case Call("complex_power", [base, Call("as_num", [Call("splat", [float(exponent)])])]):
+            return _multiplied_power("complex_", base, exponent) or node
+    return node
+
+
+def _multiplied_power(prefix: str, base: Expression, exponent: float) -> Call | None:
+    for factor, count in ((base, exponent), (call(f"{prefix}sqrt", base), 2 * exponent)):
+        if count.is_integer() and abs(count) <= _LARGEST_MULTIPLIED_POWER:
+            return call(f"{prefix}integer_power", factor, int(count))
+    return None
+
+
+def widened(node: Expression) -> Expression:
+    """Marks an integer beyond 32 bits, which Cython would otherwise take for Python's."""
+    return Long(node) if isinstance(node, int) and abs(node) >= 2**31 else node
