@@ -63,13 +63,13 @@ __all__ = [
 _SUBMODULES = ("generated", "ops", "symbolic")
 _HOMES = {
     "CheckpointHint": "core.interface",
-    "Definition": "symbolic.definition",
+    "Definition": "symbolic.definitions.definition",
     "Jacobian": "runtime.jacobian",
     "Linearized": "runtime.linearized",
     "Op": "runtime.op",
     "compile": "_building",
-    "define": "symbolic.frontend",
-    "from_sympy": "symbolic.frontend",
+    "define": "symbolic.definitions.frontend",
+    "from_sympy": "symbolic.definitions.frontend",
     "get_num_threads": "runtime.threads",
     "scan": "_scanning",
     "set_num_threads": "runtime.threads",
