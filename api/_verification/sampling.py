@@ -17,13 +17,12 @@ _ATTEMPTS = 24
 _FEWEST_POINTS, _MOST_POINTS = 2, 12
 _BUDGET = 600
 """Entries to compute in mpmath for one size. Cheap programs get more points, for more branches."""
-_EXPENSIVE = 30
 
 
 def sampled_points(reference: Reference, sizes: Sizes, rng: np.random.Generator) -> list[Point]:
     """Points inside the domain that float32 holds exactly, so that every dtype can share them."""
     entries = sum(
-        int(resize(entry_count(target.shape), sizes)) * (_EXPENSIVE if primitive.expensive else 1)
+        int(resize(entry_count(target.shape), sizes)) * primitive.cost
         for target, primitive, _ in reference.forward.statements
     )
     count = min(max(_BUDGET // max(entries, 1), _FEWEST_POINTS), _MOST_POINTS)

@@ -32,7 +32,7 @@ from symkern.symbolic.differentiation.tangents import not_holomorphic_in
 from symkern.symbolic.language.functions import Auxiliary
 from symkern.symbolic.lowering.scope import SYMBOL_TYPES
 from symkern.symbolic.lowering.slicing import take
-from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.primitives.base import FACTORIZATION_COST, Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.programs.names import Namespace
 from symkern.symbolic.programs.nodes import describe
@@ -197,8 +197,8 @@ def _variant(
     conjugated = not_holomorphic_in(
         forward, [value for slot, value in pairs if slot.differentiable]
     )
-    expensive = any(statement.primitive.expensive for statement in forward.statements)
-    derived = CheckpointHint.EXPENSIVE_REPLAY if expensive else CheckpointHint.CHEAP_REPLAY
+    is_costly = any(each.primitive.cost >= FACTORIZATION_COST for each in forward.statements)
+    derived = CheckpointHint.EXPENSIVE_REPLAY if is_costly else CheckpointHint.CHEAP_REPLAY
     interface = Interface(
         name,
         description,

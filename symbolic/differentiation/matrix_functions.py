@@ -19,6 +19,7 @@ from symkern.symbolic.differentiation.tangents import derivative
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_node
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.base import (
+    FACTORIZATION_COST,
     Measure,
     Number,
     Primitive,
@@ -48,7 +49,7 @@ class Spectral(Primitive):
 
     name = "spectral"
     holomorphic = False
-    expensive = True
+    cost = FACTORIZATION_COST
 
     function: Program
     order: int = 0
@@ -163,7 +164,7 @@ class SecondDifferences(Primitive):
     f″ a third of the way from λᵢ to λⱼ, E and H."""
 
     name = "second_differences"
-    expensive = True
+    cost = FACTORIZATION_COST
 
     def result_shape(self, *shapes: Shape) -> Shape:
         return shapes[-1]

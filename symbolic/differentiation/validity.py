@@ -53,7 +53,7 @@ class _Faults(ConditionSets):
             faults = self.reaching(operands) | self.single(own)
         else:
             faults = self.per_item(self.reaching(operands))
-            if primitive.expensive:
+            if primitive.failure:
                 scope, arguments = bind_symbols(self._builder, *operands)
                 faults |= self.single(scope.lower(primitive.fault(*arguments)))
         self._spoiling[target] = faults

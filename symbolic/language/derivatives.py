@@ -5,12 +5,12 @@ from typing import Any
 
 import sympy as sp
 
+from symkern.symbolic.lowering.closures import Closure
 from symkern.symbolic.programs import nodes
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.shapes import Shape, shape_of
 from symkern.symbolic.programs.values import Value
 from symkern.symbolic.tracing import abstracted, calculus, record, to_sympy
-from symkern.symbolic.tracing.closures import Closure
 
 Function = Callable[[Any], Any]
 

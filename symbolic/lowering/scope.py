@@ -9,12 +9,12 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symkern.core.errors import DefinitionError
+from symkern.symbolic.lowering.closures import Closure, closure
 from symkern.symbolic.primitives.matrices import Size
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.nodes import MatrixCall, ScalarCall, describe
 from symkern.symbolic.programs.shapes import shape_of, size_symbol
 from symkern.symbolic.programs.values import Value, symbol_for
-from symkern.symbolic.tracing.closures import Closure, closure
 
 T = TypeVar("T")
 Walk = Generator[sp.Basic, Value, T]

@@ -16,6 +16,9 @@ Number = Any
 Measure = Callable[[sp.Expr], int]
 """Gives an extent's value at the sizes being evaluated."""
 
+FACTORIZATION_COST = 30
+"""Also that of a solve or an exponential."""
+
 _SINGLETONS: dict[type, object] = {}
 
 
@@ -30,14 +33,20 @@ class Primitive:
     real_valued: ClassVar[bool] = False
     """Whether the result is real even for complex operands."""
     holomorphic: ClassVar[bool] = True
-    expensive: ClassVar[bool] = False
-    """Whether replaying it costs much more than keeping its intermediate values."""
+    cost: ClassVar[int] = 1
+    """Its rough work for each entry of the result, in ordinary steps."""
+    failure: ClassVar[str] = ""
+    """In words, what `fault` tests for. Empty if it has no such test."""
 
     def __new__(cls, *arguments: Any, **named: Any) -> Self:
         """One with no static arguments is a singleton, which passes can test for with `is`."""
         if dataclasses.fields(cls):
             return super().__new__(cls)
         return cast(Self, _SINGLETONS.setdefault(cls, super().__new__(cls)))
+
+    @property
+    def expensive(self) -> bool:
+        return self.cost >= FACTORIZATION_COST
 
     def result_shape(self, *shapes: Shape) -> Shape:
         """The shape rule. Raises DefinitionError for operands that do not fit."""

@@ -7,6 +7,7 @@ import numpy as np
 import sympy as sp
 
 from symkern.symbolic.primitives.base import (
+    FACTORIZATION_COST,
     Measure,
     Number,
     Primitive,
@@ -60,7 +61,7 @@ def _exponential(jet: _Jet) -> Number:
 
 class Expm(Primitive):
     name = "expm"
-    expensive = True
+    cost = FACTORIZATION_COST
 
     def result_shape(self, *shapes: Shape) -> Shape:
         return require_square("expm", shapes[0])
@@ -77,7 +78,7 @@ class ExpmFrechet(Primitive):
     """L(A, E) = ∫₀¹ exp((1 - s)A) E exp(sA) ds."""
 
     name = "expm_frechet"
-    expensive = True
+    cost = FACTORIZATION_COST
 
     def result_shape(self, *shapes: Shape) -> Shape:
         require_shapes(self.name, shapes, [require_square(self.name, shapes[0])] * 2)

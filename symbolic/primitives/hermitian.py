@@ -25,6 +25,7 @@ from symkern.symbolic.programs.values import ComplexMatrixSymbol
 
 class Cholesky(OfSquare):
     name = "cholesky"
+    failure = "the matrix is not positive definite"
     holomorphic = False
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:

@@ -10,6 +10,7 @@ import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives.base import (
+    FACTORIZATION_COST,
     Measure,
     Number,
     Primitive,
@@ -73,7 +74,8 @@ def _solution(matrix: Number, right: Number) -> Number:
 class _System(Primitive):
     """The X with A X = B."""
 
-    expensive = True
+    cost = FACTORIZATION_COST
+    failure = "the matrix is singular"
 
     def result_shape(self, *shapes: Shape) -> Shape:
         matrix, right = require_square(self.name, shapes[0]), shapes[1]
@@ -132,7 +134,7 @@ class SolveTriangular(_System):
 class OfSquare(Primitive):
     """A function of one square matrix, by default of the same shape."""
 
-    expensive = True
+    cost = FACTORIZATION_COST
 
     def result_shape(self, *shapes: Shape) -> Shape:
         return require_square(self.name, shapes[0])

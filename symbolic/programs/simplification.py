@@ -1,7 +1,6 @@
 """Equal values that are cheaper than a new statement. Each holds for NaN and infinity too."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import sympy as sp
 
@@ -9,6 +8,7 @@ from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
+from symkern.symbolic.programs.recording import Recording
 from symkern.symbolic.programs.values import (
     CONSTANT_DIGITS,
     FALSE,
@@ -21,13 +21,10 @@ from symkern.symbolic.programs.values import (
     equals,
 )
 
-if TYPE_CHECKING:
-    from symkern.symbolic.programs.builder import Builder
-
 _INVOLUTIONS = (matrices.TRANSPOSE, scalars.CONJUGATE, scalars.NEGATE, scalars.NOT)
 
 
-def simplified(builder: "Builder", primitive: Primitive, operands: Sequence[Value]) -> Value | None:
+def simplified(builder: Recording, primitive: Primitive, operands: Sequence[Value]) -> Value | None:
     if primitive in _INVOLUTIONS and (inner := builder.operands_of(operands[0], primitive)):
         return inner[0]
     if primitive is scalars.TO_COMPLEX:  # Never folded: a literal on the real axis is real.
@@ -46,7 +43,7 @@ def simplified(builder: "Builder", primitive: Primitive, operands: Sequence[Valu
     return None
 
 
-def _of_parts(builder: "Builder", primitive: Elementwise, operand: Value) -> Value | None:
+def _of_parts(builder: Recording, primitive: Elementwise, operand: Value) -> Value | None:
     if operand.is_complex:
         return None
     if primitive is scalars.IMAGINARY_PART:
@@ -55,7 +52,7 @@ def _of_parts(builder: "Builder", primitive: Elementwise, operand: Value) -> Val
 
 
 def _of_choices(
-    builder: "Builder", primitive: Elementwise, operands: Sequence[Value]
+    builder: Recording, primitive: Elementwise, operands: Sequence[Value]
 ) -> Value | None:
     if primitive is scalars.SELECT:
         test, taken, otherwise = operands
@@ -74,7 +71,7 @@ def _of_choices(
 
 
 def _of_arithmetic(
-    builder: "Builder", primitive: Elementwise, operands: Sequence[Value]
+    builder: Recording, primitive: Elementwise, operands: Sequence[Value]
 ) -> Value | None:
     apply = builder.apply
     if primitive is scalars.ADD:
@@ -102,7 +99,7 @@ def _of_arithmetic(
     return None
 
 
-def _entry(builder: "Builder", matrix: Value, row: sp.Expr, column: sp.Expr) -> Value | None:
+def _entry(builder: Recording, matrix: Value, row: sp.Expr, column: sp.Expr) -> Value | None:
     """An entry from where it lay before it was moved."""
     if not (producer := builder.producer(matrix)):
         return None

@@ -14,6 +14,7 @@ from sympy.core.function import AppliedUndef
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.differentiation.tangents import Tangents, not_holomorphic_in, push_forward
 from symkern.symbolic.differentiation.transposition import pull_back
+from symkern.symbolic.lowering.closures import Closure, closure, viewed
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Regroup, Window
 from symkern.symbolic.programs.builder import Builder
@@ -21,7 +22,6 @@ from symkern.symbolic.programs.nodes import MatrixDerivative
 from symkern.symbolic.programs.shapes import Shape, describe_shape, entry_count
 from symkern.symbolic.programs.values import ONE, TRUE, ZERO, Value, Variable
 from symkern.symbolic.stabilisation.rewrites import stabilised
-from symkern.symbolic.tracing.closures import Closure, closure, viewed
 
 _1 = sp.S.One
 

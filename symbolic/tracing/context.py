@@ -1,25 +1,84 @@
 """The trace that is running, and how the language's functions reach it."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-
-if TYPE_CHECKING:
-    from symkern.symbolic.tracing.trace import Trace
+from symkern.symbolic.lowering import Scope
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.values import Value, Variable
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-running: ContextVar["Trace | None"] = ContextVar("trace", default=None)
+
+class Retrace(BaseException):
+    """Ends a trace, past any handler of SymPy's or of the definition's."""
 
 
-def listening() -> "Trace | None":
+class Tracer(ABC):
+    """What traced values and the language's functions ask of a trace."""
+
+    def __init__(self, builder: Builder, eager: bool) -> None:
+        self.builder, self.scope = builder, Scope(builder, {})
+        self.eager = eager
+        """Whether scalar operations are recorded at once, or stay SymPy's expressions."""
+        self.is_suspended = self._is_opaque = self._has_steps = False
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Let SymPy work as usual, on traced values as opaque symbols."""
+        before, self.is_suspended = self.is_suspended, True
+        try:
+            yield
+        finally:
+            self.is_suspended = before
+
+    @contextmanager
+    def opaque(self) -> Iterator[None]:
+        """Also hide what a value depends on, which takes a walk through the program to tell. Not in
+        a second trace, whose routines could get such an answer from SymPy's cache."""
+        before, self._is_opaque = self._is_opaque, self.eager
+        try:
+            with self.suspended():
+                yield
+        finally:
+            self._is_opaque = before
+
+    def retrace(self) -> None:
+        """Start again with SymPy's own scalars, unless that would change nothing."""
+        if self._has_steps:
+            raise Retrace(self)
+
+    def lower(self, expression: Any) -> Value:
+        with self.suspended():
+            return self.scope.lower(to_sympy(expression))
+
+    @abstractmethod
+    def symbol(self, value: Value) -> sp.Basic: ...
+    @abstractmethod
+    def recorded(self, node: Any, function: Any, arguments: tuple[Any, ...]) -> Any: ...
+    @abstractmethod
+    def settled(self, result: Any) -> Any: ...
+    @abstractmethod
+    def symbols_behind(self, value: Variable) -> list[sp.Basic]: ...
+    @abstractmethod
+    def derivative(self, traced: Any, symbol: sp.Basic) -> sp.Basic: ...
+    @abstractmethod
+    def substituted(self, traced: Any, rule: Mapping[Any, Any]) -> sp.Basic: ...
+
+
+running: ContextVar[Tracer | None] = ContextVar("trace", default=None)
+
+
+def listening() -> Tracer | None:
     """The trace, if what SymPy does now is the definition's doing and not symkern's own."""
     trace = running.get()
     return trace if trace and not trace.is_suspended else None

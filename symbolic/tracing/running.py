@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from symkern.symbolic.tracing import hooks
-from symkern.symbolic.tracing.context import running
-from symkern.symbolic.tracing.trace import Retrace, Trace
+from symkern.symbolic.tracing.context import Retrace, running
+from symkern.symbolic.tracing.trace import Trace
 
 T = TypeVar("T")
 

@@ -3,23 +3,21 @@
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial, partialmethod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives.scalars import DIVIDE
 from symkern.symbolic.programs.values import Variable
-
-if TYPE_CHECKING:
-    from symkern.symbolic.tracing.trace import Trace
+from symkern.symbolic.tracing.context import Tracer
 
 
 class Traced:
     """A recorded value. SymPy sees which symbols it depends on, so that none of its routines takes
     it for a constant, and ``diff`` and ``subs`` work on the recorded steps."""
 
-    owner: "Trace"
+    owner: Tracer
     value: Variable
     is_leaf = False
     _args: tuple[sp.Basic, ...]

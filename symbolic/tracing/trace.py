@@ -1,14 +1,13 @@
 """One run of a definition's function: its statements, and the symbols that stand for them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.lowering import Scope
+from symkern.symbolic.lowering import closures
 from symkern.symbolic.lowering.scope import SYMBOL_TYPES
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
@@ -21,8 +20,8 @@ from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import Shape, SizeSymbol
 from symkern.symbolic.programs.values import ANY_SOURCE, ZERO, Literal, Value, Variable
 from symkern.symbolic.stabilisation.rewrites import stabilised
-from symkern.symbolic.tracing import calculus, closures
-from symkern.symbolic.tracing.context import to_sympy
+from symkern.symbolic.tracing import calculus
+from symkern.symbolic.tracing.context import Tracer, to_sympy
 from symkern.symbolic.tracing.matrix import TracedMatrix
 from symkern.symbolic.tracing.symbols import Recipe, Step, Traced, TracedScalar
 
@@ -30,10 +29,6 @@ MAX_OPERATIONS = 20_000
 """The most assignments that a definition's program may have."""
 _MAX_RECORDED = 3 * MAX_OPERATIONS
 """With those that no output needs."""
-
-
-class Retrace(BaseException):
-    """Ends a trace, past any handler of SymPy's or of the definition's."""
 
 
 class _TooLongError(DefinitionError):
@@ -45,7 +40,7 @@ class _TooLongError(DefinitionError):
 
 
 class _Recorder(Builder):
-    def simplified(self, primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
+    def simplified(self, primitive: Primitive, operands: Sequence[Value]) -> Value | None:
         if len(self.statements) == _MAX_RECORDED:
             raise _TooLongError
         # ``diff`` and ``subs`` may name a matrix or its entries, so no step may bypass them.
@@ -68,44 +63,14 @@ class Content(IntEnum):
     OTHER_SYMBOLS = 2
 
 
-class Trace:
+class Trace(Tracer):
     def __init__(self, eager: bool) -> None:
-        self.eager = eager
-        """Whether scalar operations are recorded at once, or stay SymPy's expressions."""
-        self.is_suspended = False
-        self.builder: Builder = _Recorder()
-        self.scope = Scope(self.builder, {})
+        super().__init__(_Recorder(), eager)
         self._symbols: dict[Value, sp.Basic] = {}
         self._entries: dict[Value, list[sp.Basic]] = {}
         self._indexed_by_size: set[Value] = set()
         self._contents: dict[int, tuple[Any, Content]] = {}
         self._names = Namespace()
-        self._has_steps = self._is_opaque = False
-
-    @contextmanager
-    def suspended(self) -> Iterator[None]:
-        """Let SymPy work as usual, on traced values as opaque symbols."""
-        before, self.is_suspended = self.is_suspended, True
-        try:
-            yield
-        finally:
-            self.is_suspended = before
-
-    @contextmanager
-    def opaque(self) -> Iterator[None]:
-        """Also hide what a value depends on, which takes a walk through the program to tell. Not in
-        a second trace, whose routines could get such an answer from SymPy's cache."""
-        before, self._is_opaque = self._is_opaque, self.eager
-        try:
-            with self.suspended():
-                yield
-        finally:
-            self._is_opaque = before
-
-    def retrace(self) -> None:
-        """Start again with SymPy's own scalars, unless that would change nothing."""
-        if self._has_steps:
-            raise Retrace(self)
 
     def argument(self, name: str, shape: Shape, is_complex: bool = False) -> sp.Basic:
         return self.symbol(self.builder.add_input(name, shape, is_complex))
@@ -148,10 +113,6 @@ class Trace:
             elif self.eager and isinstance(producer.primitive, (Elementwise, WithRule)):
                 symbol.__class__, self._has_steps = Step, True
         return symbol
-
-    def lower(self, expression: Any) -> Value:
-        with self.suspended():
-            return self.scope.lower(to_sympy(expression))
 
     def recorded(
         self, node: Callable[[], sp.Basic], function: Callable[..., Any], arguments: tuple[Any, ...]

@@ -1,7 +1,12 @@
-"""Imports follow the layers in docs/architecture.md."""
+"""Imports follow the layers in docs/architecture.md, and form no circle.
+
+An import inside a function or under TYPE_CHECKING counts like any other.
+"""
 
 import ast
 import sys
+from functools import cache
+from graphlib import TopologicalSorter
 
 import pytest
 from support import ROOT
@@ -25,20 +30,70 @@ ALLOWED = {
     "generated": {"runtime"},
 }
 
+# The folders of symbolic/, lowest first. A Program is made of primitives, and some hold a Program.
+STAGES = [
+    {"primitives", "programs"},
+    {"stabilisation"},
+    {"lowering"},
+    {"differentiation"},
+    {"tracing"},
+    {"language"},
+    {"definitions"},
+    {"ops"},
+]
 
-def imported(path):
-    """Folders of symkern, and other libraries."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, (ast.Import, ast.ImportFrom)):
-            assert not getattr(node, "level", 0), f"{path} has a relative import"
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for alias in node.names:
-                yield (prefix + alias.name).removeprefix("symkern.").partition(".")[0]
+
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(("symkern", *parts[parts[0] == "api" :])).removesuffix(".__init__")
+
+
+MODULES = {
+    module_name(path): path for layer in (*ALLOWED, "api") for path in (ROOT / layer).rglob("*.py")
+}
+
+
+@cache
+def imported(module):
+    """The modules of symkern and of other libraries that this one imports."""
+    found = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            found.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            found.update(name if name in MODULES else node.module for name in names)
+    return found
+
+
+def folders(modules, within):
+    """The first name of each module, after a prefix if it has that."""
+    return {module.removeprefix(f"{within}.").partition(".")[0] for module in modules}
+
+
+def modules_in(package):
+    modules = [module for module in MODULES if f"{module}.".startswith(f"{package}.")]
+    assert modules
+    return modules
 
 
 @pytest.mark.parametrize("layer", ALLOWED)
 def test_a_layer_imports_only_those_below_it(layer):
-    files = list((ROOT / layer).rglob("*.py"))
-    assert files
-    for path in files:
-        assert not set(imported(path)) - ALLOWED[layer] - {layer} - sys.stdlib_module_names, path
+    for module in modules_in(f"symkern.{layer}"):
+        used = folders(imported(module), "symkern") - sys.stdlib_module_names
+        assert used <= ALLOWED[layer] | {layer}, module
+
+
+def test_a_stage_of_symbolic_imports_none_above_it():
+    above = folders(modules_in("symkern.symbolic"), "symkern.symbolic") - {"symkern"}
+    assert above == set().union(*STAGES)
+    for stage in STAGES:
+        above -= stage
+        for module in (each for name in stage for each in modules_in(f"symkern.symbolic.{name}")):
+            assert not folders(imported(module), "symkern.symbolic") & above, module
+
+
+@pytest.mark.parametrize("package", ["symkern.symbolic", "symkern"])
+def test_no_modules_import_each_other_in_a_circle(package):
+    TopologicalSorter({module: imported(module) for module in modules_in(package)}).prepare()

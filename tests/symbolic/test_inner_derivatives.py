@@ -12,11 +12,11 @@ from support import TOLERANCE, assert_close, compile64, definite, each_kernel
 import symkern as sk
 from symkern import symbolic as sy
 from symkern.symbolic.definitions import serialisation
+from symkern.symbolic.lowering.closures import Closure
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.values import Literal
 from symkern.symbolic.tracing.calculus import jvp, vjp
-from symkern.symbolic.tracing.closures import Closure
 
 MODES = ("forward", "jvp", "vjp", "hvp")
 
