@@ -14,6 +14,7 @@ from symkern import symbolic
 from symkern.codegen.folders import (
     ENTRY_PATTERN,
     LOCK_SUFFIX,
+    OBJECT_SUFFIX,
     entry_name,
     files_digest,
     is_whole,
@@ -62,7 +63,7 @@ def build_cached(definition: Definition, wanted: BuildOptions | KernelRequest) -
 
     from symkern.codegen.compiler import Levels, build
 
-    folder = build([(definition, wanted)], parent, Levels(full=(level,)))[0].folder
+    folder = build([(definition, wanted)], parent, Levels(full=(level,)), store=parent)[0].folder
     with suppress(OSError):  # A read-only cache still serves.
         shortcut.write_text(folder.name, encoding="utf-8")
     return folder
@@ -88,9 +89,11 @@ def clear() -> list[Entry]:
         with writing_to(entry.path.parent), suppress(Timeout), lock:
             shutil.rmtree(entry.path)
             removed.append(entry)
-    for shortcut in cache_folder().glob(f"*{_SHORTCUT_SUFFIX}"):
-        if re.fullmatch(ENTRY_PATTERN, shortcut.stem):
-            shortcut.unlink(missing_ok=True)
+    for file in cache_folder().glob("*"):
+        if file.suffix in (_SHORTCUT_SUFFIX, OBJECT_SUFFIX) and re.fullmatch(
+            ENTRY_PATTERN, file.stem
+        ):
+            file.unlink(missing_ok=True)
     return removed
 
 

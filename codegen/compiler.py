@@ -8,8 +8,7 @@ be made of them.
 
 import json
 import shutil
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from symkern.codegen import toolchain as tools
+from symkern.codegen.binaries import Progress, Unit, make_binaries
 from symkern.codegen.emit.modules import Module
 from symkern.codegen.folders import (
     LOCK_SUFFIX,
@@ -27,14 +27,10 @@ from symkern.codegen.folders import (
     writing_to,
 )
 from symkern.codegen.generator import generate
-from symkern.core.cpu import core_count
 from symkern.core.interface import BuildOptions, KernelRequest, field_of
 from symkern.core.isa import Level
 from symkern.core.manifest import MANIFEST_FILE, Binary, Manifest, Recipe
 from symkern.symbolic.definitions.definition import Definition
-
-Progress = Callable[[str, int, int], None]
-"""Told the name of each finished module, how many are finished, and how many there are."""
 
 
 class Levels(NamedTuple):
@@ -49,26 +45,13 @@ class Built(NamedTuple):
     name: str
     folder: Path
     reused: bool
-
-
-class _Unit(NamedTuple):
-    """One run of the C compiler."""
-
-    module: Module
-    dtype: str
-    level: Level
-    has_fixed: bool
-    flags: list[str]
-
-    @property
-    def file(self) -> str:
-        return f"{self.dtype}-{self.level.name}/{self.module.name}{tools.MODULE_SUFFIX}"
+    modules: list[Module]
 
 
 class _Job(NamedTuple):
     recipe: Recipe
     modules: list[Module]
-    units: list[_Unit]
+    units: list[Unit]
     folder: Path
 
     @property
@@ -81,8 +64,12 @@ def build(
     parent: Path,
     levels: Levels,
     progress: Progress | None = None,
+    store: Path | None = None,
 ) -> list[Built]:
-    """Make sure that `parent` has a whole folder for each op, compiling only what it lacks."""
+    """Make sure that `parent` has a whole folder for each op, compiling only what it lacks.
+
+    Shared routines are kept in the `store`, if there is one, for later builds.
+    """
     toolchain = tools.Toolchain.from_environment()
     jobs = [_prepare(*request, parent, levels, toolchain) for request in requests]
     missing = [job for job in jobs if not is_whole(job.folder)]
@@ -93,9 +80,12 @@ def build(
             for folder in sorted({job.folder for job in missing}):
                 locks.enter_context(FileLock(folder.with_suffix(LOCK_SUFFIX)))
             missing = [job for job in missing if not is_whole(job.folder)]
-            _compile(missing, toolchain, progress)
+            _compile(missing, toolchain, store, progress)
     fresh = {job.folder for job in missing}
-    return [Built(job.recipe.interface.name, job.folder, job.folder not in fresh) for job in jobs]
+    return [
+        Built(job.recipe.interface.name, job.folder, job.folder not in fresh, job.modules)
+        for job in jobs
+    ]
 
 
 def _prepare(
@@ -110,7 +100,7 @@ def _prepare(
     variants = [(level, True) for level in levels.full]
     variants += [(level, False) for level in levels.general if level not in levels.full]
     units = [
-        _Unit(
+        Unit(
             module,
             dtype,
             level,
@@ -126,48 +116,25 @@ def _prepare(
         definition.name,
         recipe.to_json(),
         [(module.source, module.kernels) for module in modules],
+        [text.source for module in modules for text in module.routines.values()],
         [(unit.file, unit.flags) for unit in units],
         toolchain.identity(),
     )
     return _Job(recipe, modules, units, parent / name)
 
 
-def _compile(jobs: list[_Job], toolchain: tools.Toolchain, progress: Progress | None) -> None:
-    """Cython runs on this thread, while the pool runs C compilers on what it has finished."""
-    total, finished = sum(len(job.units) for job in jobs), 0
-    running: list[tuple[_Unit, Future[None]]] = []
-
-    def collect(wait: bool) -> None:
-        nonlocal finished
-        while running and (wait or running[0][1].done()):
-            unit, future = running.pop(0)
-            future.result()
-            finished += 1
-            if progress:
-                progress(f"{unit.module.name}, {unit.dtype}, {unit.level.name}", finished, total)
-
-    pool = ThreadPoolExecutor(core_count())
+def _compile(
+    jobs: list[_Job], toolchain: tools.Toolchain, store: Path | None, progress: Progress | None
+) -> None:
     try:
         for job in jobs:
             shutil.rmtree(job.partial, ignore_errors=True)
             job.partial.mkdir()
-            # The shortest first, so that the pool has work soon.
-            for module in sorted(job.modules, key=lambda module: len(module.source)):
-                source = job.partial / f"{module.name}.pyx"
-                source.write_text(module.source, encoding="utf-8")
-                translated = tools.translate(source)
-                for unit in (unit for unit in job.units if unit.module is module):
-                    output = job.partial / unit.file
-                    output.parent.mkdir(exist_ok=True)
-                    running.append(
-                        (unit, pool.submit(toolchain.compile, translated, output, unit.flags))
-                    )
-                collect(wait=False)
-        collect(wait=True)
+        units = [(unit, job.partial) for job in jobs for unit in job.units]
+        make_binaries(units, toolchain, store, progress)
         for job in jobs:
             _publish(job)
     finally:
-        pool.shutdown(cancel_futures=True)
         for job in jobs:
             shutil.rmtree(job.partial, ignore_errors=True)
 
@@ -187,8 +154,8 @@ def _publish(job: _Job) -> None:
                 digest(data),
             )
         )
-    for translated in job.partial.glob("*.c"):
-        translated.unlink()
+    for module in job.modules:
+        (job.partial / f"{module.name}.pyx").write_text(module.source, encoding="utf-8")
     kernels = tuple(kernel for module in job.modules for kernel in module.kernels)
     manifest = Manifest(job.recipe, kernels, tuple(binaries))
     (job.partial / MANIFEST_FILE).write_text(json.dumps(manifest.to_json()), encoding="utf-8")

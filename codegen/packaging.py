@@ -15,7 +15,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from symkern.codegen.compiler import Built, Levels, Progress, build
+from symkern.codegen.binaries import Progress
+from symkern.codegen.compiler import Built, Levels, build
+from symkern.codegen.emit.modules import emit_libraries
 from symkern.codegen.emit.templating import render
 from symkern.codegen.folders import ENTRY_PATTERN, writing_to
 from symkern.core import isa
@@ -49,6 +51,7 @@ def write_package(
         if not (folder / "__init__.py").exists():
             _replace(folder / "__init__.py", render("package.py"))
         _remove_unused(kernels, {each.folder for each in built})
+        _write_shared_sources(kernels, built)
     return built
 
 
@@ -78,6 +81,15 @@ def _remove_unused(kernels: Path, used: set[Path]) -> None:
                 shutil.rmtree(path)
             else:
                 path.unlink()
+
+
+def _write_shared_sources(kernels: Path, built: Sequence[Built]) -> None:
+    """For readers only: each binary holds the routines that it calls."""
+    for stale in kernels.glob("*_routines_*.pyx"):
+        stale.unlink()
+    for library in emit_libraries(module for each in built for module in each.modules):
+        if not library.is_c:
+            (kernels / f"{library.name}.pyx").write_text(library.source, encoding="utf-8")
 
 
 def _is_name(text: str) -> bool:

@@ -13,7 +13,8 @@ from symkern.codegen.passes.products import fold_into_products, transpose_factor
 from symkern.codegen.passes.schedule import Part, schedule
 from symkern.codegen.passes.selection import select_steps
 from symkern.codegen.passes.sizes import bind_sizes
-from symkern.codegen.steps import Load, Product, RoutineCall, Store, Target
+from symkern.codegen.routines.base import RoutineCall
+from symkern.codegen.steps import Load, Product, Store, Target
 from symkern.core.interface import Interface, Sizes
 from symkern.symbolic.differentiation.linearization import Linearization, linearize_for_kernels
 from symkern.symbolic.programs.program import Program, Statement
@@ -47,7 +48,7 @@ class Plan:
 
     def _overhead(self, step: Statement) -> sp.Expr:
         if isinstance(step.primitive, RoutineCall):
-            return _BLAS_CALL + step.primitive.overhead
+            return _BLAS_CALL + step.primitive.routine.overhead()
         if isinstance(step.primitive, Product):
             return _BLAS_CALL
         # Loops of run-time length are slow to start, and only some become vector code.
@@ -55,11 +56,11 @@ class Plan:
         return _LOOP if isinstance(step.primitive, (Load, Store)) else _LOOP + _LOOP * rows
 
     def _work(self, step: Statement) -> sp.Expr:
-        factor = 4 if step.target.is_complex else 1
         if isinstance(step.primitive, Product):
+            factor = 4 if step.target.is_complex else 1
             return factor * entry_count(step.target.shape) * step.operands[0].shape[1]
         if isinstance(step.primitive, RoutineCall):
-            return factor * step.primitive.work
+            return self.target.parts**2 * step.primitive.routine.work()
         shape = step.target.shape or (step.operands[0].shape if step.operands else ())
         moved = isinstance(step.primitive, (Load, Store)) and shape and self.target.in_lanes
         return entry_count(shape) * (_TRANSPOSING if moved else self.fusion.size(step))

@@ -28,6 +28,10 @@ class Target(NamedTuple):
     field: str
 
     @property
+    def layout(self) -> str:
+        return "lanes" if self.in_lanes else "blas"
+
+    @property
     def parts(self) -> int:
         """The vectors in one entry of the dtype."""
         return 2 if self.field == "complex" else 1
@@ -105,22 +109,6 @@ class Product(Primitive):
     """scale·A·B + D, from the operands (A, B, scale, D). A plain product has 1 and 0."""
 
     name = "product"
-
-
-@dataclass(frozen=True)
-class RoutineCall(Primitive):
-    """Runs a template's routine on contiguous matrices, all with the entries of the dtype."""
-
-    name = "routine"
-    routine: str
-    sizes: tuple[sp.Expr, ...]
-    work: sp.Expr
-    """About how many operations it takes on real entries."""
-    scratch: sp.Expr = sp.S.Zero
-    """In vectors."""
-    overhead: sp.Expr = sp.S.Zero
-    """On BLAS and LAPACK, the time beyond that of its work in vectors, in the same unit."""
-    flags: tuple[bool, ...] = ()
 
 
 def vector_count(value: Value) -> sp.Expr:

@@ -1,7 +1,5 @@
 """Runs Cython and the C compiler."""
 
-import contextlib
-import io
 import os
 import shlex
 import shutil
@@ -9,12 +7,14 @@ import subprocess
 import sys
 import sysconfig
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from Cython import Shadow
 
 from symkern import core, templates
+from symkern.codegen import translation
 from symkern.codegen.folders import files_digest
 from symkern.core.errors import BuildError
 from symkern.core.interface import field_of, is_single
@@ -29,8 +29,12 @@ _FLAGS = (
     *("-O2", "-g0", "-fPIC", "-fvisibility=hidden", "-w", "-DNDEBUG", "-ftree-vectorize"),
     *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
 )
+# The linker takes from a library only the functions that a module calls.
+LIBRARY_FLAGS = ("-ffunction-sections", "-fdata-sections", "-DCYTHON_NO_PYINIT_EXPORT")
 _LINK_FLAGS = (
-    ("-bundle", "-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-shared",)
+    ("-bundle", "-undefined", "dynamic_lookup", "-Wl,-dead_strip")
+    if sys.platform == "darwin"
+    else ("-shared", "-Wl,--gc-sections")
 )
 _SHOWN_OUTPUT = 2000
 
@@ -59,14 +63,14 @@ class Toolchain:
 
     def identity(self) -> list[object]:
         """All that shapes a binary, beside its source and the flags for its target."""
-        headers = files_digest(INCLUDE_FOLDERS, (".h", ".pxd"))
+        headers = files_digest(INCLUDE_FOLDERS, (".c", ".h", ".pxd"))
         versions = core.VERSION, Shadow.__version__, MODULE_SUFFIX
         return [*versions, self.compiler, self.user_flags, headers]
 
-    def flags(self, dtype: str, in_lanes: bool, level: Level, is_fallback: bool) -> list[str]:
+    def flags(self, dtype: str, in_lanes: bool, level: Level, is_fallback: bool) -> tuple[str, ...]:
         lanes = level.lanes(dtype) if in_lanes else 1
         is_complex = field_of(dtype) == "complex"
-        return [
+        return (
             *_FLAGS,
             # For a CPU that it was not built for: a third of the compile time, at 2/3 the speed.
             *["-Og"] * is_fallback,
@@ -79,7 +83,7 @@ class Toolchain:
             f"-DSK_LANES={lanes}",
             f"-DSK_WITH_FIXED_SIZES={int(not is_fallback)}",
             *self.user_flags,
-        ]
+        )
 
     def check(self) -> None:
         if not shutil.which(self.compiler[0]):
@@ -92,45 +96,49 @@ class Toolchain:
                 "Python's C headers are missing. Install them (Debian: apt install python3-dev)."
             )
 
-    def compile(self, source: Path, module: Path, flags: list[str]) -> None:
+    def compile(self, source: Path, output: Path, flags: Sequence[str]) -> None:
         includes = [f"-I{folder}" for folder in (*INCLUDE_FOLDERS, sysconfig.get_path("include"))]
-        command = [
-            *self.compiler,
-            *flags,
-            *includes,
-            *_LINK_FLAGS,
-            str(source),
-            "-o",
-            str(module),
-            "-lm",
-        ]
+        self._run([*flags, *includes, "-c", str(source)], output)
+
+    def link(self, objects: Sequence[Path], output: Path) -> None:
+        self._run([*_LINK_FLAGS, *map(str, objects), *self.user_flags, "-lm"], output)
+
+    def _run(self, arguments: list[str], output: Path) -> None:
+        command = [*self.compiler, *arguments, "-o", str(output)]
         finished = subprocess.run(
             command, capture_output=True, text=True, errors="replace", check=False
         )
-        if finished.returncode or not module.is_file():
+        if finished.returncode or not output.is_file():
             raise BuildError(
-                f"the C compiler {shlex.join(self.compiler)} failed on {source.name} with status "
+                f"the C compiler {shlex.join(self.compiler)} failed on {output.name} with status "
                 f"{finished.returncode}. symkern needs a working GCC or Clang: "
                 f"check CC and CFLAGS.\n{finished.stderr[-_SHOWN_OUTPUT:]}"
             )
 
 
-def translate(source: Path) -> Path:
-    """Cython to C. In this process, where every module after the first takes a tenth as long."""
-    from Cython.Compiler import Main  # Slow to import, and a cached op does not need it.
+def translate(sources: Sequence[Path]) -> None:
+    """In this process, where every module after the first takes a tenth as long."""
+    with _cython_lock:
+        _accept(translation.translate(map(str, sources), list(map(str, INCLUDE_FOLDERS))))
 
-    output, messages = source.with_suffix(".c"), io.StringIO()
-    with _cython_lock, contextlib.redirect_stderr(messages):
-        result = Main.compile(  # type: ignore[no-untyped-call]
-            str(source),
-            full_module_name=source.stem,
-            output_file=str(output),
-            include_path=list(map(str, INCLUDE_FOLDERS)),
-            compiler_directives={"emit_code_comments": False},
-        )
-    if result.num_errors:
+
+def translate_apart(sources: Sequence[Path]) -> None:
+    """In a process of its own, since Cython holds the GIL."""
+    finished = subprocess.run(
+        [sys.executable, "-P", translation.__file__, *INCLUDE_FOLDERS],
+        input="\n".join(map(str, sources)),
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if finished.returncode:
+        _accept(finished.stderr or f"It ended with status {finished.returncode}.")
+
+
+def _accept(complaint: str) -> None:
+    if complaint:
         raise BuildError(
-            f"Cython rejected the generated {source.name}, which is a bug in symkern.\n"
-            + messages.getvalue()[-_SHOWN_OUTPUT:]
+            "Cython failed on the generated code, which is a bug in symkern.\n"
+            + complaint[-_SHOWN_OUTPUT:]
         )
-    return output

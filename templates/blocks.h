@@ -59,47 +59,11 @@ SK_INLINE int sk_watch(const sk_vec *entries, const sk_call *call, ptrdiff_t blo
     return sk_is_fault(call, block, lanes);
 }
 
-SK_OUTLINE void sk_load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
-                        ptrdiff_t size) {
-    const sk_operand *source = &call->sources[position];
-    if (!source->step) {
-        const sk_real *item = source->data;
-        for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(item ? item[e] : 0);
-        return;
-    }
-    if (source->step == SK_IN_LANES) return sk_copy(entries, source->data, size);
-    const sk_real *items = sk_first_item(source, block);
-#if SK_LANES > 1
-    sk_read_items(entries, items, source->step, size);
-#else
-    if (entries != items) sk_copy(entries, items, size);
-#endif
-}
-
-SK_OUTLINE int sk_store(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
-                        ptrdiff_t size) {
-    const sk_operand *result = &call->results[position];
-    if (!result->data) return 0;
-    if (result->step == SK_IN_LANES) {
-        sk_copy(result->data, entries, size);
-        return 0;
-    }
-    if (!result->step) {
-        sk_vec *restrict totals = result->data;
-        const sk_vec counted = sk_less(SK_LANE_NUMBERS, sk_splat(SK_LANES > 1 ? call->live : 1));
-        for (ptrdiff_t e = 0; e < size; e++) totals[e] += sk_select(counted, entries[e], sk_splat(0));
-        return sk_watch(entries, call, block, size);
-    }
-    sk_real *items = sk_first_item(result, block);
-#if SK_LANES > 1
-    const int status = sk_overwrites(call) && sk_watch(entries, call, block, size);
-    return status | sk_is_fault(call, block, sk_write_items(entries, items, result->step, size));
-#else
-    const int status = sk_watch(entries, call, block, size);
-    if (entries != items) sk_copy(items, entries, size);
-    return status;
-#endif
-}
+/* In blocks.c. Those for one entry are as quick as that constant size makes them. */
+void sk_load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, ptrdiff_t size);
+int sk_store(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, ptrdiff_t size);
+sk_vec sk_load_one(const sk_call *call, int position, ptrdiff_t block);
+int sk_store_one(sk_vec value, const sk_call *call, int position, ptrdiff_t block);
 
 /* For a constant size of 2ᵃ3ᵇ. */
 SK_INLINE void sk_load_short(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
@@ -146,9 +110,7 @@ SK_INLINE sk_vec sk_load_scalar(const sk_call *call, int position, ptrdiff_t blo
     if (source->step == 1) return ((const sk_scalars *)source->data)[block];
     if (source->step == SK_IN_LANES) return *(const sk_vec *)source->data;
     if (source->step == 0 && source->data) return sk_splat(*(const sk_real *)source->data);
-    sk_vec value;
-    sk_load(&value, call, position, block, 1);
-    return value;
+    return sk_load_one(call, position, block);
 }
 
 SK_INLINE int sk_store_scalar(sk_vec value, const sk_call *call, int position, ptrdiff_t block) {
@@ -160,8 +122,7 @@ SK_INLINE int sk_store_scalar(sk_vec value, const sk_call *call, int position, p
     } else if (result->step == SK_IN_LANES) {
         *(sk_vec *)result->data = value;
     } else if (result->data) {
-        sk_vec copy = value; /* so that `value` needs no address on the fast path */
-        status = sk_store(&copy, call, position, block, 1);
+        status = sk_store_one(value, call, position, block);
     }
     return status;
 }
@@ -196,15 +157,7 @@ SK_INLINE int sk_store_packed(sk_vec value, const sk_call *call, int position, p
 
 /* A branch for each packed store would show in so short a loop. Those only mark the status above
  * its lowest bit, and after the loop this looks at the `results` again if one has. */
-SK_OUTLINE int sk_review_packed(int status, const sk_call *call, ptrdiff_t blocks, sk_set results) {
-    if (status & 1 || !status) return status & 1;
-    for (const sk_operand *result = call->results; results; result++, results >>= 1)
-        for (ptrdiff_t block = 0; results & 1 && result->data && block < blocks; block++) {
-            const sk_vec value = ((const sk_scalars *)result->data)[block];
-            if (sk_watch(&value, call, block, 1)) return 1;
-        }
-    return 0;
-}
+int sk_review_packed(int status, const sk_call *call, ptrdiff_t blocks, sk_set results);
 
 /* Whether any of these inputs differs from the block before. */
 SK_INLINE int sk_changed(const sk_call *call, ptrdiff_t block, sk_set inputs) {

@@ -110,6 +110,7 @@ def list_ops(arguments: Namespace) -> Outcome:
 
 
 def show(arguments: Namespace) -> Outcome:
+    from symkern.codegen.emit.modules import emit_libraries
     from symkern.codegen.generator import generate
     from symkern.symbolic.programs.drawing import to_dot
 
@@ -121,7 +122,9 @@ def show(arguments: Namespace) -> Outcome:
             options = target._options
             if arguments.mode:
                 options = options._replace(modes=tuple(dict.fromkeys(("forward", arguments.mode))))
-            text = "\n\n".join(module.source for module in generate(definition, options))
+            modules = generate(definition, options)
+            libraries = [each.source for each in emit_libraries(modules) if not each.is_c]
+            text = "\n\n".join((*(module.source for module in modules), *libraries))
         elif arguments.format == "dot":
             text = to_dot(program, target.dot_label if isinstance(target, sk.Op) else target.name)
         else:

@@ -1,12 +1,13 @@
 """Spells a whole module: the kernels of one layout, and their routines."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from symkern.codegen.emit.routines import Routines
+from symkern.codegen.emit.routines import Routines, Text, listing
 from symkern.codegen.emit.spelling import with_long_integers
 from symkern.codegen.emit.stages import StageWriter
-from symkern.codegen.emit.templating import render
+from symkern.codegen.emit.templating import TEMPLATES, render
 from symkern.codegen.plan import Plan, matrix_shapes
 from symkern.codegen.steps import Target
 from symkern.core.interface import DEFAULT_MODES, Interface, Sizes
@@ -20,6 +21,17 @@ class Module(NamedTuple):
     target: Target
     source: str
     kernels: tuple[KernelEntry, ...]
+    routines: Mapping[str, Text]
+    """All that it needs. Its source only declares the shared ones."""
+
+
+class Library(NamedTuple):
+    """Code that is compiled once for all modules: a family's shared routines, or a C file."""
+
+    name: str
+    target: Target
+    source: str
+    is_c: bool = False
 
 
 class Planned(NamedTuple):
@@ -42,7 +54,7 @@ class _Kernel(NamedTuple):
 
 def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) -> Module:
     op = to_identifier(interface.name)
-    name = f"{op}_{target.field}_{'lanes' if target.in_lanes else 'blas'}"
+    name = f"{op}_{target.field}_{target.layout}"
     routines = Routines(target)
     writers = [StageWriter(each.plan, routines, interface.signature.size_names) for each in plans]
     kernels = list(map(_kernel, writers, plans))
@@ -52,9 +64,9 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
     source = render(
         "module.pyx",
         op=op,
-        layout="with one item in each SIMD lane" if target.in_lanes else "one item at a time",
+        target=target,
         kernels=kernels,
-        routines=routines.sources.values(),
+        routines=routines.listing(),
     )
     entries = (
         KernelEntry(
@@ -74,7 +86,26 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
         )
         for position, (sizes, order, plan) in enumerate(plans)
     )
-    return Module(name, target, with_long_integers(source), tuple(entries))
+    return Module(name, target, with_long_integers(source), tuple(entries), routines.texts)
+
+
+def emit_libraries(modules: Iterable[Module]) -> list[Library]:
+    texts: defaultdict[Target, dict[str, Text]] = defaultdict(dict)
+    for module in modules:
+        texts[module.target] |= module.routines
+    libraries = []
+    for target, known in texts.items():
+        families = defaultdict(list)
+        for name in sorted(name for name in known if known[name].routine.is_shared):
+            families[known[name].routine.family].append(name)
+        for family, names in families.items():
+            source = render("library.pyx", target=target, routines=listing(names, known, names))
+            name = f"{family}_routines_{target.field}_{target.layout}"
+            libraries.append(Library(name, target, with_long_integers(source)))
+        for name in ("blocks",) if target.in_lanes else ("blocks", "rows"):
+            source = (TEMPLATES / f"{name}.c").read_text(encoding="utf-8")
+            libraries.append(Library(name, target, source, is_c=True))
+    return libraries
 
 
 def _kernel(writer: StageWriter, planned: Planned) -> _Kernel:

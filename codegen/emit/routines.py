@@ -1,91 +1,118 @@
-"""A module's routines: templates filled in for given sizes, each once."""
+"""Fills in the routines' templates, each once."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-import sympy as sp
-
-from symkern.codegen.emit import spelling
+from symkern.codegen.emit.spelling import index, wrapped
 from symkern.codegen.emit.templating import render
-from symkern.codegen.precision import ByPrecision
+from symkern.codegen.routines.base import External, Layout, Routine, Table
 from symkern.codegen.steps import Target
-from symkern.symbolic.primitives.matrices import Constant
-from symkern.symbolic.programs.shapes import size_symbol
-
-RoutineSizes = Mapping[str, sp.Expr]
-
-SUM_RUN = 64
-"""The terms of a sum that are added up in the dtype. See sums.h."""
-
-# Entries beyond `limit`, or below its reciprocal, are scaled by `factor` before squaring.
-_NORM_SCALING = {"limit": ByPrecision(2.0**40, 2.0**400), "factor": ByPrecision(2.0**96, 2.0**700)}
-_ARGUMENT_TYPES = {"c": "const char*", "i": "int*", "x": "const void*"}
 
 
-class Routine(NamedTuple):
-    """Calling it spells a call. The sizes that are not built into it go first."""
-
-    name: str
-    sizes: tuple[sp.Expr, ...]
-
-    def __call__(self, *arguments: object, names: Mapping[str, str] | None = None) -> str:
-        sizes = (spelling.index(size, names or {}) for size in self.sizes)
-        return f"{self.name}({', '.join((*sizes, *map(str, arguments)))})"
-
-    def variant(self, suffix: str) -> "Routine":
-        """Another function of the same template."""
-        return self._replace(name=f"{self.name}_{suffix}")
+class Text(NamedTuple):
+    routine: Routine
+    source: str
+    prototypes: list[str]
+    """What a module needs to call it, if it is shared."""
+    uses: list[str]
 
 
 class Routines:
+    """Those that a module calls, and all that they call in turn."""
+
     def __init__(self, target: Target) -> None:
-        self.target = target
-        self.sources: dict[str, str] = {}
-        self.blas: list[str] = []
-        self._constants: dict[Constant, str] = {}
+        self._target = target
+        self._constants: dict[tuple[float, ...], str] = {}
+        self.texts: dict[str, Text] = {}
+        self._called: list[str] = []
 
-    def instantiate(
-        self, template: str, stem: str, sizes: RoutineSizes, values: Callable[..., dict[str, Any]]
-    ) -> Routine:
-        """An integer size becomes a constant of the routine, and any other an argument.
+    def function(self, routine: Routine, callers: list[str] | None = None) -> str:
+        """The name to call it by."""
+        name = routine.name
+        if name not in self.texts:
+            self.texts[name] = self._render(routine.from_inside())
+        (self._called if callers is None else callers).append(name)
+        return name + routine.entry
 
-        `values` gives the template's other values. It receives the sizes as the routine sees them.
-        """
-        passed = [name for name, size in sizes.items() if not size.is_Integer]
-        label = "x".join("n" if name in passed else str(size) for name, size in sizes.items())
-        name = f"_{stem}_{label}" if len(passed) < len(sizes) else f"_{stem}"
-        if name not in self.sources:
-            own = {key: size_symbol(key) if key in passed else size for key, size in sizes.items()}
-            self.sources[name] = render(
-                f"{template}.pyx",
-                name=name,
-                sizes="".join(f"Py_ssize_t {each}, " for each in passed),
-                passed_sizes="".join(f"{each}, " for each in passed),
-                in_lanes=self.target.in_lanes,
-                **own,
-                **values(**own),
-            )
-        return Routine(name, tuple(sizes[each] for each in passed))
+    def constant(self, entries: tuple[float, ...]) -> str:
+        label = self._constants.setdefault(entries, f"constant_{len(self._constants)}")
+        return self.function(Table(self._target, label, entries))
 
-    def external(self, real: str, complex_twin: str, arguments: str, is_complex: bool) -> str:
-        """The name of a pointer to a BLAS or LAPACK routine. `arguments` has a letter for each:
-        c for a character, i for an integer, x for numbers."""
-        routine = complex_twin if is_complex else real
-        if routine not in self.blas:
-            self.blas.append(routine)
-            types = ", ".join(_ARGUMENT_TYPES[letter] for letter in arguments)
-            self.sources[routine] = render(
-                "external.pyx", name=f"_{routine}", routine=routine, arguments=types
-            )
-        return f"_{routine}"
+    @property
+    def blas(self) -> list[str]:
+        routines = (text.routine for text in self.texts.values())
+        return [each.routine for each in routines if isinstance(each, External)]
 
-    def norm(self, size: sp.Expr) -> Routine:
-        values = {**_NORM_SCALING, "run": SUM_RUN}
-        return self.instantiate("norm", "norm", {"size": size}, lambda size: values)
+    def listing(self) -> list[str]:
+        """The module's part. It sets the pointers to BLAS for the shared routines too."""
+        return listing([*self._called, *(f"_{each}" for each in self.blas)], self.texts)
 
-    def constant(self, matrix: Constant) -> str:
-        """The name of a C array with these entries."""
-        name = self._constants.setdefault(matrix, f"_constant_{len(self._constants)}")
-        entries = ", ".join(map(spelling.number, matrix.entries or (0.0,)))
-        self.sources[name] = render("constant.pyx", name=name, entries=entries)
-        return name
+    def _render(self, routine: Routine) -> Text:
+        sizes = "".join(f"Py_ssize_t {each}, " for each in routine.passed)
+        prototypes: list[str] = []
+        uses: list[str] = []
+
+        def define(parameters: str, entry: str = "") -> str:
+            signature = f"void {routine.name}{entry}({sizes}{parameters}) noexcept nogil"
+            prototypes.append(wrapped(f"cdef extern {signature}"))
+            return f"cdef {'public ' * routine.is_shared}{signature}:"
+
+        values = {
+            key: _Callee(self, value, uses) if isinstance(value, Routine) else value
+            for key, value in routine.values().items()
+        }
+        source = render(
+            f"{routine.template.format(layout=routine.target.layout)}.pyx",
+            name=routine.name,
+            sizes=sizes,
+            passed_sizes="".join(f"{each}, " for each in routine.passed),
+            state=routine.state(),
+            scratch=routine.scratch(),
+            define=define,
+            pointers=_pointers,
+            **vars(routine),
+            **values,
+        )
+        return Text(routine, wrapped(source), prototypes, uses)
+
+
+class _Callee:
+    """A routine in a template: its name, or if it is called there, a call with its sizes first."""
+
+    def __init__(self, routines: Routines, routine: Routine, callers: list[str]) -> None:
+        self._routines, self._routine, self._callers = routines, routine, callers
+
+    def __str__(self) -> str:
+        return self._routines.function(self._routine, self._callers)
+
+    def __call__(self, *arguments: object, entry: str = "") -> str:
+        sizes = map(index, self._routine.passed.values())
+        return f"{self}{entry}({', '.join((*sizes, *map(str, arguments)))})"
+
+
+def _pointers(layout: Layout, *names: str, at: str = "", const: bool = False) -> str:
+    """Declares a pointer to each of these fields, or to all, in a function's body."""
+    lines = []
+    for name in names or layout.fields:
+        start = (at or layout.pointer) + f" + {index(layout.offsets[name])}".removesuffix(" + 0")
+        kind = f"{'const ' * const}{layout.fields[name].type}*"
+        cast = start if layout.fields[name].type == layout.type else f"<{kind}> ({start})"
+        lines.append(f"cdef {kind} {name} = {cast}")
+    return "\n    ".join(lines)
+
+
+def listing(
+    names: Iterable[str], texts: Mapping[str, Text], own: Collection[str] = ()
+) -> list[str]:
+    """What a module must hold to call these routines. Of the shared ones, it defines its `own`."""
+    seen: set[str] = set()
+
+    def visit(names: Iterable[str]) -> Iterator[str]:
+        for name in (each for each in names if each not in seen):
+            seen.add(name)
+            if texts[name].routine.is_shared and name not in own:
+                yield "\n".join(texts[name].prototypes) + "\n"
+            else:
+                yield from (*visit(texts[name].uses), texts[name].source)
+
+    return list(visit(names))

@@ -2,13 +2,16 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping
+import textwrap
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import sympy as sp
 
 from symkern.codegen.tree.nodes import Expression, Infix, Symbol, product_of, sum_of
-from symkern.codegen.tree.printer import print_expression
+from symkern.codegen.tree.printer import WIDTH, print_expression
+
+_BREAKS = re.compile(r"(?<=,) | (?=[-+] |if |else )")
 
 
 def polynomial(size: sp.Expr | int, symbol: Callable[[str], Expression]) -> Expression:
@@ -34,14 +37,37 @@ def _terms(size: sp.Expr) -> list[tuple[list[str], int]]:
     return sorted(terms, key=lambda term: [*term[0], chr(sys.maxunicode)])
 
 
-def index(size: sp.Expr | int, names: Mapping[str, str]) -> str:
-    """An integer polynomial, with each size under the name that it has in the code."""
-    return print_expression(polynomial(size, lambda name: Symbol(names.get(name, name))))
+def index(size: sp.Expr | int) -> str:
+    return print_expression(polynomial(size, Symbol))
 
 
-def number(value: float) -> str:
-    """Valid in C and in Cython."""
-    return print_expression(value)
+def wrapped(source: str) -> str:
+    """A template's text, with its long lines broken."""
+    return "\n".join(part for line in source.split("\n") for part in _broken(line))
+
+
+def _broken(line: str) -> Iterator[str]:
+    indent = line[: len(line) - len(line.lstrip())]
+    code, _, comment = line.partition("# ")
+    if len(line) > WIDTH and comment:
+        yield from (f"{indent}# {x}" for x in textwrap.wrap(comment, WIDTH - len(indent) - 2))
+        if not (line := code.rstrip()):
+            return
+    depth = 0
+    while len(line) > WIDTH:
+        # After a comma or before an operator: the last such place among the fewest brackets.
+        ends = (each.start() for each in _BREAKS.finditer(line, len(indent) + 20, WIDTH - 1))
+        depths = {at: depth + _opened(line[:at]) for at in ends}
+        if not depths:
+            break
+        at = min(depths, key=lambda at: (depths[at] or len(line) * (at < WIDTH // 2), -at))
+        yield line[:at] + " \\" * (not depths[at])
+        depth, line = depths[at], f"{indent}    {line[at + 1 :]}"
+    yield line
+
+
+def _opened(code: str) -> int:
+    return sum(map(code.count, "([")) - sum(map(code.count, ")]"))
 
 
 def with_long_integers(source: str) -> str:

@@ -8,15 +8,15 @@ from itertools import groupby
 import sympy as sp
 
 from symkern.codegen import steps
-from symkern.codegen.emit import exponential, factorizations
-from symkern.codegen.emit.products import Form, long_product
-from symkern.codegen.emit.routines import SUM_RUN, Routine, Routines
+from symkern.codegen.emit.routines import Routines
 from symkern.codegen.emit.scalars import as_complex, literal, scalar, splat, zero
 from symkern.codegen.emit.variables import BLOCK, CALL, COUNTERS, SCRATCH, STATUS, Variables
 from symkern.codegen.passes.fusion import Strides
 from symkern.codegen.passes.nans import can_make_nan
 from symkern.codegen.passes.schedule import Unit
 from symkern.codegen.plan import Plan
+from symkern.codegen.routines.base import Routine, RoutineCall
+from symkern.codegen.routines.products import SUM_RUN, Norm, Product
 from symkern.codegen.tree.nodes import (
     Assign,
     Block,
@@ -57,11 +57,6 @@ _ORIGIN = (sp.S.Zero, sp.S.Zero)
 _SHORT_SIZES = (2, 3, 4, 6)
 _RUN_TOTAL, _COMPLEX_RUN_TOTAL = Local("run_total", "vec"), Local("complex_run_total", "num")
 _LONG_SUM = Prefix("&", Local("long_sum", "LongSum"))
-_EXPONENTIALS = {
-    "expm": exponential.exponential,
-    "expm_value": exponential.value,
-    "expm_frechet": exponential.frechet,
-}
 
 
 class StatementWriter:
@@ -344,40 +339,45 @@ class StatementWriter:
     # Steps that reach routines
 
     def _call(self, routine: Routine, *arguments: Expression) -> Block:
-        return [call(routine.name, *map(self._index, routine.sizes), *arguments)]
+        sizes = map(self._index, routine.passed.values())
+        return [call(self._routines.function(routine), *sizes, *arguments)]
 
     @_write.register
     def _constant(self, constant: matrices.Constant, step: Statement) -> Block:
-        table, i = Symbol(self._routines.constant(constant)), self._index(COUNTERS[0])
+        table, i = Symbol(self._routines.constant(constant.entries)), self._index(COUNTERS[0])
         copy = Assign(Entry(self._locals[step.target], i), splat(Entry(table, i)))
         return [For(i, len(constant.entries), [copy])]
 
     @_write.register
     def _norm(self, _: matrices.Norm, step: Statement) -> Block:
         (matrix,) = step.operands
-        routine = self._routines.norm(steps.vector_count(matrix))
+        routine = Norm(self._plan.target, steps.vector_count(matrix))
         return self._call(routine, Prefix("&", self._place(step.target)), self._vectors(matrix))
 
     @_write.register
     def _product(self, _: steps.Product, step: Statement) -> Block:
         left, right, scale, addend = step.operands
-        transposed = (not self._strides(x).is_row_major(x.shape) for x in (left, right))
-        kinds = step.target.is_complex, right in self._streamed
-        form = Form(*transposed, scale != ONE, addend != ZERO, *kinds)  # type: ignore[call-arg]
-        extras = [self._entry(scale)] * form.scaled
-        if form.added:
+        routine = Product(
+            self._plan.target,
+            rows=left.shape[0],
+            inner=left.shape[1],
+            columns=right.shape[1],
+            is_complex=step.target.is_complex,
+            left_transposed=not self._strides(left).is_row_major(left.shape),
+            right_transposed=not self._strides(right).is_row_major(right.shape),
+            scaled=scale != ONE,
+            added=addend != ZERO,
+            streamed=right in self._streamed,
+        ).accurate()
+        extras = [self._entry(scale)] * routine.scaled
+        if routine.added:
             extras.append(self._vectors(addend))
-        routine = long_product(self._routines, left.shape[0], left.shape[1], right.shape[1], form)
         return self._call(routine, *map(self._vectors, (step.target, left, right)), *extras)
 
     @_write.register
-    def _routine(self, wanted: steps.RoutineCall, step: Statement) -> Block:
-        matrices, name = (step.target, *step.operands), wanted.routine
-        if name in _EXPONENTIALS:
-            routine = _EXPONENTIALS[name](self._routines, *wanted.sizes)
-            return self._call(routine, *map(self._vectors, matrices), SCRATCH)
-        routine = getattr(factorizations, name)(self._routines, *wanted.sizes, *wanted.flags)
-        return self._call(routine, *map(self._pointer, matrices), SCRATCH)
+    def _routine(self, wanted: RoutineCall, step: Statement) -> Block:
+        address = self._vectors if wanted.routine.entries == "vec" else self._pointer
+        return self._call(wanted.routine, *map(address, (step.target, *step.operands)), SCRATCH)
 
 
 def _add(total: Expression, term: Expression, is_complex: bool) -> Node:

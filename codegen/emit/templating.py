@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import sympy as sp
 
 from symkern import templates
+from symkern.codegen.emit.spelling import index
 
 TEMPLATES = Path(templates.__file__).parent
 
@@ -19,6 +21,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        finalize=lambda value: index(value) if isinstance(value, sp.Expr) else value,
     )
 
 

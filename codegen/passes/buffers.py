@@ -10,7 +10,8 @@ import sympy as sp
 from symkern.codegen.passes.fusion import Fusion
 from symkern.codegen.passes.guards import Guards
 from symkern.codegen.passes.schedule import Part
-from symkern.codegen.steps import RoutineCall, StoreJacobian, vector_count
+from symkern.codegen.routines.base import RoutineCall, room_for_each
+from symkern.codegen.steps import StoreJacobian, vector_count
 from symkern.symbolic.programs.values import Value
 
 
@@ -60,9 +61,10 @@ def assign_buffers(stages: Mapping[str, Sequence[Part]], fusion: Fusion, guards:
     saved |= reused & in_memory
 
     # Routines work at the start of scratch, and Jacobians are laid out there.
-    calls = (unit[0].primitive for _, unit in units)
-    needs = [each.scratch for each in calls if isinstance(each, (RoutineCall, StoreJacobian))]
-    memory.scratch_size = _upper_bound(needs)
+    steps = [unit[0].primitive for _, unit in units]
+    needs = [each.routine.scratch_size() for each in steps if isinstance(each, RoutineCall)]
+    needs += [each.scratch for each in steps if isinstance(each, StoreJacobian)]
+    memory.scratch_size = room_for_each(needs)
     free: defaultdict[sp.Expr, list[Slot]] = defaultdict(list)
     for at, (_, unit) in enumerate(units):
         for value in (step.target for step in unit):
@@ -83,9 +85,3 @@ def assign_buffers(stages: Mapping[str, Sequence[Part]], fusion: Fusion, guards:
             if last_read[value] == at and value in in_memory and value not in saved:
                 free[vector_count(value)].append(memory.slots[value])
     return memory
-
-
-def _upper_bound(sizes: Sequence[sp.Expr]) -> sp.Expr:
-    """A polynomial that is no smaller than any of these."""
-    fixed = max((size for size in sizes if size.is_Integer), default=sp.S.Zero)
-    return fixed + sp.Add(*{size for size in sizes if not size.is_Integer})

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symkern.codegen.passes.selection import ROUTINE_RULES
 from symkern.symbolic.differentiation.linearization import Jacobian, Linearization, Stage
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
@@ -46,7 +47,7 @@ class _TooLongError(Exception):
 def unroll_jacobian(linearization: Linearization) -> Linearization | None:
     """One stage for the outputs and their Jacobians, unless that is too long or gains little."""
     statements, best, limit = linearization.statements, None, _MOST_OPERATIONS
-    routines = sum(each.primitive.expensive for each in statements)
+    routines = sum(type(each.primitive) in ROUTINE_RULES for each in statements)
     if sum(not each.target.shape for each in statements) < _SCALARS_PER_ROUTINE * routines:
         return None
     for mode in (mode for mode in ("vjp", "jvp") if mode in linearization.stages):

@@ -44,10 +44,6 @@ class Primitive:
             return super().__new__(cls)
         return cast(Self, _SINGLETONS.setdefault(cls, super().__new__(cls)))
 
-    @property
-    def expensive(self) -> bool:
-        return self.cost >= FACTORIZATION_COST
-
     def result_shape(self, *shapes: Shape) -> Shape:
         """The shape rule. Raises DefinitionError for operands that do not fit."""
         raise NotImplementedError

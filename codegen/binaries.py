@@ -1,0 +1,136 @@
+"""From sources to extension modules, on every core.
+
+The shared routines are linked into each module that calls them, so a module needs no other file.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from symkern.codegen import toolchain as tools
+from symkern.codegen.emit.modules import Library, Module, emit_libraries
+from symkern.codegen.folders import OBJECT_SUFFIX, digest, entry_name
+from symkern.core.cpu import core_count
+from symkern.core.isa import Level
+
+Progress = Callable[[str, int, int], None]
+"""Told the name of each finished module, how many are finished, and how many there are."""
+_Flags = tuple[str, ...]
+
+_WORTH_A_PROCESS = 400_000
+"""So many characters take a few times as long to translate as Cython takes to start."""
+
+
+class Unit(NamedTuple):
+    """One extension module."""
+
+    module: Module
+    dtype: str
+    level: Level
+    has_fixed: bool
+    flags: _Flags
+
+    @property
+    def file(self) -> str:
+        return f"{self.dtype}-{self.level.name}/{self.module.name}{tools.MODULE_SUFFIX}"
+
+
+def make_binaries(
+    wanted: Sequence[tuple[Unit, Path]],
+    toolchain: tools.Toolchain,
+    store: Path | None,
+    progress: Progress | None,
+) -> None:
+    """Writes each unit into its folder. The shared routines' object files stay in the `store`."""
+    modules = [unit.module for unit, _ in wanted]
+    libraries = emit_libraries(modules)
+    with tempfile.TemporaryDirectory(prefix="symkern-") as temporary:
+        work = _Work(Path(temporary), toolchain, store)
+        try:
+            targets = {unit.flags: unit.module.target for unit, _ in wanted}
+            needs = {
+                flags: [library for library in libraries if library.target == target]
+                for flags, target in targets.items()
+            }
+            missing = [
+                (x, flags) for flags in needs for x in needs[flags] if not work.fetch(x, flags)
+            ]
+            work.translate([*(library for library, _ in missing), *modules])
+            for library, flags in missing:
+                work.start_library(library, flags)
+            running = {
+                work.pool.submit(work.make_module, unit, folder, needs[unit.flags]): unit
+                for unit, folder in wanted
+            }
+            for count, finished in enumerate(as_completed(running), 1):
+                finished.result()
+                if progress:
+                    module, dtype, level, *_ = running[finished]
+                    progress(f"{module.name}, {dtype}, {level.name}", count, len(running))
+        finally:
+            work.pool.shutdown(cancel_futures=True)
+
+
+class _Work:
+    """The files in between. A task waits only for earlier ones, so the pool cannot deadlock."""
+
+    def __init__(self, folder: Path, toolchain: tools.Toolchain, store: Path | None) -> None:
+        self._folder, self._toolchain, self._store = folder, toolchain, store
+        self._compiling: dict[Path, Future[None]] = {}
+        self.pool = ThreadPoolExecutor(core_count())
+
+    def _source(self, code: Module | Library) -> Path:
+        return self._folder / digest(code.source.encode()) / f"{code.name}.c"
+
+    def _object(self, code: Module | Library, flags: _Flags) -> Path:
+        name = entry_name(code.name, code.source, flags, self._toolchain.identity())
+        return self._folder / f"{name}{OBJECT_SUFFIX}"
+
+    def fetch(self, library: Library, flags: _Flags) -> bool:
+        """Takes its object file from the store, where that is followed by its digest."""
+        file = self._object(library, flags)
+        with suppress(OSError):
+            if self._store:
+                data, _, check = (self._store / file.name).read_bytes().rpartition(b"\n")
+                return digest(data).encode() == check and bool(file.write_bytes(data))
+        return False
+
+    def translate(self, codes: Iterable[Module | Library]) -> None:
+        sources = {}
+        for code in codes:
+            is_c = isinstance(code, Library) and code.is_c
+            source = self._source(code).with_suffix(".c" if is_c else ".pyx")
+            source.parent.mkdir(exist_ok=True)
+            source.write_text(code.source, encoding="utf-8")
+            if not is_c:
+                sources[source] = len(code.source)
+        ordered = sorted(sources, key=sources.__getitem__)
+        count = min(core_count(), sum(sources.values()) // _WORTH_A_PROCESS)
+        if count < 2:
+            tools.translate(ordered)
+        else:
+            list(self.pool.map(tools.translate_apart, (ordered[at::count] for at in range(count))))
+
+    def start_library(self, library: Library, flags: _Flags) -> None:
+        file = self._object(library, flags)
+
+        def run() -> None:
+            self._toolchain.compile(self._source(library), file, (*flags, *tools.LIBRARY_FLAGS))
+            if self._store:
+                data = file.read_bytes()
+                (self._store / file.name).write_bytes(data + b"\n" + digest(data).encode())
+
+        self._compiling[file] = self.pool.submit(run)
+
+    def make_module(self, unit: Unit, folder: Path, libraries: Sequence[Library]) -> None:
+        own, output = folder / f"{unit.file}{OBJECT_SUFFIX}", folder / unit.file
+        output.parent.mkdir(exist_ok=True)
+        self._toolchain.compile(self._source(unit.module), own, unit.flags)
+        shared = [self._object(library, unit.flags) for library in libraries]
+        for file in filter(self._compiling.__contains__, shared):
+            self._compiling[file].result()
+        self._toolchain.link([own, *shared], output)
+        own.unlink()
