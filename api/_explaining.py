@@ -1,10 +1,145 @@
-"""Says where an op's first non-finite result comes from."""
+"""Says where an op's first non-finite result comes from.
 
-from typing import Any
+The kernels find the item, and the interpreter then runs that item alone.
+"""
 
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 from numpy.typing import ArrayLike
 
+from symkern.core.errors import DefinitionError
+from symkern.core.interface import MODES, BuildOptions, Interface, Slot, field_of
+from symkern.core.manifest import Recipe
+from symkern.runtime.arguments import Array, Checker, Inputs
+from symkern.symbolic.differentiation.linearization import for_interpreter, linearize
+from symkern.symbolic.programs.causes import describe_cause, non_finite
+from symkern.symbolic.programs.interpreter import Run
 
-def explain(op: Any, /, *inputs: ArrayLike, mode: str = "forward", **params: float) -> str | None:
+# What the interpreter runs for each mode. With seeds of 1, that meets every entry of a Jacobian.
+_PROGRAMS = {mode: [mode] for mode in MODES} | {"jacobian": ["jvp", "vjp"], "hessian": ["hvp"]}
+_ENTRIES_AT_ONCE = 2**20
+
+
+class _Question(NamedTuple):
+    op: Any
+    mode: str
+    wrt: list[int]
+    params: Mapping[str, float]
+
+
+def explain(
+    op: Any, /, *inputs: ArrayLike, mode: str = "forward", wrt: Any = None, **params: float
+) -> str | None:
     """The work of ``Op.explain``. It uses the op's public interface and its definition only."""
-    raise NotImplementedError
+    op.validate_inputs(*inputs, **params)
+    checker = _checker(op)
+    checker.option("mode", mode, list(_PROGRAMS))
+    checked = checker.inputs(inputs, params)
+    question = _Question(op, mode, checker.wrt(wrt), params)
+    with np.errstate(invalid="ignore"):
+        found = next(_bad_items(question, checked), None)
+    if found is None:
+        return None
+    index, result, item = found
+    where = f" of item {index[0] if len(index) == 1 else index}" if index else ""
+    return f"{op.name}: {result}{where} is not finite.\n{_cause(question, checked, result, item)}"
+
+
+def _checker(op: Any) -> Checker:
+    slots = op.input_schema, op.output_schema
+    interface = Interface(op.name, "", *slots, op.params, (), op.checkpoint_hint)
+    options = BuildOptions((), tuple(each.name for each in op.dtypes), op.modes, ())
+    return Checker(Recipe(dict.fromkeys(options.fields, interface), options, {}), "")
+
+
+def _bad_items(
+    question: _Question, inputs: Inputs
+) -> Iterator[tuple[tuple[int, ...], str, list[Array]]]:
+    """The index, the first non-finite result and the inputs of the first such item in each part
+    of the batch. Each item gets inputs of its own, so that no derivative is summed over several."""
+    shapes, slots = inputs.shapes, inputs.interface.inputs
+    batch, total = shapes.batch or (1,), math.prod(shapes.batch)
+    entries = 1 + sum(map(math.prod, (*shapes.inputs, *shapes.outputs)))
+    step = 1 + _ENTRIES_AT_ONCE // entries ** (1 if question.mode in MODES else 2)
+    for start in range(0, total, step):
+        indices = np.unravel_index(np.arange(start, min(start + step, total)), batch)
+        part = [
+            np.broadcast_to(array, batch + item)[indices].astype(inputs.dtype_of(slot))
+            for array, item, slot in zip(inputs.arrays, shapes.inputs, slots, strict=True)
+        ]
+        finite = {
+            name: np.isfinite(result).all(axis=tuple(range(1, result.ndim)))
+            for name, result in _results(question, part).items()
+            if result is not None
+        }
+        if bad := [(int(each.argmin()), name) for name, each in finite.items() if not each.all()]:
+            at, name = min(bad, key=lambda each: each[0])
+            index = tuple(int(axis[at]) for axis in indices)[: len(shapes.batch)]
+            yield index, name, [array[at] for array in part]
+
+
+def _results(question: _Question, inputs: Sequence[Array]) -> dict[str, Any]:
+    """What the kernels give in a mode, with seeds of 1."""
+    op, mode, wrt, params = question
+    tangents = [1.0 if at in wrt else None for at in range(op.num_inputs)]
+    cotangents = 1.0 if op.num_outputs == 1 else [1.0] * op.num_outputs
+
+    def of_outputs(kind: str, results: Any) -> dict[str, Any]:
+        return _named(kind, op.output_schema, [results] if op.num_outputs == 1 else results)
+
+    if mode == "vjp":
+        return _named(mode, op.input_schema, op.vjp(inputs, cotangents, wrt=wrt, **params))
+    if mode == "hvp":
+        return _named(
+            mode, op.input_schema, op.hvp(inputs, tangents, cotangents, wrt=wrt, **params)
+        )
+    if mode == "hessian":
+        return {"the Hessian": op.hessian(*inputs, wrt=wrt, **params)}
+    values = of_outputs("forward", op(*inputs, **params))
+    if mode == "jvp":
+        return values | of_outputs(mode, op.jvp(inputs, tangents, **params)[1])
+    if mode == "jacobian":
+        blocks = of_outputs("jvp", op.jacobian(*inputs, wrt=wrt, **params))
+        return values | {name: block and block.array for name, block in blocks.items()}
+    return values
+
+
+def _named(mode: str, slots: Sequence[Slot], results: Sequence[Any]) -> dict[str, Any]:
+    return {_name(mode, slot): result for slot, result in zip(slots, results, strict=True)}
+
+
+def _name(mode: str, slot: Slot) -> str:
+    kind = {"jvp": "the derivative of ", "vjp": "the gradient in ", "hvp": "the hvp in "}
+    return kind.get(mode, "") + slot.name
+
+
+def _cause(question: _Question, inputs: Inputs, result: str, item: Sequence[Array]) -> str:
+    op, mode, wrt, _ = question
+    try:
+        interface, forward = op.definition._variant(field_of(inputs.dtype.name))
+    except DefinitionError:
+        return "A scan has no program to follow. Call op.step.explain on the inputs of its steps."
+    slots = tuple(x._replace(differentiable=at in wrt) for at, x in enumerate(interface.inputs))
+    for stage in _PROGRAMS[mode]:
+        linearization = linearize(forward, interface._replace(inputs=slots), [stage])
+        program = for_interpreter(linearization.program(stage))
+        given = [*item, *inputs.params]
+        seeds = [1.0] * (len(program.inputs) - len(given))
+        run = Run(program, inputs.shapes.sizes, inputs.dtype, [*given, *seeds])
+        names = [
+            _name(each, (slots if each in ("vjp", "hvp") else interface.outputs)[at])
+            for each in (["forward", stage] if stage == "jvp" else [stage])
+            for at in linearization.stages[each].results
+        ]
+        outputs = dict(zip(names, program.outputs, strict=False))
+        for value in [outputs[result]] if result in outputs else outputs.values():
+            for entry in non_finite(run, value):
+                return describe_cause(run, entry)
+    return (
+        "The interpreter does not reproduce this: it finds that result finite. It rounds otherwise "
+        "than the kernel, so the item is probably at the edge of the domain or of "
+        f"{inputs.dtype}'s range, as a nearly singular matrix is."
+    )

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import mpmath
 import numpy as np
@@ -14,7 +13,7 @@ from symkern.symbolic.differentiation.linearization import linearize
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
-from symkern.symbolic.programs.evaluation import Values, evaluate
+from symkern.symbolic.programs.evaluation import Values, evaluate, to_mpmath
 
 DIGITS = 50
 _STEP_DIGITS = 30
@@ -124,22 +123,15 @@ class Reference:
         seeds = list(point.tangents.values()) if mode in ("jvp", "hvp") else []
         seeds += point.cotangents.values() if mode in ("vjp", "hvp") else ()
         with mpmath.workdps(DIGITS):
-            return list(map(_to_mpmath, (*point.inputs, *point.params.values(), *seeds)))
+            return list(map(to_mpmath, (*point.inputs, *point.params.values(), *seeds)))
 
     def _moved(
         self, point: Point, mode: str, step: Number, held: Values | None
     ) -> tuple[list[Number], Values]:
         arguments = self._arguments(point, mode)
         for at, tangent in point.tangents.items():
-            arguments[at] = arguments[at] + _to_mpmath(tangent) * step
+            arguments[at] = arguments[at] + to_mpmath(tangent) * step
         return evaluate(self._programs[mode], point.sizes, arguments, held)
-
-
-def _to_mpmath(item: Any) -> Number:
-    """A vector becomes a column."""
-    array = np.asarray(item)
-    convert = mpmath.mpc if array.dtype.kind == "c" else mpmath.mpf
-    return np.frompyfunc(convert, 1, 1)(array[:, None] if array.ndim == 1 else array)
 
 
 def _to_floats(values: Sequence[Number]) -> list[Array]:
@@ -155,4 +147,4 @@ def _largest(values: Sequence[Number], keep_nan: bool = False) -> Number:
 
 def _products(seeds: dict[int, Array], results: Sequence[Number]) -> list[Number]:
     pairs = zip(seeds.values(), results, strict=True)
-    return [entry for seed, result in pairs for entry in np.ravel(result * _to_mpmath(seed.conj()))]
+    return [entry for seed, result in pairs for entry in np.ravel(result * to_mpmath(seed.conj()))]

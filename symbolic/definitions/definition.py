@@ -5,9 +5,11 @@ from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from symkern.core.errors import DefinitionError, ParamError, SymkernError, choices
 from symkern.core.interface import MODES, REAL_DTYPES, BuildOptions, Interface, Slot, field_of
@@ -187,6 +189,13 @@ class Definition:
                 return forward
             return linearize(forward, interface, [mode]).program(mode)
 
+    def evaluate(self, /, *inputs: ArrayLike, **params: float) -> Any:
+        """What a call of the op gives, without a compiler. It is slow, and for a few items."""
+        interfaces = {field: self._variant(field).interface for field in self._options.fields}
+        # The rules of a call are the runtime's, and only the public face sees both layers.
+        evaluate = import_module("symkern._evaluating").evaluate
+        return evaluate(Recipe(interfaces, self._options, {}), self.program, inputs, params)
+
     def defjvp(self, rule: Rule) -> Rule:
         """Replace the derived jvp by ``rule(*inputs, *tangents, **params)``.
 
@@ -205,7 +214,9 @@ class Definition:
             if not all(
                 isinstance(each, (sp.Basic, sp.MatrixBase, int, float, complex)) for each in inputs
             ):
-                raise DefinitionError("a Definition takes SymPy values. For arrays, sk.compile it.")
+                raise DefinitionError(
+                    "a Definition takes SymPy values. For arrays, sk.compile it, or call .evaluate."
+                )
             for name in params.keys() - interface.params.keys():
                 raise DefinitionError(
                     f"unknown parameter {name!r}. {choices(name, interface.params)}"

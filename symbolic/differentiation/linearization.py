@@ -1,10 +1,11 @@
 """A forward program together with its jvp and vjp, which share its intermediate values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from symkern.core.interface import Interface
+from symkern.symbolic.differentiation.matrix_functions import Spectral
 from symkern.symbolic.differentiation.tangents import Tangents, push_forward
 from symkern.symbolic.differentiation.transposition import pull_back
 from symkern.symbolic.differentiation.validity import outside_domain
@@ -84,22 +85,35 @@ def linearize_for_kernels(
     return Linearization(forward.name, statements, stages, invalid)
 
 
+def for_interpreter(program: Program) -> Program:
+    """In the steps that kernels take, and with one more output: whether the item is outside the
+    domain. Spectral derivatives stay whole, since mpmath needs none of the kernels' care."""
+    builder = Builder()
+    outputs = builder.call(program, *map(builder.copy_input, program.inputs))
+    outputs = _expand(builder, outputs, lambda each: isinstance(each, Spectral) and each.order > 0)
+    invalid = outside_domain(builder, builder.ancestors(outputs), outputs)
+    return builder.finish(program.name, [*outputs, invalid])
+
+
 def _results(stages: dict[str, Stage]) -> list[Value]:
     return [value for stage in stages.values() for value in stage.results.values()]
 
 
-def _expand(builder: Builder, values: Sequence[Value]) -> list[Value]:
+def _expand(
+    builder: Builder, values: Sequence[Value], keeps: Callable[[Primitive], bool] = lambda _: False
+) -> list[Value]:
     """The same values without the primitives that have an expansion, which may hold more such."""
     expanded: dict[Value, Value] = {}
     for target, primitive, arguments in builder.ancestors(values):
         operands = tuple(expanded.get(each, each) for each in arguments)
-        if value := _expansion(builder, primitive, operands):
-            expanded[target] = value
-        elif operands != arguments:
-            with builder.naming(target.name):
-                expanded[target] = builder.apply(primitive, *operands)
+        with builder.coming_from(target.origin):
+            if not keeps(primitive) and (value := _expansion(builder, primitive, operands)):
+                expanded[target] = value
+            elif operands != arguments:
+                with builder.naming(target.name):
+                    expanded[target] = builder.apply(primitive, *operands)
     results = [expanded.get(value, value) for value in values]
-    return _expand(builder, results) if expanded else results
+    return _expand(builder, results, keeps) if expanded else results
 
 
 def _expansion(builder: Builder, primitive: Primitive, operands: Sequence[Value]) -> Value | None:

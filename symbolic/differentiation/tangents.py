@@ -16,7 +16,7 @@ from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Assemble
 from symkern.symbolic.programs.builder import Builder, lookup
 from symkern.symbolic.programs.program import Program, Statement
-from symkern.symbolic.programs.values import ONE, ZERO, Literal, Value, Variable
+from symkern.symbolic.programs.values import ONE, ZERO, Literal, Origin, Value, Variable
 
 Tangents = dict[Value, Value]
 """The tangent of each value that has one. A missing tangent is zero and costs nothing."""
@@ -33,11 +33,12 @@ def push_forward(
     seeds = reduce(int.__or__, (tangent.sources for tangent in tangents.values()), 0)
     rules = _Rules(builder, ZeroSeeds(builder, {} if linear else tangents))
     for statement in statements:
-        target, _, operands = statement
+        target, primitive, operands = statement
         moving = {at: tangents[each] for at, each in enumerate(operands) if each in tangents}
         if not moving or target.boolean:
             continue
-        with builder.naming(f"d_{target.name}", seeds):
+        origin = Origin(target.origin.place, target.origin.derivative_of or primitive.name)
+        with builder.naming(f"d_{target.name}", seeds), builder.coming_from(origin):
             if terms := [each for each in rules.terms(statement, moving) if each != ZERO]:
                 total = builder.total(terms)
                 if not target.is_complex:

@@ -50,7 +50,8 @@ def pull_back(
             )
     for statement in reversed(statements):
         if statement.target in transposer.shares:
-            transposer.transpose(statement, seeds)
+            with builder.coming_from(statement.target.origin):
+                transposer.transpose(statement, seeds)
     gradients = []
     for tangent in tangents:
         with builder.naming(_gradient_name(tangent), seeds):

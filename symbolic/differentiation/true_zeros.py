@@ -20,13 +20,10 @@ from symkern.symbolic.programs.values import (
     INFINITY,
     TRUE,
     ZERO,
-    Literal,
     Value,
     real_number,
 )
-
-_SEARCH_DEPTH = 6
-"""How many statements may lie between an overflow and the function that levels it off."""
+from symkern.symbolic.stabilisation.patterns import overflowing
 
 
 class ConstantBranches:
@@ -114,21 +111,3 @@ def _is_growing_power(statement: Statement, position: int) -> bool:
     if statement.primitive is not scalars.POWER or position:
         return False
     return (real_number(statement.operands[1]) or 0) > 0
-
-
-def overflowing(builder: Builder, value: Value) -> list[Value]:
-    """The results of fast-growing functions that reach a value through arithmetic."""
-    origins: dict[Value, None] = {}
-    frontier = [value]
-    for _ in range(_SEARCH_DEPTH):
-        statements = filter(None, map(builder.producer, dict.fromkeys(frontier)))
-        frontier = []
-        for target, primitive, operands in statements:
-            if not isinstance(primitive, Elementwise) or target.is_complex:
-                continue
-            polynomial = primitive is scalars.POWER and isinstance(operands[1], Literal)
-            if primitive.grows and not polynomial:
-                origins[target] = None
-            elif polynomial or primitive.linear or primitive in (scalars.SQRT, scalars.ABS):
-                frontier += operands[: 1 if primitive is scalars.DIVIDE else None]
-    return list(origins)

@@ -54,6 +54,9 @@ class Indefinite(ScalarOfSquare):
     name = "indefinite"
     boolean = True
 
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return is_finite(operands[0]) and not is_finite(CHOLESKY.evaluate(measure, *operands))
+
 
 def eigendecomposition(matrix: Number) -> tuple[Number, Number]:
     """In mpmath: the ascending eigenvalues as a column, and the normalised eigenvectors."""

@@ -276,6 +276,9 @@ class Epsilon(Primitive):
     def result_shape(self, *shapes: Shape) -> Shape:
         return ()
 
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return +mpmath.eps
+
 
 MATMUL, TRANSPOSE, TRACE, SUM, NORM, ANY = MatMul(), Transpose(), Trace(), Sum(), Norm(), AnyEntry()
 LARGEST_ENTRY, EPSILON = LargestEntry(), Epsilon()

@@ -169,6 +169,9 @@ class Singular(ScalarOfSquare):
     name = "singular"
     boolean = True
 
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return _determinant(operands[0]) == 0
+
 
 class Determinant(ScalarOfSquare):
     name = "det"

@@ -1,6 +1,7 @@
 """Evaluates a Program in mpmath, at the working precision: the reference for the kernels."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import mpmath
 import numpy as np
@@ -16,6 +17,13 @@ from symkern.symbolic.programs.values import Literal, Value
 Values = dict[Value, Number]
 
 _to_complex = np.frompyfunc(mpmath.mpc, 1, 1)
+
+
+def to_mpmath(item: Any) -> Number:
+    """A vector becomes a column."""
+    array = np.asarray(item)
+    convert = {"b": bool, "c": mpmath.mpc}.get(array.dtype.kind, mpmath.mpf)
+    return np.frompyfunc(convert, 1, 1)(array[:, None] if array.ndim == 1 else array)
 
 
 def evaluate(

@@ -9,7 +9,7 @@ from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.indexing import Window
 from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.shapes import Shape
-from symkern.symbolic.programs.values import ANY_SOURCE, Value, Variable
+from symkern.symbolic.programs.values import ANY_SOURCE, Origin, Value, Variable
 
 _LONGEST_NAME = 20
 _COMMUTATIVE = (scalars.ADD, scalars.MULTIPLY)
@@ -23,7 +23,7 @@ class Recording:
         self._positions: dict[Value, int] = {}
         self._placeholders: dict[Value, int] = {}
         self._known: dict[tuple[Primitive, tuple[Value, ...]], Variable] = {}
-        self._naming = ("", 0)
+        self._naming, self._origin = ("", 0), Origin()
 
     def placeholder(self, name: str, shape: Shape, is_complex: bool) -> Variable:
         """The argument of a function that is recorded in place. It may depend on any input."""
@@ -45,7 +45,7 @@ class Recording:
             sources |= operand.sources
         name = self._name(primitive, operands, sources)
         boolean = primitive.boolean or (isinstance(primitive, Window) and operands[0].boolean)
-        target = Variable(name, shape, sources, boolean, is_complex)
+        target = Variable(name, shape, sources, boolean, is_complex, self._new_origin(shape))
         self._known[primitive, operands] = target
         if primitive in _COMMUTATIVE:
             self._known[primitive, operands[::-1]] = target
@@ -102,6 +102,21 @@ class Recording:
             yield
         finally:
             self._naming = outer
+
+    @contextmanager
+    def coming_from(self, origin: Origin) -> Iterator[None]:
+        """Give the new variables this origin, completed by the one in force."""
+        outer = self._origin
+        self._origin = Origin(
+            origin.place or outer.place, origin.derivative_of or outer.derivative_of
+        )
+        try:
+            yield
+        finally:
+            self._origin = outer
+
+    def _new_origin(self, shape: Shape) -> Origin:
+        return self._origin
 
     def _name(self, primitive: Primitive, operands: Sequence[Value], sources: int) -> str:
         name, named_sources = self._naming

@@ -1,7 +1,7 @@
 """The operands of a Program's assignments."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import sympy as sp
 
@@ -12,6 +12,15 @@ CONSTANT_DIGITS = 60
 
 ANY_SOURCE = -1
 """The `sources` of what depends on the argument of a function within a definition."""
+
+
+class Origin(NamedTuple):
+    """Where a step comes from, as far as that is known. It is for messages, and is never stored."""
+
+    place: str = ""
+    """The file, line and text of the user's source, as a traceback shows them."""
+    derivative_of: str = ""
+    """The name of the primitive to whose derivative the step belongs."""
 
 
 @dataclass(eq=False, slots=True)
@@ -25,6 +34,7 @@ class Variable:
     """The inputs that it depends on, one bit for each."""
     boolean: bool = False
     is_complex: bool = False
+    origin: Origin = Origin()  # noqa: RUF009 (it is immutable)
 
 
 @dataclass(frozen=True, slots=True)

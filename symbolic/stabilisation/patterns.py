@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symkern.symbolic.differentiation.true_zeros import overflowing
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Window
 from symkern.symbolic.primitives.scalars import ADD, DIVIDE, MULTIPLY, NEGATE, POWER, SUBTRACT
 from symkern.symbolic.primitives.stable import LENGTH
@@ -313,6 +313,9 @@ class Matcher(Builder):
         return []
 
 
+_SEARCH_DEPTH = 6
+"""How many statements may lie between an overflow and the function that levels it off."""
+
 LENGTHS = (LENGTH, scalars.HYPOT, scalars.ABS, matrices.NORM)
 _TWO, _HUGE = Literal(sp.Integer(2)), Literal(sp.Float(3e38))
 
@@ -321,3 +324,21 @@ def _exact(literal: Value) -> sp.Expr:
     """So that SymPy does not round a product of two floats."""
     assert isinstance(literal, Literal)
     return sp.Float(literal.value, CONSTANT_DIGITS) if literal.value.is_Float else literal.value
+
+
+def overflowing(builder: Builder, value: Value) -> list[Value]:
+    """The results of fast-growing functions that reach a value through arithmetic."""
+    origins: dict[Value, None] = {}
+    frontier = [value]
+    for _ in range(_SEARCH_DEPTH):
+        statements = filter(None, map(builder.producer, dict.fromkeys(frontier)))
+        frontier = []
+        for target, primitive, operands in statements:
+            if not isinstance(primitive, Elementwise) or target.is_complex:
+                continue
+            polynomial = primitive is scalars.POWER and isinstance(operands[1], Literal)
+            if primitive.grows and not polynomial:
+                origins[target] = None
+            elif polynomial or primitive.linear or primitive in (scalars.SQRT, scalars.ABS):
+                frontier += operands[: 1 if primitive is scalars.DIVIDE else None]
+    return list(origins)

@@ -18,11 +18,12 @@ from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.names import Namespace
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import Shape, SizeSymbol
-from symkern.symbolic.programs.values import ANY_SOURCE, ZERO, Literal, Value, Variable
+from symkern.symbolic.programs.values import ANY_SOURCE, ZERO, Literal, Origin, Value, Variable
 from symkern.symbolic.stabilisation.rewrites import stabilised
 from symkern.symbolic.tracing import calculus
 from symkern.symbolic.tracing.context import Tracer, to_sympy
 from symkern.symbolic.tracing.matrix import TracedMatrix
+from symkern.symbolic.tracing.places import Places
 from symkern.symbolic.tracing.symbols import Recipe, Step, Traced, TracedScalar
 
 MAX_OPERATIONS = 20_000
@@ -40,6 +41,16 @@ class _TooLongError(DefinitionError):
 
 
 class _Recorder(Builder):
+    def __init__(self, eager: bool) -> None:
+        super().__init__()
+        self._eager, self._places = eager, Places()
+
+    def _new_origin(self, shape: Shape) -> Origin:
+        # A scalar that stays SymPy's expression is recorded long after the line that wrote it.
+        if self._origin.place or not (self._eager or shape):
+            return self._origin
+        return Origin(self._places.current(), self._origin.derivative_of)
+
     def simplified(self, primitive: Primitive, operands: Sequence[Value]) -> Value | None:
         if len(self.statements) == _MAX_RECORDED:
             raise _TooLongError
@@ -65,7 +76,7 @@ class Content(IntEnum):
 
 class Trace(Tracer):
     def __init__(self, eager: bool) -> None:
-        super().__init__(_Recorder(), eager)
+        super().__init__(_Recorder(eager), eager)
         self._symbols: dict[Value, sp.Basic] = {}
         self._entries: dict[Value, list[sp.Basic]] = {}
         self._indexed_by_size: set[Value] = set()

@@ -1,0 +1,47 @@
+"""``definition.evaluate``: the rules of a call, around the interpreter in place of a kernel."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symkern.core.manifest import Recipe
+from symkern.runtime.arguments import Checker
+from symkern.runtime.memory import allocate
+from symkern.runtime.outputs import pack
+from symkern.runtime.reporting import report_invalid
+from symkern.symbolic.differentiation.linearization import for_interpreter
+from symkern.symbolic.programs.interpreter import Run
+from symkern.symbolic.programs.program import Program
+
+
+def evaluate(
+    recipe: Recipe,
+    program_for: Callable[..., Program],
+    values: Sequence[Any],
+    params: Mapping[str, Any],
+) -> Any:
+    checker = Checker(recipe, "Inside a definition, call the definition itself.")
+    inputs = checker.inputs(values, params)
+    interface, shapes = inputs.interface, inputs.shapes
+    program = for_interpreter(program_for(dtype=inputs.dtype))
+    arrays = [
+        np.broadcast_to(array, shapes.batch + item)
+        for array, item in zip(inputs.arrays, shapes.inputs, strict=True)
+    ]
+    outputs = [
+        allocate(interface.name, shapes.batch + item, inputs.dtype_of(slot))
+        for slot, item in zip(interface.outputs, shapes.outputs, strict=True)
+    ]
+    bad = []
+    for at in np.ndindex(shapes.batch):
+        run = Run(program, shapes.sizes, inputs.dtype, [*(x[at] for x in arrays), *inputs.params])
+        *results, is_outside = (run[each] for each in program.outputs)
+        for output, result, item in zip(outputs, results, shapes.outputs, strict=True):
+            output[at] = result.reshape(item)
+        is_finite = all(np.isfinite(run[each]).all() for each in program.inputs)
+        if is_outside or (is_finite and any(np.isnan(each).any() for each in results)):
+            bad.append(at)
+    if bad:
+        report_invalid(interface.name)
+    return pack(interface.outputs, outputs)

@@ -1,0 +1,145 @@
+"""Follows a non-finite entry of a result back to where it arose."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import mpmath
+import numpy as np
+
+from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.scalars import RESTRICT, SELECT
+from symkern.symbolic.programs.evaluation import evaluate, to_mpmath
+from symkern.symbolic.programs.interpreter import Array, Run
+from symkern.symbolic.programs.program import Program, Statement, needed_for
+from symkern.symbolic.programs.values import Literal, Value, Variable
+
+Index = tuple[int, ...]
+
+
+class Entry(NamedTuple):
+    value: Value
+    index: Index
+
+
+def non_finite(run: Run, value: Value) -> list[Entry]:
+    return [Entry(value, tuple(at)) for at in np.argwhere(~np.isfinite(run[value])).tolist()]
+
+
+def describe_cause(run: Run, entry: Entry) -> str:
+    """The input or the step from which a non-finite entry stems, with its source and its values."""
+    cause = _trail(run, entry)[-1]
+    value, number = cause.value, run[cause.value][cause.index]
+    if isinstance(value, Literal):
+        return f"It is the constant {number}."
+    index = list(cause.index[:1] if value.shape[1:] == (1,) else cause.index) or ""
+    statement = next((each for each in run.program.statements if each.target is value), None)
+    if statement is None:
+        return f"It stems from an input: {value.name}{index} is {number} in {run.precision.dtype}."
+    steps = _with_conditions(statement, run.program.statements)
+    targets = [each.target for each in steps]
+    operands = tuple(dict.fromkeys(x for each in steps for x in each.variables if x not in targets))
+    shown = Program("", operands, tuple(steps), (value,))
+    place, derivative_of = value.origin
+    step = f"step in the derivative of {derivative_of}" if derivative_of else "step"
+    lines = [
+        f"It stems from this {step}, where {shown.symbol(value)}{index} is {number}, "
+        f"because {_reason(run, shown, cause.index)}:",
+        *(f"    {line.lhs} = {' '.join(str(line.rhs).split())}" for line in shown),
+        *["with"] * bool(operands),
+        *(_listed(f"    {shown.symbol(each)} = ", run[each]) for each in operands),
+        place or "Its line of source is not known.",
+    ]
+    return "\n".join(lines)
+
+
+def _listed(prefix: str, array: Array) -> str:
+    array = array[:, 0] if array.shape[1:] == (1,) else array
+    return prefix + np.array2string(array, separator=", ", prefix=prefix, threshold=64)
+
+
+def _reason(run: Run, steps: Program, index: Index) -> str:
+    (exact,), _ = evaluate(steps, run.sizes, [to_mpmath(run[each]) for each in steps.inputs])
+    exact = np.asarray(exact)[index]
+    if mpmath.isfinite(exact):
+        return f"it overflows {run.precision.dtype}"
+    where = "outside its domain" if mpmath.isnan(exact) else "at a pole"
+    return steps.statements[-1].primitive.failure or f"it is {where}"
+
+
+def _trail(run: Run, entry: Entry) -> list[Entry]:
+    """From this entry through those that spoilt it, to one of an input or of the step at fault."""
+    producers = {each.target: each for each in run.program.statements}
+    known: dict[Value, int] = {x: at for at, x in enumerate((*run.program.inputs, *producers))}
+    entries = [entry]
+    while isinstance(entry.value, Variable) and (statement := producers.get(entry.value)):
+        spoilt = run[entry.value][entry.index]
+        # An operand that is the same NaN or infinity goes first: -∞ does no harm to Max(-∞, ∞).
+        suspects = sorted(
+            (each for each in _suspects(run, statement, entry.index) if each.value in known),
+            key=lambda each: (
+                not np.array_equal(run[each.value][each.index], spoilt, equal_nan=True),
+                known[each.value],
+            ),
+        )
+        if not isinstance(statement.primitive, Elementwise):
+            suspects = _first_to_reach(run, statement, suspects, entry.index)
+        if not suspects:
+            break
+        entries.append(entry := suspects[0])
+    return entries
+
+
+def _with_conditions(statement: Statement, statements: Sequence[Statement]) -> list[Statement]:
+    """A step, after those that compute the conditions which it reads."""
+    conditions = [each for each in statements if each.target.boolean]
+    return [*needed_for(statement.operands, conditions), statement]
+
+
+def _suspects(run: Run, statement: Statement, index: Index) -> Iterator[Entry]:
+    """The operands' non-finite entries, less those that an elementwise step does not read."""
+    _, primitive, operands = statement
+    if not isinstance(primitive, Elementwise):
+        yield from (each for operand in operands for each in non_finite(run, operand))
+        return
+
+    def entry(value: Value) -> Entry:
+        return Entry(value, index if value.shape else ())
+
+    def number(value: Value) -> np.generic:
+        return run[value][entry(value).index]  # type: ignore[no-any-return]
+
+    if primitive is SELECT:
+        operands = (operands[1 if number(operands[0]) else 2],)
+    elif primitive is RESTRICT:
+        operands = operands[:1] if number(operands[1]) else ()
+    if primitive in (SELECT, RESTRICT) and all(isinstance(each, Literal) for each in operands):
+        # It gave a NaN of its own, perhaps because its condition met one.
+        tests = _with_conditions(statement, run.program.statements)[:-1]
+        compared = (
+            x for test in tests for x in test.operands if x.shape in ((), statement.target.shape)
+        )
+        operands = tuple(each for each in compared if np.isnan(number(each)))
+    yield from (entry(each) for each in operands if not np.isfinite(number(each)))
+
+
+def _first_to_reach(
+    run: Run, statement: Statement, suspects: list[Entry], index: Index
+) -> list[Entry]:
+    """The first suspect that an entry of the result depends on, if any: by bisection, with NaN at
+    the suspects in operands that are otherwise harmless."""
+
+    def reach(entries: list[Entry]) -> bool:
+        probes = {
+            each: np.eye(*run[each].shape) if each.shape else np.ones(())
+            for each in statement.operands
+        }
+        for value, at in entries:
+            probes[value][at] = np.nan
+        result = run.apply(statement, [probes[each] for each in statement.operands])
+        return bool(np.isnan(result[index]))
+
+    if not (suspects and reach(suspects)):
+        return []
+    while half := len(suspects) // 2:
+        suspects = suspects[:half] if reach(suspects[:half]) else suspects[half:]
+    return suspects
