@@ -11,7 +11,7 @@ from symkern.runtime.memory import allocate
 from symkern.runtime.outputs import pack
 from symkern.runtime.reporting import report_invalid
 from symkern.symbolic.differentiation.linearization import for_interpreter
-from symkern.symbolic.programs.interpreter import Run
+from symkern.symbolic.programs.interpreter import RoundedRun
 from symkern.symbolic.programs.program import Program
 
 
@@ -35,10 +35,11 @@ def evaluate(
     ]
     bad = []
     for at in np.ndindex(shapes.batch):
-        run = Run(program, shapes.sizes, inputs.dtype, [*(x[at] for x in arrays), *inputs.params])
-        *results, is_outside = (run[each] for each in program.outputs)
-        for output, result, item in zip(outputs, results, shapes.outputs, strict=True):
-            output[at] = result.reshape(item)
+        item = [*(array[at] for array in arrays), *inputs.params]
+        run = RoundedRun(program, shapes.sizes, item, inputs.dtype)
+        *results, is_outside = run.outputs
+        for output, result, shape in zip(outputs, results, shapes.outputs, strict=True):
+            output[at] = result.reshape(shape)
         is_finite = all(np.isfinite(run[each]).all() for each in program.inputs)
         if is_outside or (is_finite and any(np.isnan(each).any() for each in results)):
             bad.append(at)

@@ -16,7 +16,7 @@ from symkern.core.manifest import Recipe
 from symkern.runtime.arguments import Array, Checker, Inputs
 from symkern.symbolic.differentiation.linearization import for_interpreter, linearize
 from symkern.symbolic.programs.causes import describe_cause, non_finite
-from symkern.symbolic.programs.interpreter import Run
+from symkern.symbolic.programs.interpreter import RoundedRun
 
 # What the interpreter runs for each mode. With seeds of 1, that meets every entry of a Jacobian.
 _PROGRAMS = {mode: [mode] for mode in MODES} | {"jacobian": ["jvp", "vjp"], "hessian": ["hvp"]}
@@ -128,7 +128,7 @@ def _cause(question: _Question, inputs: Inputs, result: str, item: Sequence[Arra
         program = for_interpreter(linearization.program(stage))
         given = [*item, *inputs.params]
         seeds = [1.0] * (len(program.inputs) - len(given))
-        run = Run(program, inputs.shapes.sizes, inputs.dtype, [*given, *seeds])
+        run = RoundedRun(program, inputs.shapes.sizes, [*given, *seeds], inputs.dtype)
         names = [
             _name(each, (slots if each in ("vjp", "hvp") else interface.outputs)[at])
             for each in (["forward", stage] if stage == "jvp" else [stage])

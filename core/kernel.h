@@ -1,7 +1,10 @@
 /* The calling convention between the driver and every generated kernel.
  *
- * Built packages depend on this layout. Append fields only; any other change
- * needs a new FORMAT in manifest.py and a way to run the old one.
+ * Built packages depend on these layouts and constants, which the tests hold to the release's.
+ * sk_operand and sk_kernel are indexed as arrays, so their sizes are fixed too: they cannot grow.
+ * sk_call is passed by pointer, and may grow at its end. A kernel then reads the new fields only
+ * under a flag such as SK_WATCHED, or its manifest `requires` them. Any other change needs a new
+ * FORMAT in manifest.py and a way to run the old one.
  */
 #ifndef SYMKERN_KERNEL_H
 #define SYMKERN_KERNEL_H

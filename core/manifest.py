@@ -1,8 +1,12 @@
-"""The manifest: all that the runtime knows about a built op, stored beside its modules."""
+"""The manifest: all that the runtime knows about a built op, stored beside its modules.
+
+The fields of these records, and of Interface, Slot and BuildOptions, are the stored keys. So none
+may be renamed, and a new one needs a default. See docs/stored-format.md.
+"""
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from symkern.core import VERSION
@@ -12,6 +16,9 @@ from symkern.core.signature import Dim
 
 FORMAT = 1
 """Versions the manifest, the package index, pickles and the calling convention in kernel.h."""
+
+FEATURES: frozenset[str] = frozenset()
+"""The additions to FORMAT that this symkern reads. Stored data lists its own under "requires"."""
 
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "_ops.json"
@@ -129,10 +136,13 @@ class Manifest(NamedTuple):
     recipe: Recipe
     kernels: tuple[KernelEntry, ...]
     binaries: tuple[Binary, ...]
+    requires: tuple[str, ...] = ()
+    """The FEATURES without which it cannot be read or run."""
 
     def to_json(self) -> Json:
         return self.recipe.to_json() | {
             "symkern": VERSION,
+            "requires": list(self.requires),
             "kernels": [kernel._asdict() for kernel in self.kernels],
             "binaries": [binary._asdict() for binary in self.binaries],
         }
@@ -146,20 +156,32 @@ class Manifest(NamedTuple):
                 Recipe.from_json(data),
                 tuple(KernelEntry(**kernel) for kernel in data["kernels"]),
                 tuple(Binary(**binary) for binary in data["binaries"]),
+                tuple(data.get("requires", ())),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise BuildError(f"{path} is damaged ({error!r}). Build the op again.") from error
 
 
 def check_format(data: object, origin: str) -> Json:
-    """Refuse stored data of a format that this symkern does not know."""
+    """Refuse stored data of a format, or with a feature, that this symkern does not know."""
     found = data.get("format") if isinstance(data, dict) else None
     if not isinstance(data, dict) or found != FORMAT:
         raise BuildError(
             f"{origin} has format version {found!r}, and symkern {VERSION} reads version {FORMAT}. "
             "Upgrade symkern, or build the op again with this one."
         )
+    if not isinstance(features := data.get("requires", []), list):
+        raise BuildError(f"{origin} is damaged (it requires {features!r}). Build the op again.")
+    require_known(origin, features, FEATURES)
     return data
+
+
+def require_known(origin: str, names: Iterable[object], known: Container[str]) -> None:
+    """Refuse what only a later symkern can have written."""
+    if unknown := ", ".join(repr(name) for name in names if str(name) not in known):
+        raise BuildError(
+            f"{origin} uses {unknown}, which symkern {VERSION} lacks. Upgrade symkern."
+        )
 
 
 def read_versioned(path: str | os.PathLike[str]) -> Json:

@@ -1,6 +1,6 @@
 """A definition's programs in mpmath: the right values, and the checks that need no kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import mpmath
@@ -13,7 +13,7 @@ from symkern.symbolic.differentiation.linearization import linearize
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
-from symkern.symbolic.programs.evaluation import Values, evaluate, to_mpmath
+from symkern.symbolic.programs.interpreter import Run, to_mpmath
 
 DIGITS = 50
 _STEP_DIGITS = 30
@@ -31,7 +31,7 @@ class Point:
     params: dict[str, float]
     tangents: dict[int, Array]
     cotangents: dict[int, Array]
-    results: dict[str, tuple[list[Number], Values]] = field(default_factory=dict)
+    runs: dict[str, Run] = field(default_factory=dict)
 
 
 class Reference:
@@ -51,18 +51,18 @@ class Reference:
 
     def exact(self, point: Point, mode: str) -> list[Array]:
         """The results of a mode, rounded to complex128."""
-        return _to_floats(self._results(point, mode)[0])
+        return _to_floats(self._run(point, mode).outputs)
 
     def rounded(self, point: Point, mode: str, bits: int) -> list[Array]:
         """The same, with every operation rounded to this precision."""
         arguments = self._arguments(point, mode)
         with mpmath.workprec(bits):
-            return _to_floats(evaluate(self._programs[mode], point.sizes, arguments)[0])
+            return _to_floats(Run(self._programs[mode], point.sizes, arguments).outputs)
 
     def difference_error(self, point: Point, mode: str) -> float | None:
         """How far the jvp is from differences of the value, or the hvp from those of the vjp.
         None at a kink."""
-        results, values = self._results(point, mode)
+        run = self._run(point, mode)
         base = "forward" if mode == "jvp" else "vjp"
         magnitudes = [float(np.abs(each).max(initial=0)) or 1.0 for each in point.inputs]
         if not np.isfinite(magnitudes).all():
@@ -70,10 +70,11 @@ class Reference:
         smallest, largest = np.log10(min(*magnitudes, 1.0)), np.log10(max(*magnitudes, 1.0))
         with mpmath.workdps(3 * _STEP_DIGITS + int(largest - smallest)):
             step = mpmath.mpf(10) ** int(smallest - _STEP_DIGITS)
-            middle, held = self._moved(point, base, mpmath.mpf(0), None)
-            ahead, behind = (self._moved(point, base, each, held)[0] for each in (step, -step))
+            held = self._moved(point, base, mpmath.mpf(0), None)
+            ahead, behind = (self._moved(point, base, x, held).outputs for x in (step, -step))
+            middle, results = held.outputs, run.outputs
             # Where the derivative is 0, only rounding noise is left to compare.
-            largest_value = _largest(list(values.values()))
+            largest_value = _largest(run.values.values())
             noise = 1e-20 * largest_value
             errors = [0.0]
             moving = list(point.cotangents if mode == "jvp" else range(len(middle)))
@@ -91,12 +92,12 @@ class Reference:
     def adjoint_error(self, point: Point) -> float | None:
         """How far Re⟨g, J v⟩ is from Re⟨Jᴴ g, v⟩. None where the jvp is not finite."""
         with mpmath.workdps(DIGITS):
-            forward, values = self._results(point, "jvp")
-            pushed = _products(point.cotangents, forward[len(self.interface.outputs) :])
-            pulled = _products(point.tangents, self._results(point, "vjp")[0])
+            run = self._run(point, "jvp")
+            pushed = _products(point.cotangents, run.outputs[len(self.interface.outputs) :])
+            pulled = _products(point.tangents, self._run(point, "vjp").outputs)
             if not all(map(mpmath.isfinite, pushed)):
                 return None
-            scale = _largest([*pushed, *pulled]) + 1e-20 * _largest(list(values.values())) or 1
+            scale = _largest([*pushed, *pulled]) + 1e-20 * _largest(run.values.values()) or 1
             error = abs((mpmath.fsum(pushed) - mpmath.fsum(pulled)).real) / scale
         return float(error) if mpmath.isfinite(error) else float("inf")
 
@@ -104,20 +105,19 @@ class Reference:
         """Whether a ``stop_gradient`` makes the derivative differ from the value's slope."""
         if all(statement.primitive is not STOP_GRADIENT for statement in self.forward.statements):
             return False
-        held = self._results(point, "forward")[1]
+        held = self._run(point, "forward")
         with mpmath.workdps(DIGITS):
             step = mpmath.mpf(_KINK)
-            free, stopped = (self._moved(point, "forward", step, each)[0] for each in (None, held))
-            pairs = zip(free, stopped, strict=True)
+            free, stopped = (self._moved(point, "forward", step, each) for each in (None, held))
+            pairs = zip(free.outputs, stopped.outputs, strict=True)
             return any(_largest([a - b]) > step**3 * _largest([a, b]) for a, b in pairs)
 
-    def _results(self, point: Point, mode: str) -> tuple[list[Number], Values]:
-        if mode not in point.results:
+    def _run(self, point: Point, mode: str) -> Run:
+        if mode not in point.runs:
+            arguments = self._arguments(point, mode)
             with mpmath.workdps(DIGITS):
-                point.results[mode] = evaluate(
-                    self._programs[mode], point.sizes, self._arguments(point, mode)
-                )
-        return point.results[mode]
+                point.runs[mode] = Run(self._programs[mode], point.sizes, arguments)
+        return point.runs[mode]
 
     def _arguments(self, point: Point, mode: str) -> list[Number]:
         seeds = list(point.tangents.values()) if mode in ("jvp", "hvp") else []
@@ -125,20 +125,18 @@ class Reference:
         with mpmath.workdps(DIGITS):
             return list(map(to_mpmath, (*point.inputs, *point.params.values(), *seeds)))
 
-    def _moved(
-        self, point: Point, mode: str, step: Number, held: Values | None
-    ) -> tuple[list[Number], Values]:
+    def _moved(self, point: Point, mode: str, step: Number, held: Run | None) -> Run:
         arguments = self._arguments(point, mode)
         for at, tangent in point.tangents.items():
             arguments[at] = arguments[at] + to_mpmath(tangent) * step
-        return evaluate(self._programs[mode], point.sizes, arguments, held)
+        return Run(self._programs[mode], point.sizes, arguments, held)
 
 
 def _to_floats(values: Sequence[Number]) -> list[Array]:
     return [np.array(value, dtype=complex).ravel() for value in values]
 
 
-def _largest(values: Sequence[Number], keep_nan: bool = False) -> Number:
+def _largest(values: Iterable[Number], keep_nan: bool = False) -> Number:
     """The largest finite magnitude; or, if asked and there is anything else, NaN."""
     magnitudes = [abs(entry) for value in values for entry in np.ravel(value).tolist()]
     finite = list(filter(mpmath.isfinite, magnitudes))

@@ -4,8 +4,7 @@ from typing import Any
 
 import sympy as sp
 
-from symkern.core.errors import BuildError
-from symkern.core.manifest import Json
+from symkern.core.manifest import Json, require_known
 from symkern.symbolic.differentiation import matrix_functions
 from symkern.symbolic.primitives import (
     custom,
@@ -29,6 +28,22 @@ _CLASSES: dict[str, type[Primitive]] = {
     for each in vars(module).values()
     if isinstance(each, type) and issubclass(each, Primitive) and "name" in vars(each)
 }
+_NAMES = {*_CLASSES, *scalars.BY_NAME}
+_STORED_FIELDS = {
+    "assemble": ("placements", "shape"),
+    "constant": ("shape", "entries"),
+    "fill": ("shape",),
+    "identity": ("size",),
+    "regroup": ("axes", "order", "shape"),
+    "size": ("extent",),
+    "solve_triangular": ("lower",),
+    "spectral": ("function", "order"),
+    "triangle": ("lower", "diagonal"),
+    "window": ("placement", "shape"),
+    "with_rule": ("rule", "output", "sizes", "exact"),
+} | dict.fromkeys(("eigenvalues", "eigenvectors", "peaks"), ("ordered",))
+"""The keys of each primitive's static arguments, in its constructor's order. They never change,
+whatever its fields are called. A new one goes last, and has a default for what is stored."""
 _SPECIAL_LITERALS = {str(each): each for each in (sp.true, sp.false, sp.nan, sp.oo, -sp.oo)}
 
 
@@ -73,15 +88,15 @@ def load_program(data: Json) -> Program:
 def _dump_arguments(primitive: Primitive) -> Json:
     if isinstance(primitive, Elementwise):
         return {}
-    return {name: _dump(argument) for name, argument in primitive.arguments().items()}
+    keys = _STORED_FIELDS.get(primitive.name, ())
+    return dict(zip(keys, map(_dump, primitive.arguments().values()), strict=True))
 
 
 def _load_primitive(name: str, arguments: Json) -> Primitive:
-    if name in scalars.BY_NAME:
-        return scalars.BY_NAME[name]
-    if name not in _CLASSES:
-        raise BuildError(f"the op uses {name!r}, which this symkern lacks. Upgrade symkern.")
-    return _CLASSES[name](**{field: _load(argument) for field, argument in arguments.items()})
+    keys = _STORED_FIELDS.get(name, ())[: len(arguments)]
+    require_known("the op", [name], _NAMES)
+    require_known(f"the op's {name}", arguments, keys)
+    return scalars.BY_NAME.get(name) or _CLASSES[name](*(_load(arguments[key]) for key in keys))
 
 
 def _dump(argument: Any) -> Any:

@@ -106,12 +106,11 @@ def _expand(
     expanded: dict[Value, Value] = {}
     for target, primitive, arguments in builder.ancestors(values):
         operands = tuple(expanded.get(each, each) for each in arguments)
-        with builder.coming_from(target.origin):
-            if not keeps(primitive) and (value := _expansion(builder, primitive, operands)):
-                expanded[target] = value
-            elif operands != arguments:
-                with builder.naming(target.name):
-                    expanded[target] = builder.apply(primitive, *operands)
+        with builder.naming("", origin=target.origin):
+            value = None if keeps(primitive) else _expansion(builder, primitive, operands)
+        if value or operands != arguments:
+            with builder.naming(target.name, origin=target.origin):
+                expanded[target] = value or builder.apply(primitive, *operands)
     results = [expanded.get(value, value) for value in values]
     return _expand(builder, results, keeps) if expanded else results
 

@@ -31,7 +31,7 @@ from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, Window
 from symkern.symbolic.primitives.matrices import MATMUL, TRANSPOSE, filled
 from symkern.symbolic.programs import nodes
 from symkern.symbolic.programs.builder import Builder, require_entrywise
-from symkern.symbolic.programs.evaluation import evaluate
+from symkern.symbolic.programs.interpreter import Run
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import Shape
 from symkern.symbolic.programs.values import ZERO, Literal, Value
@@ -140,7 +140,7 @@ class Spectral(Primitive):
                 return (difference(*points[1:]) - difference(*points[:-1])) / (
                     points[-1] - points[0]
                 )
-            (value,), _ = evaluate(nth_derivative(len(points) - 1), {}, [points[0], *arguments])
+            (value,) = Run(nth_derivative(len(points) - 1), {}, [points[0], *arguments]).outputs
             return value / mpmath.factorial(len(points) - 1)
 
         return difference

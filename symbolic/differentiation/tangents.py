@@ -38,7 +38,7 @@ def push_forward(
         if not moving or target.boolean:
             continue
         origin = Origin(target.origin.place, target.origin.derivative_of or primitive.name)
-        with builder.naming(f"d_{target.name}", seeds), builder.coming_from(origin):
+        with builder.naming(f"d_{target.name}", seeds, origin):
             if terms := [each for each in rules.terms(statement, moving) if each != ZERO]:
                 total = builder.total(terms)
                 if not target.is_complex:

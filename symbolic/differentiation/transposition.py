@@ -50,8 +50,7 @@ def pull_back(
             )
     for statement in reversed(statements):
         if statement.target in transposer.shares:
-            with builder.coming_from(statement.target.origin):
-                transposer.transpose(statement, seeds)
+            transposer.transpose(statement, seeds)
     gradients = []
     for tangent in tangents:
         with builder.naming(_gradient_name(tangent), seeds):
@@ -72,11 +71,12 @@ class _Transposer:
 
     def transpose(self, statement: Statement, seeds: int) -> None:
         """Pass the target's cotangent on to the operands that are tangents."""
-        with self._builder.naming(_gradient_name(statement.target), seeds):
+        origin = statement.target.origin
+        with self._builder.naming(_gradient_name(statement.target), seeds, origin):
             cotangent = self.collect(statement.target)
         for position, operand in enumerate(statement.operands):
             if isinstance(operand, Variable) and operand.sources & self._linear:
-                with self._builder.naming(_gradient_name(operand), seeds):
+                with self._builder.naming(_gradient_name(operand), seeds, origin):
                     if (share := self._share(statement, position, cotangent)).value != ZERO:
                         self.shares[operand].append(share)
 

@@ -11,7 +11,7 @@ from symkern.core.errors import DefinitionError
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
 from symkern.symbolic.lowering.slicing import take
 from symkern.symbolic.primitives import matrices, scalars, systems
-from symkern.symbolic.primitives.base import require_square
+from symkern.symbolic.primitives.base import Primitive, require_square
 from symkern.symbolic.primitives.indexing import DIAGONAL, Assemble, Placement, Regroup, Window
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.nodes import Entrywise
@@ -72,25 +72,19 @@ def _power(node: sp.MatPow, scope: Scope) -> Walk[Value]:
     return power(scope.builder, (yield node.base), node.exp)
 
 
-@lower_node.register(sp.Transpose)
-def _transpose(node: sp.MatrixExpr, scope: Scope) -> Walk[Value]:
-    return scope.builder.apply(matrices.TRANSPOSE, (yield node.arg))
+def _application(primitive: Primitive, node: sp.Basic, scope: Scope) -> Walk[Value]:
+    return scope.builder.apply(primitive, *(yield from lower_all(node.args)))
+
+
+for _primitive in (matrices.TRANSPOSE, matrices.TRACE, systems.DETERMINANT):
+    lower_node.register(_primitive.node, partial(_application, _primitive))
+lower_node.register(sp.HadamardPower, partial(_application, scalars.POWER))
 
 
 @lower_node.register(sp.Adjoint)
 def _adjoint(node: sp.Adjoint, scope: Scope) -> Walk[Value]:
     transposed = scope.builder.apply(matrices.TRANSPOSE, (yield node.arg))
     return scope.builder.apply(scalars.CONJUGATE, transposed)
-
-
-@lower_node.register(sp.Determinant)
-def _determinant(node: sp.Determinant, scope: Scope) -> Walk[Value]:
-    return scope.builder.apply(systems.DETERMINANT, (yield node.arg))
-
-
-@lower_node.register(sp.Trace)
-def _trace(node: sp.Trace, scope: Scope) -> Walk[Value]:
-    return scope.builder.apply(matrices.TRACE, (yield node.arg))
 
 
 @lower_node.register(sp.Identity)
@@ -181,11 +175,6 @@ def _diagonal(node: sp.MatrixExpr, scope: Scope) -> Walk[Value]:
 def _entrywise_product(node: sp.HadamardProduct, scope: Scope) -> Walk[Value]:
     factors = yield from lower_all(node.args)
     return scope.builder.fold(scalars.MULTIPLY, factors)
-
-
-@lower_node.register(sp.HadamardPower)
-def _entrywise_power(node: sp.HadamardPower, scope: Scope) -> Walk[Value]:
-    return scope.builder.apply(scalars.POWER, *(yield from lower_all(node.args)))
 
 
 @lower_node.register(Entrywise)

@@ -37,6 +37,12 @@ class Primitive:
     """Its rough work for each entry of the result, in ordinary steps."""
     failure: ClassVar[str] = ""
     """In words, what `fault` tests for. Empty if it has no such test."""
+    linear: ClassVar[tuple[tuple[int, ...], ...]] = ()
+    """Its `linear_groups`, if those do not depend on the number of operands."""
+    noun: ClassVar[str] = ""
+    """What to call the result, if not after the primitive and its operands."""
+    node: ClassVar[Any] = None
+    """SymPy's class for the same operation, if it has one."""
 
     def __new__(cls, *arguments: Any, **named: Any) -> Self:
         """One with no static arguments is a singleton, which passes can test for with `is`."""
@@ -70,7 +76,7 @@ class Primitive:
 
     def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
         """The groups of operands in which it is linear, while the others stand still."""
-        return ()
+        return self.linear
 
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
         """The transpose, without conjugation, of the linear map from one operand."""
@@ -86,7 +92,7 @@ class Primitive:
 
     def label(self, *names: str) -> str:
         """A name for the result, from the names of the operands that are variables."""
-        return "_".join((self.name, *names))
+        return self.noun or "_".join((self.name, *names))
 
     def __call__(self, *operands: sp.Basic) -> sp.Basic:
         """The application to SymPy values, as a SymPy expression."""
@@ -95,7 +101,7 @@ class Primitive:
 
     def display(self, *operands: sp.Basic) -> sp.Basic:
         """The right side of an assignment."""
-        return self(*operands)
+        return (self.node or self)(*operands)
 
     def record(self, builder: Any, *operands: Any) -> Any:
         return builder.apply(self, *operands)

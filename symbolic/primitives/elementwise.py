@@ -42,9 +42,6 @@ class Elementwise(Primitive):
     """The partial derivatives, where SymPy's are missing, wrong or inaccurate."""
     outside: sp.Basic = sp.false
     """The condition under which real operands are outside the domain. It is false for NaN."""
-    linear: tuple[tuple[int, ...], ...] = ()
-    noun: str = ""
-    """What to call the result, if not after the function and its operand."""
     complex_rule: tuple[Any, ...] | None = None
     """The partial derivatives for complex operands. Without them, those are refused."""
     kernel: sp.Basic | None = field(default=None, kw_only=True)
@@ -53,6 +50,8 @@ class Elementwise(Primitive):
     """Whether it overflows for operands of an ordinary size."""
     levels_off: bool = field(default=False, kw_only=True)
     """Whether it can take an overflowed operand to a finite result."""
+    linear: tuple[tuple[int, ...], ...] = field(default=(), kw_only=True)  # type: ignore[misc]
+    noun: str = field(default="", kw_only=True)  # type: ignore[misc]
     real_valued: bool = field(default=False, kw_only=True)  # type: ignore[misc]
     holomorphic: bool = field(default=True, kw_only=True)  # type: ignore[misc]
     boolean: bool = field(default=False, kw_only=True)  # type: ignore[misc]
@@ -89,12 +88,6 @@ class Elementwise(Primitive):
         if len(self.placeholders(len(shapes))) != len(shapes):
             raise DefinitionError(f"{self.name} takes {self.arity} operands, got {len(shapes)}")
         return common_shape(self.noun or self.name, shapes)
-
-    def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
-        return self.linear
-
-    def label(self, *names: str) -> str:
-        return self.noun or super().label(*names)
 
     def resized(self, sizes: SizeMap) -> Self:
         return self

@@ -1,7 +1,5 @@
 """The matrix exponential and its Fréchet derivative."""
 
-from collections.abc import Sequence
-
 import mpmath
 import numpy as np
 import sympy as sp
@@ -78,6 +76,7 @@ class ExpmFrechet(Primitive):
     """L(A, E) = ∫₀¹ exp((1 - s)A) E exp(sA) ds."""
 
     name = "expm_frechet"
+    linear = ((1,),)
     cost = FACTORIZATION_COST
 
     def result_shape(self, *shapes: Shape) -> Shape:
@@ -101,9 +100,6 @@ class ExpmFrechet(Primitive):
         blocks = Assemble((first, corner, last), (2 * size,) * 2)(matrix, unit, matrix)
         along = Assemble((first, last), (2 * size,) * 2)(tangent, tangent)
         return MULTIPLY(Window(corner, (size, size))(self(blocks, along)), scale)
-
-    def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
-        return ((1,),)
 
     # The adjoint is L(Aᵀ, G) = L(A, Gᵀ)ᵀ. The second form reuses the work done for exp(A).
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:

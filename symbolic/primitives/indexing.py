@@ -120,6 +120,7 @@ class Assemble(Linear):
     """A matrix of zeros with each operand added in at its placement: the adjoint of Window."""
 
     name = "assemble"
+    noun = "matrix"
     placements: tuple[Placement, ...]
     shape: Shape
 
@@ -162,9 +163,6 @@ class Assemble(Linear):
         )
         return nodes.call(self.name, self.record, self.shape, *pieces)
 
-    def label(self, *names: str) -> str:
-        return "matrix"
-
 
 @dataclass(frozen=True)
 class Triangle(Linear):
@@ -195,12 +193,10 @@ class Mirrored(Primitive):
     """The symmetric matrix with this lower triangle. Kernels compute no more of the operand."""
 
     name = "mirrored"
+    noun = "symmetric"
 
     def result_shape(self, *shapes: Shape) -> Shape:
         return require_square(self.name, *shapes)
-
-    def label(self, *names: str) -> str:
-        return "symmetric"
 
 
 MIRRORED = Mirrored()

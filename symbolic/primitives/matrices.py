@@ -39,6 +39,8 @@ def multiplied(left: Number, right: Number) -> Number:
 
 class MatMul(Primitive):
     name = "matmul"
+    node = sp.MatMul
+    linear = ((0,), (1,))
 
     def result_shape(self, *shapes: Shape) -> Shape:
         left, right = (require_matrix("a matrix product", shape) for shape in shapes)
@@ -51,16 +53,10 @@ class MatMul(Primitive):
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
         return multiplied(*operands)
 
-    def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
-        return ((0,), (1,))
-
     # ⟨G, A B⟩ = ⟨G Bᵀ, A⟩ = ⟨Aᵀ G, B⟩
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
         left, right = operands
         return cotangent * right.T if position == 0 else left.T * cotangent
-
-    def display(self, *operands: sp.Basic) -> sp.Basic:
-        return sp.MatMul(*operands)
 
     def label(self, *names: str) -> str:
         return "_".join(names)
@@ -68,6 +64,7 @@ class MatMul(Primitive):
 
 class Transpose(Linear):
     name = "transpose"
+    node = sp.Transpose
 
     def result_shape(self, *shapes: Shape) -> Shape:
         return require_matrix("a transpose", shapes[0])[::-1]
@@ -78,15 +75,13 @@ class Transpose(Linear):
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
         return cotangent.T
 
-    def display(self, *operands: sp.Basic) -> sp.Basic:
-        return sp.Transpose(*operands)
-
     def label(self, *names: str) -> str:
         return f"{names[0]}T"
 
 
 class Trace(Linear):
     name = "trace"
+    node = sp.Trace
 
     def result_shape(self, *shapes: Shape) -> Shape:
         require_square("Trace", shapes[0])
@@ -99,18 +94,18 @@ class Trace(Linear):
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
         return Identity(operands[0].rows)(cotangent)
 
-    def display(self, *operands: sp.Basic) -> sp.Basic:
-        return sp.Trace(*operands)
+
+class _Reduction(Primitive):
+    """From a matrix to a scalar."""
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return require_matrix(self.name, *shapes)[:0]
 
 
-class Sum(Linear):
+class Sum(_Reduction, Linear):
     """The sum of all entries."""
 
     name = "sum"
-
-    def result_shape(self, *shapes: Shape) -> Shape:
-        require_matrix("a sum of entries", shapes[0])
-        return ()
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
         return mpmath.fsum(operands[0].flat)
@@ -119,16 +114,12 @@ class Sum(Linear):
         return Fill(operands[0].shape)(cotangent)
 
 
-class Norm(Primitive):
+class Norm(_Reduction):
     """The Frobenius norm."""
 
     name = "norm"
     real_valued = True
     holomorphic = False
-
-    def result_shape(self, *shapes: Shape) -> Shape:
-        require_matrix("a norm", shapes[0])
-        return ()
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
         return mpmath.sqrt(mpmath.fsum(operands[0].flat, absolute=True, squared=True))
@@ -139,14 +130,10 @@ class Norm(Primitive):
         return SUM(MULTIPLY(CONJUGATE(direction), tangent))
 
 
-class LargestEntry(Primitive):
+class LargestEntry(_Reduction):
     """It is -∞ for a matrix with no entries."""
 
     name = "largest_entry"
-
-    def result_shape(self, *shapes: Shape) -> Shape:
-        require_matrix("the largest entry", *shapes)
-        return ()
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
         entries = list(operands[0].flat)
@@ -159,15 +146,11 @@ class LargestEntry(Primitive):
         return DIVIDE(moved, count)
 
 
-class AnyEntry(Primitive):
+class AnyEntry(_Reduction):
     """Whether a matrix of conditions holds anywhere."""
 
     name = "any"
     boolean = True
-
-    def result_shape(self, *shapes: Shape) -> Shape:
-        require_matrix(self.name, *shapes)
-        return ()
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
         return any(operands[0].flat)
@@ -178,6 +161,7 @@ class Fill(Linear):
     """A matrix with its scalar operand in every entry."""
 
     name = "fill"
+    noun = "filled"
     shape: Shape
 
     def result_shape(self, *shapes: Shape) -> Shape:
@@ -192,9 +176,6 @@ class Fill(Linear):
 
     def display(self, *operands: sp.Basic) -> sp.Basic:
         return operands[0] * sp.OneMatrix(*self.shape)
-
-    def label(self, *names: str) -> str:
-        return "filled"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The functions that take the place of unstable spellings. See stabilisation.py.
+"""The functions that take the place of unstable spellings. See stabilisation/rewrites.py.
 
 Each has a rule whose own derivatives neither overflow nor cancel, and kernels compute it from
 other primitives.

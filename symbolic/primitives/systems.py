@@ -1,6 +1,5 @@
 """Linear systems and determinants. All but the triangular solve share an LU factorization."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,6 +75,7 @@ class _System(Primitive):
 
     cost = FACTORIZATION_COST
     failure = "the matrix is singular"
+    linear = ((1,),)
 
     def result_shape(self, *shapes: Shape) -> Shape:
         matrix, right = require_square(self.name, shapes[0]), shapes[1]
@@ -83,9 +83,6 @@ class _System(Primitive):
             found = f"{describe_shape(matrix)} and {describe_shape(right)}"
             raise DefinitionError(f"{self.name} needs equally many rows, got {found}")
         return right
-
-    def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
-        return ((1,),)
 
     # dX = A⁻¹ (dB - dA X). Giles, Collected matrix derivative results (2008), section 2.3.1.
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
@@ -147,6 +144,7 @@ class ScalarOfSquare(OfSquare):
 
 class Inverse(OfSquare):
     name = "inverse"
+    node = sp.Inverse
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
         return _solution(operands[0], filled(operands[0].shape) + np.eye(len(operands[0])))
@@ -158,9 +156,6 @@ class Inverse(OfSquare):
     def expansion(self, builder: Any, *operands: Any) -> Any:
         identity = builder.apply(Identity(operands[0].shape[0]), ONE)
         return builder.apply(SOLVE, operands[0], identity)
-
-    def display(self, *operands: sp.Basic) -> sp.Basic:
-        return sp.Inverse(*operands)
 
 
 class Singular(ScalarOfSquare):
@@ -175,6 +170,7 @@ class Singular(ScalarOfSquare):
 
 class Determinant(ScalarOfSquare):
     name = "det"
+    node = sp.Determinant
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
         return _determinant(operands[0])
@@ -182,9 +178,6 @@ class Determinant(ScalarOfSquare):
     # Jacobi's formula, in the form that holds at a singular matrix too.
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
         return SUM(MULTIPLY(COFACTORS(operands[0]), tangent))
-
-    def display(self, *operands: sp.Basic) -> sp.Basic:
-        return sp.Determinant(*operands)
 
 
 class Cofactors(OfSquare):
@@ -206,6 +199,7 @@ class CofactorsTangent(OfSquare):
     singular matrix."""
 
     name = "cofactors_tangent"
+    linear = ((1,),)
 
     # The cofactors are polynomials, so a tiny step with digits to spare is exact to rounding.
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
@@ -221,9 +215,6 @@ class CofactorsTangent(OfSquare):
     def result_shape(self, *shapes: Shape) -> Shape:
         require_shapes(self.name, shapes, [shapes[0]] * 2)
         return super().result_shape(*shapes)
-
-    def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
-        return ((1,),)
 
     # It applies the Hessian of the determinant, which is symmetric.
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:

@@ -65,7 +65,7 @@ class Builder(Recording):
             given = lookup(values, arguments)
             if any(new.shape and not old.shape for new, old in zip(given, arguments, strict=True)):
                 require_entrywise(target, primitive)
-            with self.naming(target.name), self.coming_from(target.origin):
+            with self.naming(target.name, origin=target.origin):
                 values[target] = self.apply(primitive.resized(sizes), *given)
         return values
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import mpmath
 import numpy as np
 
+from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.scalars import RESTRICT, SELECT
-from symkern.symbolic.programs.evaluation import evaluate, to_mpmath
-from symkern.symbolic.programs.interpreter import Array, Run
+from symkern.symbolic.programs.interpreter import RoundedRun, Run, to_mpmath
 from symkern.symbolic.programs.program import Program, Statement, needed_for
 from symkern.symbolic.programs.values import Literal, Value, Variable
 
@@ -18,20 +18,20 @@ Index = tuple[int, ...]
 
 class Entry(NamedTuple):
     value: Value
-    index: Index
+    at: Index
 
 
-def non_finite(run: Run, value: Value) -> list[Entry]:
+def non_finite(run: RoundedRun, value: Value) -> list[Entry]:
     return [Entry(value, tuple(at)) for at in np.argwhere(~np.isfinite(run[value])).tolist()]
 
 
-def describe_cause(run: Run, entry: Entry) -> str:
+def describe_cause(run: RoundedRun, entry: Entry) -> str:
     """The input or the step from which a non-finite entry stems, with its source and its values."""
     cause = _trail(run, entry)[-1]
-    value, number = cause.value, run[cause.value][cause.index]
+    value, number = cause.value, run[cause.value][cause.at]
     if isinstance(value, Literal):
         return f"It is the constant {number}."
-    index = list(cause.index[:1] if value.shape[1:] == (1,) else cause.index) or ""
+    index = list(cause.at[:1] if value.shape[1:] == (1,) else cause.at) or ""
     statement = next((each for each in run.program.statements if each.target is value), None)
     if statement is None:
         return f"It stems from an input: {value.name}{index} is {number} in {run.precision.dtype}."
@@ -43,7 +43,7 @@ def describe_cause(run: Run, entry: Entry) -> str:
     step = f"step in the derivative of {derivative_of}" if derivative_of else "step"
     lines = [
         f"It stems from this {step}, where {shown.symbol(value)}{index} is {number}, "
-        f"because {_reason(run, shown, cause.index)}:",
+        f"because {_reason(run, shown, cause.at)}:",
         *(f"    {line.lhs} = {' '.join(str(line.rhs).split())}" for line in shown),
         *["with"] * bool(operands),
         *(_listed(f"    {shown.symbol(each)} = ", run[each]) for each in operands),
@@ -52,37 +52,37 @@ def describe_cause(run: Run, entry: Entry) -> str:
     return "\n".join(lines)
 
 
-def _listed(prefix: str, array: Array) -> str:
+def _listed(prefix: str, array: Number) -> str:
     array = array[:, 0] if array.shape[1:] == (1,) else array
     return prefix + np.array2string(array, separator=", ", prefix=prefix, threshold=64)
 
 
-def _reason(run: Run, steps: Program, index: Index) -> str:
-    (exact,), _ = evaluate(steps, run.sizes, [to_mpmath(run[each]) for each in steps.inputs])
-    exact = np.asarray(exact)[index]
-    if mpmath.isfinite(exact):
+def _reason(run: RoundedRun, steps: Program, index: Index) -> str:
+    with run.in_mpmath():  # As precise as the dtype, but without its bounds.
+        (result,) = Run(steps, run.sizes, [to_mpmath(run[each]) for each in steps.inputs]).outputs
+    if mpmath.isfinite(unbounded := np.asarray(result)[index]):
         return f"it overflows {run.precision.dtype}"
-    where = "outside its domain" if mpmath.isnan(exact) else "at a pole"
+    where = "outside its domain" if mpmath.isnan(unbounded) else "at a pole"
     return steps.statements[-1].primitive.failure or f"it is {where}"
 
 
-def _trail(run: Run, entry: Entry) -> list[Entry]:
+def _trail(run: RoundedRun, entry: Entry) -> list[Entry]:
     """From this entry through those that spoilt it, to one of an input or of the step at fault."""
     producers = {each.target: each for each in run.program.statements}
     known: dict[Value, int] = {x: at for at, x in enumerate((*run.program.inputs, *producers))}
     entries = [entry]
     while isinstance(entry.value, Variable) and (statement := producers.get(entry.value)):
-        spoilt = run[entry.value][entry.index]
+        spoilt = run[entry.value][entry.at]
         # An operand that is the same NaN or infinity goes first: -∞ does no harm to Max(-∞, ∞).
         suspects = sorted(
-            (each for each in _suspects(run, statement, entry.index) if each.value in known),
+            (each for each in _suspects(run, statement, entry.at) if each.value in known),
             key=lambda each: (
-                not np.array_equal(run[each.value][each.index], spoilt, equal_nan=True),
+                not np.array_equal(run[each.value][each.at], spoilt, equal_nan=True),
                 known[each.value],
             ),
         )
         if not isinstance(statement.primitive, Elementwise):
-            suspects = _first_to_reach(run, statement, suspects, entry.index)
+            suspects = _first_to_reach(run, statement, suspects, entry.at)
         if not suspects:
             break
         entries.append(entry := suspects[0])
@@ -95,7 +95,7 @@ def _with_conditions(statement: Statement, statements: Sequence[Statement]) -> l
     return [*needed_for(statement.operands, conditions), statement]
 
 
-def _suspects(run: Run, statement: Statement, index: Index) -> Iterator[Entry]:
+def _suspects(run: RoundedRun, statement: Statement, index: Index) -> Iterator[Entry]:
     """The operands' non-finite entries, less those that an elementwise step does not read."""
     _, primitive, operands = statement
     if not isinstance(primitive, Elementwise):
@@ -105,8 +105,8 @@ def _suspects(run: Run, statement: Statement, index: Index) -> Iterator[Entry]:
     def entry(value: Value) -> Entry:
         return Entry(value, index if value.shape else ())
 
-    def number(value: Value) -> np.generic:
-        return run[value][entry(value).index]  # type: ignore[no-any-return]
+    def number(value: Value) -> Number:
+        return run[value][entry(value).at]
 
     if primitive is SELECT:
         operands = (operands[1 if number(operands[0]) else 2],)
@@ -123,7 +123,7 @@ def _suspects(run: Run, statement: Statement, index: Index) -> Iterator[Entry]:
 
 
 def _first_to_reach(
-    run: Run, statement: Statement, suspects: list[Entry], index: Index
+    run: RoundedRun, statement: Statement, suspects: list[Entry], index: Index
 ) -> list[Entry]:
     """The first suspect that an entry of the result depends on, if any: by bisection, with NaN at
     the suspects in operands that are otherwise harmless."""

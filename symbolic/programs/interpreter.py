@@ -1,26 +1,69 @@
-"""Runs a Program on one item as a kernel would: each step's result is rounded to the dtype."""
+"""Runs a Program on one item: in mpmath as the kernels' reference, or rounded as a kernel is."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import mpmath
 import numpy as np
-from numpy.typing import NDArray
 
 from symkern.core.interface import Sizes
+from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Regroup, Window
 from symkern.symbolic.primitives.matrices import Transpose
-from symkern.symbolic.programs.evaluation import to_mpmath
+from symkern.symbolic.primitives.scalars import STOP_GRADIENT
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.shapes import resize
 from symkern.symbolic.programs.values import Literal, Value
 
-Array = NDArray[Any]
+_to_complex = np.frompyfunc(mpmath.mpc, 1, 1)
+
+
+def to_mpmath(item: Any) -> Number:
+    """A vector becomes a column."""
+    array = np.asarray(item)
+    convert = {"b": bool, "c": mpmath.mpc}.get(array.dtype.kind, mpmath.mpf)
+    return np.frompyfunc(convert, 1, 1)(array[:, None] if array.ndim == 1 else array)
+
+
+class Run:
+    """The value of each variable, in mpmath at the working precision.
+
+    Given an earlier run as `held`, each ``stop_gradient`` keeps its old result.
+    """
+
+    def __init__(
+        self, program: Program, sizes: Sizes, arguments: Sequence[Number], held: "Run | None" = None
+    ) -> None:
+        self.program, self.sizes = program, sizes
+        self.values: dict[Value, Number] = dict(zip(program.inputs, arguments, strict=True))
+        for statement in program.statements:
+            target, primitive, operands = statement
+            if held and primitive is STOP_GRADIENT:
+                self.values[target] = held[target]
+            else:
+                self.values[target] = self.apply(statement, [self[each] for each in operands])
+        self.outputs = [self[each] for each in program.outputs]
+
+    def __getitem__(self, value: Value) -> Number:
+        if not isinstance(value, Literal):
+            return self.values[value]
+        return bool(value.value) if value.boolean else value.value._to_mpmath(mpmath.mp.prec, False)
+
+    def apply(self, statement: Statement, operands: Sequence[Number]) -> Number:
+        """A step's result for any operands."""
+        value = statement.primitive.evaluate(self._measure, *operands)
+        # A scalar function tells by an operand's type whether it is complex.
+        return _to_complex(value) if statement.target.is_complex else value
+
+    def _measure(self, extent: Any) -> int:
+        return int(resize(extent, self.sizes))
+
 
 # mpmath has no signed zero, and its own ideas of infinity. NumPy has C's, as the kernels do.
-_IN_NUMPY = {
+_IN_NUMPY: Mapping[str, Any] = {
     name: getattr(np, name)
     for name in (
         *("add", "subtract", "multiply", "divide", "power", "sqrt", "exp", "exp2", "expm1", "log"),
@@ -32,41 +75,39 @@ _MOVES = (Window, Transpose, Regroup, WithRule)
 _precision_lock = threading.Lock()  # All threads share mpmath's precision.
 
 
-class Run:
-    """The value of each variable of a program, for these arguments. A number fills a matrix."""
+class RoundedRun(Run):
+    """Each value is an array of the dtype's precision and range. A number fills a matrix input."""
 
     def __init__(
-        self, program: Program, sizes: Sizes, dtype: np.dtype[Any], arguments: Sequence[Any]
+        self, program: Program, sizes: Sizes, arguments: Sequence[Any], dtype: np.dtype[Any]
     ) -> None:
-        self.program, self.sizes, self.precision = program, sizes, np.finfo(dtype)
-        self._values: dict[Value, Array] = {}
+        self.sizes, self.precision = sizes, np.finfo(dtype)
+        rounded = []
         for variable, argument in zip(program.inputs, arguments, strict=True):
             shape = tuple(map(self._measure, variable.shape))
             array = np.reshape(argument, shape) if np.ndim(argument) else np.full(shape, argument)
-            self._values[variable] = self._rounded(array, variable)
-        for statement in program.statements:
-            operands = [self[each] for each in statement.operands]
-            self._values[statement.target] = self.apply(statement, operands)
+            rounded.append(self._rounded(array, variable))
+        super().__init__(program, sizes, rounded)
 
-    def __getitem__(self, value: Value) -> Array:
-        if isinstance(value, Literal) and value not in self._values:
-            kind = bool if value.boolean else complex
-            self._values[value] = self._rounded(kind(value.value), value)
-        return self._values[value]
+    def __getitem__(self, value: Value) -> Number:
+        if isinstance(value, Literal) and value not in self.values:
+            self.values[value] = self._rounded(value.value, value)
+        return self.values[value]
 
-    def apply(self, statement: Statement, operands: Sequence[Array]) -> Array:
-        """A step's result for any operands."""
+    def apply(self, statement: Statement, operands: Sequence[Number]) -> Number:
         target, primitive, _ = statement
-        with np.errstate(all="ignore"), _precision_lock, mpmath.workprec(self.precision.nmant + 1):
+        with self.in_mpmath():
             if primitive.name in _IN_NUMPY:
                 return self._rounded(_IN_NUMPY[primitive.name](*operands), target)
             given = operands if isinstance(primitive, _MOVES) else map(to_mpmath, operands)
             return self._rounded(primitive.evaluate(self._measure, *given), target)
 
-    def _measure(self, extent: Any) -> int:
-        return int(resize(extent, self.sizes))
+    @contextmanager
+    def in_mpmath(self) -> Iterator[None]:
+        with np.errstate(all="ignore"), _precision_lock, mpmath.workprec(self.precision.nmant + 1):
+            yield
 
-    def _rounded(self, number: Any, value: Value) -> Array:
+    def _rounded(self, number: Any, value: Value) -> Number:
         if value.boolean:
             return np.asarray(number, bool)
         with np.errstate(over="ignore"):

@@ -9,7 +9,7 @@ from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.indexing import Window
 from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.shapes import Shape
-from symkern.symbolic.programs.values import ANY_SOURCE, Origin, Value, Variable
+from symkern.symbolic.programs.values import ANY_SOURCE, UNKNOWN, Origin, Value, Variable
 
 _LONGEST_NAME = 20
 _COMMUTATIVE = (scalars.ADD, scalars.MULTIPLY)
@@ -23,7 +23,7 @@ class Recording:
         self._positions: dict[Value, int] = {}
         self._placeholders: dict[Value, int] = {}
         self._known: dict[tuple[Primitive, tuple[Value, ...]], Variable] = {}
-        self._naming, self._origin = ("", 0), Origin()
+        self._naming, self._origin = ("", 0), UNKNOWN
 
     def placeholder(self, name: str, shape: Shape, is_complex: bool) -> Variable:
         """The argument of a function that is recorded in place. It may depend on any input."""
@@ -95,25 +95,15 @@ class Recording:
         return self.fold(scalars.ADD, terms)
 
     @contextmanager
-    def naming(self, name: str, sources: int = 0) -> Iterator[None]:
-        """Name the new variables; with `sources`, only those that depend on one of them."""
-        outer, self._naming = self._naming, (name, sources)
+    def naming(self, name: str, sources: int = 0, origin: Origin = UNKNOWN) -> Iterator[None]:
+        """Name the new variables; with `sources`, only those that depend on one of them. All get
+        the origin, if anything is known of it."""
+        outer = self._naming, self._origin
+        self._naming, self._origin = (name, sources), origin if any(origin) else self._origin
         try:
             yield
         finally:
-            self._naming = outer
-
-    @contextmanager
-    def coming_from(self, origin: Origin) -> Iterator[None]:
-        """Give the new variables this origin, completed by the one in force."""
-        outer = self._origin
-        self._origin = Origin(
-            origin.place or outer.place, origin.derivative_of or outer.derivative_of
-        )
-        try:
-            yield
-        finally:
-            self._origin = outer
+            self._naming, self._origin = outer
 
     def _new_origin(self, shape: Shape) -> Origin:
         return self._origin

@@ -23,6 +23,9 @@ class Origin(NamedTuple):
     """The name of the primitive to whose derivative the step belongs."""
 
 
+UNKNOWN = Origin()
+
+
 @dataclass(eq=False, slots=True)
 class Variable:
     """An input, or the result of one assignment."""
@@ -34,7 +37,7 @@ class Variable:
     """The inputs that it depends on, one bit for each."""
     boolean: bool = False
     is_complex: bool = False
-    origin: Origin = Origin()  # noqa: RUF009 (it is immutable)
+    origin: Origin = UNKNOWN
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,10 +58,10 @@ def stabilised(program: Program) -> Program:
         for operand in operands:
             readers.setdefault(operand, []).append(primitive)
     for target, primitive, operands in program.statements:
+        with builder.naming(target.name, origin=target.origin):
+            value = builder.apply(primitive, *lookup(values, operands))
         is_inner_extremum = primitive in _EXTREMA and readers[target] == [primitive]
-        with builder.coming_from(target.origin):
-            with builder.naming(target.name):
-                value = builder.apply(primitive, *lookup(values, operands))
+        with builder.naming("", origin=target.origin):
             values[target] = value if is_inner_extremum else _rewritten(builder, value)
         builder.readers[values[target]] += len(readers[target])
     return builder.finish(program.name, lookup(values, program.outputs))

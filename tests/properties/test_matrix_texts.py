@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import symkern as sk
 from symkern import symbolic as sy
-from symkern.symbolic.programs.evaluation import evaluate
+from symkern.symbolic.programs.interpreter import Run
 
 torch = pytest.importorskip("torch")
 
@@ -423,7 +423,7 @@ def test_traced_values_agree_with_pytorch(fixed, seed):
     exact, faults = list(map(np.frompyfunc(mpmath.mpf, 1, 1), inputs)), []
     for case in traced(draw_formulas(seed, fixed, 0, 100), fixed):
         with mpmath.workdps(30):
-            found, _ = evaluate(case.definition.program(), {"n": N}, exact)
+            found = Run(case.definition.program(), {"n": N}, exact).outputs
         if not agree(found, [run(case.text, TORCH_NAMES, map(tensor, inputs))]):
             faults.append(case.label)
     assert not faults, "\n".join(faults)
