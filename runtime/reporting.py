@@ -27,9 +27,9 @@ def report_invalid(op: str) -> None:
 
 
 def _caller_level() -> int:
-    """The stack level of the first frame outside the runtime."""
+    """The stack level of the first frame outside symkern."""
     level = 1
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and frame.f_globals.get("__name__", "").startswith("symkern."):
         level, frame = level + 1, frame.f_back
     return level

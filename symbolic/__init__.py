@@ -2,6 +2,7 @@
 
 from sympy.codegen.cfunctions import expm1, log1p
 
+from symkern.symbolic import _former_names  # noqa: F401 (old pickles need it)
 from symkern.symbolic.language.derivatives import grad, hessian, jacobian, jvp, vjp
 from symkern.symbolic.language.functions import (
     auxiliary,

@@ -1,5 +1,6 @@
 """Programs as JSON. This is a stored format: what it has written must stay readable."""
 
+import copyreg
 from typing import Any
 
 import sympy as sp
@@ -33,6 +34,7 @@ _STORED_FIELDS = {
     "assemble": ("placements", "shape"),
     "constant": ("shape", "entries"),
     "fill": ("shape",),
+    "given": ("position",),
     "identity": ("size",),
     "regroup": ("axes", "order", "shape"),
     "size": ("extent",),
@@ -83,6 +85,10 @@ def load_program(data: Json) -> Program:
         with builder.naming(name):
             values.append(builder.apply(_load_primitive(kind, arguments), *map(operand, operands)))
     return builder.finish(data["name"], list(map(operand, data["outputs"])))
+
+
+# A pickle holds this form too, and so refers to `load_program`.
+copyreg.pickle(Program, lambda program: (load_program, (dump_program(program),)))
 
 
 def _dump_arguments(primitive: Primitive) -> Json:

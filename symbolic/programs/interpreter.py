@@ -1,7 +1,8 @@
 """Runs a Program on one item: in mpmath as the kernels' reference, or rounded as a kernel is."""
 
+import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -63,14 +64,16 @@ class Run:
 
 
 # mpmath has no signed zero, and its own ideas of infinity. NumPy has C's, as the kernels do.
-_IN_NUMPY: Mapping[str, Any] = {
-    name: getattr(np, name)
-    for name in (
-        *("add", "subtract", "multiply", "divide", "power", "sqrt", "exp", "exp2", "expm1", "log"),
-        *("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "hypot", "mod", "abs"),
-        *("sin", "tan", "sinh", "tanh", "conjugate", "matmul"),
-    )
-} | {"negate": np.negative, "select": np.where, "re": np.real, "im": np.imag, "arg": np.angle}
+_SAME_IN_NUMPY = """add subtract multiply divide power sqrt exp exp2 expm1 log hypot mod abs atan2
+    sin tan sinh tanh asin acos atan asinh acosh atanh heaviside conjugate matmul"""
+_IN_NUMPY = {name: getattr(np, name) for name in _SAME_IN_NUMPY.split()}
+_IN_NUMPY |= {"negate": np.negative, "select": np.where, "re": np.real, "im": np.imag}
+_IN_NUMPY["arg"] = lambda x: np.angle(x if np.iscomplexobj(x) else x + 0)  # A real -0 is 0.
+_IN_NUMPY["erfc"] = np.frompyfunc(math.erfc, 1, 1)
+for _name, _base in {"cot": "tan", "sec": "cos", "csc": "sin"}.items():
+    for _h in ("", "h"):
+        _IN_NUMPY[_name + _h] = lambda x, f=_base + _h: 1 / getattr(np, f)(x)
+        _IN_NUMPY[f"a{_name}{_h}"] = lambda x, f=f"a{_base}{_h}": getattr(np, f)(1 / x)
 _MOVES = (Window, Transpose, Regroup, WithRule)
 _precision_lock = threading.Lock()  # All threads share mpmath's precision.
 

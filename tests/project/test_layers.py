@@ -6,7 +6,7 @@ An import inside a function or under TYPE_CHECKING counts like any other.
 import ast
 import sys
 from functools import cache
-from graphlib import TopologicalSorter
+from graphlib import CycleError, TopologicalSorter
 
 import pytest
 from support import ROOT
@@ -39,7 +39,7 @@ STAGES = [
     {"tracing"},
     {"language"},
     {"definitions"},
-    {"ops"},
+    {"ops", "_former_names"},
 ]
 
 
@@ -55,13 +55,17 @@ MODULES = {
 
 @cache
 def imported(module):
-    """The modules of symkern and of other libraries that this one imports."""
+    return imports_in(MODULES[module].read_text(encoding="utf-8"))
+
+
+def imports_in(source):
+    """The modules of symkern and of other libraries that it imports."""
     found = set()
-    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             found.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{module} has a relative import"
+            assert not node.level, f"a relative import: {ast.unparse(node)}"
             names = (f"{node.module}.{alias.name}" for alias in node.names)
             found.update(name if name in MODULES else node.module for name in names)
     return found
@@ -94,6 +98,25 @@ def test_a_stage_of_symbolic_imports_none_above_it():
             assert not folders(imported(module), "symkern.symbolic") & above, module
 
 
+def graph_of(package):
+    return {module: imported(module) for module in modules_in(package)}
+
+
 @pytest.mark.parametrize("package", ["symkern.symbolic", "symkern"])
 def test_no_modules_import_each_other_in_a_circle(package):
-    TopologicalSorter({module: imported(module) for module in modules_in(package)}).prepare()
+    TopologicalSorter(graph_of(package)).prepare()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import symkern.symbolic.programs.builder",
+        "from symkern.symbolic.programs import builder",
+        "def f():\n    from symkern.symbolic.programs.builder import Builder",
+        "if TYPE_CHECKING:\n    from symkern.symbolic import tracing",
+    ],
+)
+def test_a_circle_would_be_found(source):
+    graph = graph_of("symkern.symbolic") | {"symkern.symbolic.programs.values": imports_in(source)}
+    with pytest.raises(CycleError):
+        TopologicalSorter(graph).prepare()

@@ -11,7 +11,7 @@ import pytest
 import scipy.linalg
 import scipy.special as special
 import sympy as sp
-from support import TOLERANCE, assert_close, each_kernel
+from support import TOLERANCE, assert_close, each_kernel, normal
 from sympy.codegen import cfunctions
 
 import symkern as sk
@@ -383,6 +383,35 @@ def test_matrix_values(name, dtype, rng):
     assert len(kernels) == 3
     for op in kernels:
         assert_close(op(*inputs.values())[at], expected, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("name", SCALARS)
+def test_interpreted_scalar_values(name, rng):
+    ours, theirs = SCALARS[name]
+    define = sk.define("(),(),(n),(n)->(),(n)")
+    definition = define(lambda x, y, X, Y: (ours(x, y), sy.elementwise(ours, X, Y)))
+    for dtype, tolerance in TOLERANCE.items():
+        X, Y = rng.uniform(0.1, 0.9, (2, 4, 3)).astype(dtype)
+        expected = theirs(X.astype(float), Y.astype(float))
+        scalars, entries = definition.evaluate(X[:, 0], Y[:, 0], X, Y)
+        assert_close(scalars, expected[:, 0], tolerance)
+        assert_close(entries, expected, tolerance)
+
+
+@pytest.mark.parametrize("name", MATRICES)
+def test_interpreted_matrix_values(name, rng):
+    signature, ours, theirs = MATRICES[name]
+
+    @sk.define(f"(n,n),(n,m),(n),(3),()->{signature}")
+    def definition(A, B, x, u, t):
+        return ours(A=A, B=B, x=x, u=u, t=t, n=B.rows, m=B.cols)
+
+    shapes = {"A": (4, 4), "B": (4, 3), "x": (4,), "u": (3,)}
+    for t, (dtype, tolerance) in zip((0.75, 1.25), TOLERANCE.items(), strict=True):
+        item = {key: normal(rng, *shape, dtype=dtype) for key, shape in shapes.items()}
+        found = definition.evaluate(*(each.astype(dtype) for each in item.values()), t)
+        assert found.dtype == dtype
+        assert_close(found, theirs(**item, t=t, **FIXED), tolerance)
 
 
 @pytest.mark.parametrize("group", range(GROUPS))
