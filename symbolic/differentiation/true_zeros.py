@@ -15,14 +15,7 @@ from symkern.symbolic.primitives.indexing import Window
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.conditions import ConditionSets
 from symkern.symbolic.programs.program import Statement
-from symkern.symbolic.programs.values import (
-    FALSE,
-    INFINITY,
-    TRUE,
-    ZERO,
-    Value,
-    real_number,
-)
+from symkern.symbolic.programs.values import FALSE, INFINITY, TRUE, ZERO, Value, real_number
 from symkern.symbolic.stabilisation.patterns import overflowing
 
 

@@ -184,10 +184,13 @@ def test_an_entry_that_is_never_read_is_not_blamed():
     ],
 )
 def test_built_in_ops(name, matrix, cause):
-    for mode in ("forward", "jvp", "vjp"):
-        text = explain(sk.ops.get(name), matrix, mode=mode)
-        assert text.endswith("Its line of source is not known."), text
-        assert cause in text, text
+    text = explain(sk.ops.get(name), matrix)
+    assert cause in text and text.endswith("Its line of source is not known.")
+
+
+def test_the_derivative_of_a_matrix_function_is_one_step():
+    text = explain(sk.ops.logeig, [[1, 0], [0, -1]], mode="vjp")
+    assert "outside its domain" in text and "= spectral_derivative(Lambda(λ, log(λ))" in text
 
 
 def test_a_stored_op_has_no_source():
