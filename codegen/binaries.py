@@ -4,7 +4,7 @@ The shared routines are linked into each module that calls them, so a module nee
 """
 
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +15,8 @@ from symkern.codegen.emit.modules import Library, Module, emit_libraries
 from symkern.codegen.folders import OBJECT_SUFFIX, digest, entry_name
 from symkern.core.cpu import core_count
 from symkern.core.isa import Level
+from symkern.core.progress import Progress
 
-Progress = Callable[[str, int, int], None]
-"""Told the name of each finished module, how many are finished, and how many there are."""
 _Flags = tuple[str, ...]
 
 _WORTH_A_PROCESS = 400_000

@@ -23,9 +23,12 @@ from symkern.codegen.folders import (
 from symkern.codegen.toolchain import INCLUDE_FOLDERS, Toolchain
 from symkern.core import isa
 from symkern.core.interface import BuildOptions, KernelRequest
+from symkern.core.progress import progress_bar
 from symkern.symbolic.definitions.definition import Definition
 
 _SHORTCUT_SUFFIX = ".shortcut"
+_PATIENCE = 2.0
+"""The seconds of a build before it shows its progress."""
 _GENERATOR = (*INCLUDE_FOLDERS, Path(__file__).parent, Path(symbolic.__file__).parent)
 
 
@@ -63,7 +66,8 @@ def build_cached(definition: Definition, wanted: BuildOptions | KernelRequest) -
 
     from symkern.codegen.compiler import Levels, build
 
-    folder = build([(definition, wanted)], parent, Levels(full=(level,)), store=parent)[0].folder
+    with progress_bar(f"Compiling {definition.name}", _PATIENCE) as progress:
+        folder = build([(definition, wanted)], parent, Levels((level,)), progress, parent)[0].folder
     with suppress(OSError):  # A read-only cache still serves.
         shortcut.write_text(folder.name, encoding="utf-8")
     return folder

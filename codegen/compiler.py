@@ -16,7 +16,7 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from symkern.codegen import toolchain as tools
-from symkern.codegen.binaries import Progress, Unit, make_binaries
+from symkern.codegen.binaries import Unit, make_binaries
 from symkern.codegen.emit.modules import Module
 from symkern.codegen.folders import (
     LOCK_SUFFIX,
@@ -30,6 +30,7 @@ from symkern.codegen.generator import generate
 from symkern.core.interface import BuildOptions, KernelRequest, field_of
 from symkern.core.isa import Level
 from symkern.core.manifest import MANIFEST_FILE, Binary, Manifest, Recipe
+from symkern.core.progress import Progress
 from symkern.symbolic.definitions.definition import Definition
 
 

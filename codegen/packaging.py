@@ -15,7 +15,6 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from symkern.codegen.binaries import Progress
 from symkern.codegen.compiler import Built, Levels, build
 from symkern.codegen.emit.modules import emit_libraries
 from symkern.codegen.emit.templating import render
@@ -23,6 +22,7 @@ from symkern.codegen.folders import ENTRY_PATTERN, writing_to
 from symkern.core import isa
 from symkern.core.errors import BuildError
 from symkern.core.manifest import FORMAT, INDEX_FILE
+from symkern.core.progress import Progress
 from symkern.symbolic.definitions.definition import Definition
 
 _KERNELS_FOLDER = "_kernels"

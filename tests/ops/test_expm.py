@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import ALL_TOLERANCES, TOLERANCE, assert_close, each_kernel, normal
 
 import symkern as sk
-from symkern.codegen import expm_scheme
+from symkern.codegen.routines import exponential
 from symkern.generated import expm
 
 
@@ -144,8 +144,8 @@ def test_facts():
 def test_the_scheme_is_the_taylor_polynomial():
     P, Q, Y, Z, X = (
         np.polynomial.Polynomial([0, B1, B2, B3, 0, 0, B6])
-        for B1, B2, B3, B6 in expm_scheme.COMBINATIONS.values()
+        for B1, B2, B3, B6 in exponential.COMBINATIONS.values()
     )
     Y += P * Q
-    coefficients = (1 + (Y + Z + expm_scheme.KAPPA) * Y + X).coef
+    coefficients = (1 + (Y + Z + exponential.KAPPA) * Y + X).coef
     np.testing.assert_allclose(coefficients * scipy.special.factorial(range(19)), 1, rtol=5e-15)
