@@ -1,6 +1,8 @@
 import os
+import pty
 import subprocess
 import sys
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from support import assert_close, compile64, run_script
 import symkern as sk
 from symkern import core
 from symkern import symbolic as sy
-from symkern.codegen import cache, compiler, toolchain
+from symkern.codegen import binaries, cache, compiler, toolchain
 
 COMPILE = """
 import symkern as sk
@@ -79,6 +81,58 @@ def test_a_truncated_file_is_rebuilt(pattern, folder):
     (path,) = folder.rglob(pattern)
     os.truncate(path, 100)
     assert sk.compile(times(2))(21) == 42
+
+
+def determinant(factor):
+    options = {"name": "f", "dtypes": ["float64"], "modes": ["forward"]}
+    return sk.define("(n,n)->()", **options)(lambda A: factor * A.det())
+
+
+def test_shared_routines_are_compiled_once_unless_damaged(folder, monkeypatch):
+    compiled, compile = [], toolchain.Toolchain.compile
+
+    def recording(self, source, *rest):
+        compiled.append(source.stem)
+        compile(self, source, *rest)
+
+    sk.compile(determinant(2))
+    monkeypatch.setattr(toolchain.Toolchain, "compile", recording)
+    sk.compile(determinant(3))
+    assert sorted(compiled) == ["f_real_blas", "f_real_lanes"]
+
+    (path,) = folder.glob("systems_routines_real_lanes-*.o")
+    os.truncate(path, 100)
+    op = sk.compile(determinant(4))
+    assert sorted(compiled[2:]) == ["f_real_blas", "f_real_lanes", "systems_routines_real_lanes"]
+
+    for path in folder.glob("*.o"):  # A module holds what it calls.
+        path.unlink()
+    assert_close(sk.compile(determinant(4))(np.diag([2.0, 3.0])), op(np.diag([1.0, 6.0])))
+    assert_close(op(np.diag([1.0, 6.0])), 24)
+
+
+def test_translation_in_other_processes(monkeypatch, tmp_path):
+    monkeypatch.setattr(binaries, "_WORTH_A_PROCESS", 1)
+    monkeypatch.setattr(binaries, "core_count", lambda: 2)
+    monkeypatch.delattr(toolchain, "translate")
+    assert sk.compile(times(2))(21) == 42
+
+    (tmp_path / "wrong.pyx").write_text("cdef nothing x\n")
+    with pytest.raises(sk.BuildError, match=r"(?s)Cython failed.*'nothing' is not a type"):
+        toolchain.translate_apart([tmp_path / "wrong.pyx"])
+
+
+def test_a_long_compile_shows_progress_on_a_terminal_only(monkeypatch, capsys):
+    monkeypatch.setattr(cache, "_PATIENCE", 0)
+    sk.compile(times(2))
+    assert capsys.readouterr() == ("", "")
+
+    screen, terminal = pty.openpty()
+    monkeypatch.setenv("TERM", "xterm")
+    with open(terminal, "w") as stream, open(screen, "rb", 0) as shown, redirect_stderr(stream):
+        sk.compile(times(3))
+        os.set_blocking(screen, False)
+        assert b"Compiling f" in shown.read(4096)
 
 
 @pytest.mark.parametrize(

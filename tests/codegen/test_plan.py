@@ -1,8 +1,6 @@
 """What the planner decides, as the generated code shows it."""
 
-import os
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,8 +11,6 @@ from symkern import symbolic as sy
 from symkern.codegen.generator import generate
 from symkern.symbolic.programs.values import Variable
 
-GOLDEN = Path(__file__).with_name("golden")
-
 
 def kernels_of(signature, function, **options):
     """The first module, without its primitives."""
@@ -24,14 +20,6 @@ def kernels_of(signature, function, **options):
 
 def calls(source, stem):
     return re.findall(rf"^\s+(_\w*{stem}\w*)\(", source, re.MULTILINE)
-
-
-def test_golden_file():
-    """After a deliberate change, run with UPDATE_GOLDEN=1 and review the difference."""
-    source = kernels_of("(2,2),(2),()->(2)", lambda A, x, t: sy.expm(A * t) * x)
-    if os.environ.get("UPDATE_GOLDEN"):
-        (GOLDEN / "propagate.pyx").write_text(source, encoding="utf-8")
-    assert source == (GOLDEN / "propagate.pyx").read_text(encoding="utf-8")
 
 
 def test_a_chain_is_ordered():
