@@ -5,7 +5,6 @@ from support import compile64, propagate
 
 import symkern as sk
 from symkern import symbolic as sy
-from symkern.codegen.routines import exponential
 from symkern.codegen.passes import unrolling
 from symkern.symbolic.primitives import exponential, matrices
 from symkern.symbolic.programs.values import MINUS_ONE
@@ -49,7 +48,7 @@ def test_a_wrong_transpose_is_caught(monkeypatch, tmp_path):
 
 
 def test_a_wrong_kernel_is_caught(monkeypatch, tmp_path):
-    monkeypatch.setattr(exponential, "THETA", 50)
+    monkeypatch.setattr("symkern.codegen.routines.exponential.THETA", 50)
     report = sk.verify(fresh_exponential(monkeypatch, tmp_path), at=[(4 * np.eye(2), np.ones(2))])
     assert {row.mode for row in report.failures} == {"forward", "jvp", "vjp"}
     assert all(row.ok for row in report.symbolic)
