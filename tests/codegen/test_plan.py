@@ -13,9 +13,9 @@ from symkern.symbolic.programs.values import Variable
 
 
 def kernels_of(signature, function, **options):
-    """The first module, without its primitives."""
+    """The first module, without its routines."""
     definition = sk.define(signature, name="example", **options)(function)
-    return generate(definition, definition._options)[0].source.partition("# Primitives")[0]
+    return generate(definition, definition._options)[0].source.partition("# Routines")[0]
 
 
 def calls(source, stem):
