@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from symkern.codegen import toolchain as tools
 from symkern.codegen.emit.modules import Library, Module, emit_libraries
-from symkern.codegen.folders import OBJECT_SUFFIX, digest, entry_name
+from symkern.codegen.emit.templating import declarations_for
+from symkern.codegen.folders import OBJECT_SUFFIX, PRECOMPILED_SUFFIX, digest, entry_name
 from symkern.core.cpu import core_count
 from symkern.core.isa import Level
 from symkern.core.progress import Progress
@@ -43,23 +44,24 @@ def make_binaries(
     store: Path | None,
     progress: Progress | None,
 ) -> None:
-    """Writes each unit into its folder. The shared routines' object files stay in the `store`."""
+    """Writes each unit into its folder. What later builds can share stays in the `store`."""
     modules = [unit.module for unit, _ in wanted]
     libraries = emit_libraries(modules)
+    needs = {
+        unit.flags: [each for each in libraries if each.target == unit.module.target]
+        for unit, _ in wanted
+    }
     with tempfile.TemporaryDirectory(prefix="symkern-") as temporary:
         work = _Work(Path(temporary), toolchain, store)
         try:
-            targets = {unit.flags: unit.module.target for unit, _ in wanted}
-            needs = {
-                flags: [library for library in libraries if library.target == target]
-                for flags, target in targets.items()
-            }
-            missing = [
-                (x, flags) for flags in needs for x in needs[flags] if not work.fetch(x, flags)
-            ]
+            for flags in needs:
+                if not work.fetch(work.prelude(flags)):
+                    work.start_shared(tools.PRELUDE, work.prelude(flags), flags)
+            pairs = ((library, flags) for flags in needs for library in needs[flags])
+            missing = [pair for pair in pairs if not work.fetch(work.object(*pair))]
             work.translate([*(library for library, _ in missing), *modules])
             for library, flags in missing:
-                work.start_library(library, flags)
+                work.start_shared(work.source(library), work.object(library, flags), flags)
             running = {
                 work.pool.submit(work.make_module, unit, folder, needs[unit.flags]): unit
                 for unit, folder in wanted
@@ -78,19 +80,22 @@ class _Work:
 
     def __init__(self, folder: Path, toolchain: tools.Toolchain, store: Path | None) -> None:
         self._folder, self._toolchain, self._store = folder, toolchain, store
-        self._compiling: dict[Path, Future[None]] = {}
+        self._started: dict[Path, Future[None]] = {}
         self.pool = ThreadPoolExecutor(core_count())
 
-    def _source(self, code: Module | Library) -> Path:
+    def source(self, code: Module | Library) -> Path:
         return self._folder / digest(code.source.encode()) / f"{code.name}.c"
 
-    def _object(self, code: Module | Library, flags: _Flags) -> Path:
+    def object(self, code: Module | Library, flags: _Flags) -> Path:
         name = entry_name(code.name, code.source, flags, self._toolchain.identity())
         return self._folder / f"{name}{OBJECT_SUFFIX}"
 
-    def fetch(self, library: Library, flags: _Flags) -> bool:
-        """Takes its object file from the store, where that is followed by its digest."""
-        file = self._object(library, flags)
+    def prelude(self, flags: _Flags) -> Path:
+        name = entry_name("prelude", flags, self._toolchain.identity())
+        return self._folder / f"{name}{PRECOMPILED_SUFFIX}"
+
+    def fetch(self, file: Path) -> bool:
+        """Takes it from the store, where it is followed by its digest."""
         with suppress(OSError):
             if self._store:
                 data, _, check = (self._store / file.name).read_bytes().rpartition(b"\n")
@@ -101,10 +106,11 @@ class _Work:
         sources = {}
         for code in codes:
             is_c = isinstance(code, Library) and code.is_c
-            source = self._source(code).with_suffix(".c" if is_c else ".pyx")
+            source = self.source(code).with_suffix(".c" if is_c else ".pyx")
             source.parent.mkdir(exist_ok=True)
             source.write_text(code.source, encoding="utf-8")
             if not is_c:
+                source.with_name("lanes.pxd").write_text(declarations_for(code.source), "utf-8")
                 sources[source] = len(code.source)
         ordered = sorted(sources, key=sources.__getitem__)
         count = min(core_count(), sum(sources.values()) // _WORTH_A_PROCESS)
@@ -113,23 +119,28 @@ class _Work:
         else:
             list(self.pool.map(tools.translate_apart, (ordered[at::count] for at in range(count))))
 
-    def start_library(self, library: Library, flags: _Flags) -> None:
-        file = self._object(library, flags)
-
+    def start_shared(self, source: Path, file: Path, flags: _Flags) -> None:
         def run() -> None:
-            self._toolchain.compile(self._source(library), file, (*flags, *tools.LIBRARY_FLAGS))
+            self._compile(source, file, flags)
             if self._store:
                 data = file.read_bytes()
                 (self._store / file.name).write_bytes(data + b"\n" + digest(data).encode())
 
-        self._compiling[file] = self.pool.submit(run)
+        self._started[file] = self.pool.submit(run)
 
     def make_module(self, unit: Unit, folder: Path, libraries: Sequence[Library]) -> None:
         own, output = folder / f"{unit.file}{OBJECT_SUFFIX}", folder / unit.file
         output.parent.mkdir(exist_ok=True)
-        self._toolchain.compile(self._source(unit.module), own, unit.flags)
-        shared = [self._object(library, unit.flags) for library in libraries]
-        for file in filter(self._compiling.__contains__, shared):
-            self._compiling[file].result()
+        self._compile(self.source(unit.module), own, unit.flags)
+        shared = [self._finished(self.object(library, unit.flags)) for library in libraries]
         self._toolchain.link([own, *shared], output)
         own.unlink()
+
+    def _compile(self, source: Path, output: Path, flags: _Flags) -> None:
+        prelude = None if source == tools.PRELUDE else self._finished(self.prelude(flags))
+        self._toolchain.compile(source, output, flags, prelude)
+
+    def _finished(self, file: Path) -> Path:
+        if file in self._started:
+            self._started[file].result()
+        return file

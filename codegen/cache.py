@@ -15,6 +15,7 @@ from symkern.codegen.folders import (
     ENTRY_PATTERN,
     LOCK_SUFFIX,
     OBJECT_SUFFIX,
+    PRECOMPILED_SUFFIX,
     entry_name,
     files_digest,
     is_whole,
@@ -93,11 +94,10 @@ def clear() -> list[Entry]:
         with writing_to(entry.path.parent), suppress(Timeout), lock:
             shutil.rmtree(entry.path)
             removed.append(entry)
-    for file in cache_folder().glob("*"):
-        if file.suffix in (_SHORTCUT_SUFFIX, OBJECT_SUFFIX) and re.fullmatch(
-            ENTRY_PATTERN, file.stem
-        ):
-            file.unlink(missing_ok=True)
+    for suffix in (_SHORTCUT_SUFFIX, OBJECT_SUFFIX, PRECOMPILED_SUFFIX):
+        for file in cache_folder().glob(f"*{suffix}"):
+            if re.fullmatch(ENTRY_PATTERN, file.stem):
+                file.unlink(missing_ok=True)
     return removed
 
 

@@ -12,7 +12,7 @@ from symkern.core.manifest import Manifest
 from symkern.symbolic.programs.names import to_identifier
 
 _KEY_DIGITS = 16
-LOCK_SUFFIX, PARTIAL_SUFFIX, OBJECT_SUFFIX = ".lock", ".partial", ".o"
+LOCK_SUFFIX, PARTIAL_SUFFIX, OBJECT_SUFFIX, PRECOMPILED_SUFFIX = ".lock", ".partial", ".o", ".gch"
 ENTRY_PATTERN = rf"\w+-[0-9a-f]{{{_KEY_DIGITS}}}(\{LOCK_SUFFIX}|\{PARTIAL_SUFFIX})?"
 """The names of all that a build creates."""
 

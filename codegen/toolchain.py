@@ -21,6 +21,7 @@ from symkern.core.interface import field_of, is_single
 from symkern.core.isa import Level
 
 INCLUDE_FOLDERS = tuple(Path(package.__file__ or "").parent for package in (core, templates))
+PRELUDE = INCLUDE_FOLDERS[1] / "prelude.h"
 MODULE_SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
 
 # Python's own -O3 -g takes four times as long, for no gain. Nothing here changes IEEE results
@@ -28,9 +29,9 @@ MODULE_SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
 _FLAGS = (
     *("-O2", "-g0", "-fPIC", "-fvisibility=hidden", "-w", "-DNDEBUG", "-ftree-vectorize"),
     *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
+    # The linker then takes from a library only what a module calls.
+    *("-ffunction-sections", "-fdata-sections"),
 )
-# The linker takes from a library only the functions that a module calls.
-LIBRARY_FLAGS = ("-ffunction-sections", "-fdata-sections", "-DCYTHON_NO_PYINIT_EXPORT")
 _LINK_FLAGS = (
     ("-bundle", "-undefined", "dynamic_lookup", "-Wl,-dead_strip")
     if sys.platform == "darwin"
@@ -96,8 +97,14 @@ class Toolchain:
                 "Python's C headers are missing. Install them (Debian: apt install python3-dev)."
             )
 
-    def compile(self, source: Path, output: Path, flags: Sequence[str]) -> None:
+    def compile(
+        self, source: Path, output: Path, flags: Sequence[str], precompiled: Path | None
+    ) -> None:
         includes = [f"-I{folder}" for folder in (*INCLUDE_FOLDERS, sysconfig.get_path("include"))]
+        if precompiled:
+            # The compiler takes it in place of the header beside it, unless it does not fit.
+            includes += ["-include", str(header := precompiled.with_suffix(""))]
+            header.touch()
         self._run([*flags, *includes, "-c", str(source)], output)
 
     def link(self, objects: Sequence[Path], output: Path) -> None:

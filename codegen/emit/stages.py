@@ -53,7 +53,7 @@ class StageWriter:
         if packed:
             bodies[f"{name}_packed"] = self._part(parts[0], packed[0].bit_length())
         functions = (
-            Function(function, (CALL, BLOCK), body, inline=len(parts) == 1)
+            Function(function, (CALL, BLOCK), body, inline=bool(packed))
             for function, body in bodies.items()
         )
         return render(

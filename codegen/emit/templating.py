@@ -1,5 +1,6 @@
 """Renders the templates."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,17 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
         finalize=lambda value: index(value) if isinstance(value, sp.Expr) else value,
+    )
+
+
+def declarations_for(source: str) -> str:
+    """lanes.pxd without the functions that a source does not call. Cython would spend half of a
+    small module's time on them."""
+    called = set(re.findall(r"(\w+)\(", source))
+    return re.sub(
+        r'(?m)^    [\w* ]+ (\w+) "\w+"\(.*\)$',
+        lambda line: line[0] if line[1] in called else "    pass",
+        (TEMPLATES / "lanes.pxd").read_text(encoding="utf-8"),
     )
 
 

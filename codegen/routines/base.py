@@ -1,5 +1,6 @@
 """What declares a routine. The planner and the routine's template both read that declaration."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -109,12 +110,12 @@ class Routine:
     @property
     def is_shared(self) -> bool:
         """Whether it is compiled once, and linked into the modules that call it."""
-        return bool(self.passed) and not self.private
+        return not self.private and (bool(self.passed) or math.prod(self.sizes.values()) >= 3 ** len(self.sizes))
 
     @property
     def family(self) -> str:
         """The library that it is shared in."""
-        return type(self).__module__.rpartition(".")[2] if self.passed else "fixed"
+        return "fixed_" * (not self.passed) + type(self).__module__.rpartition(".")[2]
 
     @property
     def stem(self) -> str:
