@@ -1,6 +1,5 @@
 """What declares a routine. The planner and the routine's template both read that declaration."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -109,8 +108,9 @@ class Routine:
 
     @property
     def is_shared(self) -> bool:
-        """Whether it is compiled once, and linked into the modules that call it."""
-        return not self.private and (bool(self.passed) or math.prod(self.sizes.values()) >= 3 ** len(self.sizes))
+        """Whether it is compiled once, and linked into the modules that call it. A call would
+        show in the time of the smallest."""
+        return not self.private and bool(self.passed or min(self.sizes.values()) > 2)
 
     @property
     def family(self) -> str:
