@@ -10,10 +10,30 @@ REAL_DTYPES = ("float32", "float64")
 DTYPES = (*REAL_DTYPES, "complex64", "complex128")
 """The dtypes that kernels can be built for, narrowest first."""
 
-DEFAULT_MODES = ("forward", "jvp", "vjp")
-MODES = (*DEFAULT_MODES, "hvp")
-
 Sizes = Mapping[str, int]
+
+
+class Mode(enum.StrEnum):
+    """An op's value, or one of its derivatives."""
+
+    FORWARD = "forward"
+    JVP = "jvp"
+    VJP = "vjp"
+    HVP = "hvp"
+
+    @property
+    def takes_tangents(self) -> bool:
+        return self in (Mode.JVP, Mode.HVP)
+
+    @property
+    def takes_cotangents(self) -> bool:
+        """Such a mode has a result for each input, and any other for each output."""
+        return self in (Mode.VJP, Mode.HVP)
+
+
+MODES = tuple(mode.value for mode in Mode)
+"""As plain strings, which is how callers see them and manifests store them."""
+DEFAULT_MODES = tuple(mode for mode in MODES if mode != Mode.HVP)
 
 
 class CheckpointHint(enum.Enum):

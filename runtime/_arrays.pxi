@@ -7,6 +7,12 @@ cpdef enum Role:
     SOURCE
     RESULT
     TOTAL  # in double precision, added to; its first axis has a partial sum for each segment
+    CONJUGATED  # a result that gets the conjugates of what the kernel writes
+
+cpdef enum Owner:
+    # Those beside the arguments and the results, which are numbered from 0.
+    PARTIAL_SUMS = -1
+    NOBODY = -2  # The array is absent or empty, or a constant of the job.
 
 cdef enum Move:
     READ, READ_CONVERTED, WRITE, WRITE_SWAPPED, ADD
@@ -19,10 +25,12 @@ cdef struct Batch:
 
 cdef struct Array:
     char* data  # NULL if it is absent or empty
+    int owner
+    Py_ssize_t offset  # of `data` from the owner's address
     Role role
     char kind
     int entry_bytes
-    bint swapped
+    bint swapped, conjugated
     int parts  # real numbers in an entry, as the kernel sees it
     Py_ssize_t rows, columns
     Py_ssize_t size  # real numbers in an item
@@ -41,33 +49,36 @@ cdef struct Array:
 
 
 cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, bint directed, bint timed) except -1:
-    # `operand` is (ndarray, axes of one item, role, parts). If `directed`, an axis of directions
+    # `operand` is (Layout, axes of one item, role, parts). If `directed`, an axis of directions
     # comes just before an item's. If `timed`, the item's own first axis is taken for that.
-    cdef cnp.ndarray values = operand[0]
-    cdef int rank = operand[1] - timed, core = values.ndim - rank, axis, own, kept = 0
+    layout = operand[0]
+    cdef tuple lengths = layout.shape, strides = layout.strides
+    cdef cnp.dtype dtype = layout.dtype
+    cdef int rank = operand[1] - timed, core = len(lengths) - rank, axis, own, kept = 0
     directed |= timed
     cdef int end = core - directed, start = operand[2] == TOTAL
     cdef Py_ssize_t stride
 
-    array.role, array.parts = operand[2], operand[3]
-    array.kind, array.entry_bytes = values.descr.kind, cnp.PyArray_ITEMSIZE(values)
-    array.swapped = not cnp.PyArray_ISNOTSWAPPED(values)
-    array.rows = values.shape[core] if rank else 1
-    array.row_stride = values.strides[core] if rank else 0
-    array.columns = values.shape[core + 1] if rank == 2 else 1
-    array.column_stride = values.strides[core + 1] if rank == 2 else 0
+    array.conjugated, array.parts = operand[2] == CONJUGATED, operand[3]
+    array.role = RESULT if array.conjugated else operand[2]
+    array.kind, array.entry_bytes, array.swapped = dtype.kind, dtype.itemsize, not layout.dtype.isnative
+    array.rows, array.row_stride = (lengths[core], strides[core]) if rank else (1, 0)
+    array.columns, array.column_stride = (lengths[core + 1], strides[core + 1]) if rank == 2 else (1, 0)
+    array.directions, array.direction_stride = (lengths[end], strides[end]) if directed else (1, 0)
+    array.segment_stride = strides[0] if start else 0
     array.size = array.rows * array.columns * array.parts
-    array.data = cnp.PyArray_BYTES(values) if array.size else NULL
-    array.direction_stride = values.strides[end] if directed else 0
-    array.directions = values.shape[end] if directed else 1
-    array.segment_stride = values.strides[0] if start else 0
+    array.owner, array.offset = NOBODY, layout.offset
+    if array.size and type(layout.owner) is cnp.ndarray:
+        array.data = cnp.PyArray_BYTES(layout.owner) + array.offset
+    elif array.size:
+        array.owner = layout.owner
 
     array.evenly_spaced, array.item_stride = True, 0
     for axis in range(len(shape)):
         if shape[axis] == 1:
             continue
         own = end - len(shape) + axis
-        stride = values.strides[own] if own >= start and values.shape[own] != 1 else 0
+        stride = strides[own] if own >= start and lengths[own] != 1 else 0
         if kept and array.item_stride != stride * batch.shape[kept]:
             array.evenly_spaced = False
         array.strides[kept] = array.item_stride = stride
@@ -75,13 +86,13 @@ cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, 
     array.shared = array.role != RESULT and array.evenly_spaced and array.item_stride == 0
 
     array.packed = (
-        array.role != TOTAL
+        array.role != TOTAL and not array.conjugated
         and is_exact(array, batch.real_bytes)
         and (array.columns == 1 or array.column_stride == array.entry_bytes)
         and (array.rows == 1 or array.row_stride == array.columns * array.entry_bytes)
     )
     array.in_place = (
-        array.packed and array.evenly_spaced and cnp.PyArray_ISALIGNED(values)
+        array.packed and array.evenly_spaced and layout.aligned
         and array.item_stride % batch.real_bytes == 0
         and (array.shared or array.item_stride != 0)
     )
@@ -107,11 +118,24 @@ cdef inline Py_ssize_t offset_of(const Array* array, const Batch* batch, Py_ssiz
     return offset
 
 
+cdef int describe_batch(Batch* batch, tuple shape, int real_bytes) except -1:
+    batch.items, batch.real_bytes = 1, real_bytes
+    for length in shape:
+        batch.items *= <Py_ssize_t> length
+        if length != 1:
+            batch.shape[batch.ndim] = length
+            batch.ndim += 1
+
+
 cdef void transfer(
     const Array* array, const Batch* batch, char* data, Py_ssize_t first, Py_ssize_t count, char* buffer
 ) noexcept nogil:
     # Move items between an array and a contiguous buffer, in the direction that its role says.
-    cdef Py_ssize_t run
+    cdef Py_ssize_t run, entry
+    cdef char* imaginary
+    for entry in range(count * array.size // 2 if array.conjugated else 0):
+        imaginary = buffer + (2 * entry + 1) * batch.real_bytes
+        write_real(imaginary, batch.real_bytes, -read_real(imaginary, batch.real_bytes))
     while count:
         run = count
         if not array.evenly_spaced:
@@ -180,10 +204,8 @@ cdef inline void move_entry(Move move, const Array* array, int staged_bytes, cha
             copy_reversed(entry + part * real_bytes, staged + part * real_bytes, real_bytes)
         elif move == ADD:
             (<double*> entry)[part] += read_real(staged + part * real_bytes, real_bytes)
-        elif real_bytes == 4:
-            (<float*> staged)[part] = <float> read_number(array, entry, part)
         else:
-            (<double*> staged)[part] = read_number(array, entry, part)
+            write_real(staged + part * real_bytes, real_bytes, read_number(array, entry, part))
 
 
 cdef inline void copy_reversed(char* to, const char* source, int size) noexcept nogil:
@@ -194,6 +216,13 @@ cdef inline void copy_reversed(char* to, const char* source, int size) noexcept 
 
 cdef inline double read_real(const char* staged, int real_bytes) noexcept nogil:
     return (<const float*> staged)[0] if real_bytes == 4 else (<const double*> staged)[0]
+
+
+cdef inline void write_real(char* staged, int real_bytes, double value) noexcept nogil:
+    if real_bytes == 4:
+        (<float*> staged)[0] = <float> value
+    else:
+        (<double*> staged)[0] = value
 
 
 cdef union Number:

@@ -10,7 +10,7 @@ from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from cpython.ref cimport Py_INCREF
 from libc.math cimport isfinite, isnan
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from kernel cimport CAPSULE_NAME, EVERY_BLOCK, IN_LANES, LAST_OPERAND, VALUE, WATCHED, Call, Kernel, Operand, Set, Stage
 
@@ -32,6 +32,10 @@ cdef extern from "Python.h" nogil:
     void* PyMem_RawMalloc(size_t size)
     void PyMem_RawFree(void* memory)
 
+import numpy as np
+
+from symkern.core.interface import Mode
+
 cnp.import_array()
 keep_freed_pages()
 
@@ -39,7 +43,8 @@ include "_arrays.pxi"
 include "_workers.pxi"
 include "_nans.pxi"
 include "_recurrence.pxi"
-include "_shortcuts.pxi"
+include "_jobs.pxi"
+include "_calls.pxi"
 
 cdef enum:
     ALIGNMENT = 64
@@ -107,142 +112,136 @@ cdef class Launcher:
         for at, routine in enumerate(blas):
             (<void**> self.blas.start)[at] = PyCapsule_GetPointer(routine, PyCapsule_GetName(routine))
 
-    def reserve(self, items):
-        """Room for what the forward stage saves over a whole batch."""
-        return Memory((1 + (items + self.lanes - 1) // self.lanes) * self.saved * self.lanes * self.real_bytes)
+    def retained_bytes(self, items):
+        """For what the forward stage saves over a whole batch."""
+        return ALIGNMENT + (1 + (items + self.lanes - 1) // self.lanes) * self.saved * self.lanes * self.real_bytes
 
     def prepare(
-        self, tuple shape, list passes, Py_ssize_t segment_items,
-        Memory retained=None, bint replay=True, tuple recurrence=None, tuple columns=None,
+        self, tuple shape, list passes, Py_ssize_t segment_items, int useful_threads,
+        retained, tuple recurrence, tuple columns,
     ):
-        """The Run of these passes over a batch that is not empty.
+        """These passes over a batch that is not empty.
 
-        A pass is (mode, sources, results, directions), and the first is the forward one. It
-        fills `retained`, if given; without `replay` it is skipped and `retained` is read.
+        A pass is (mode, sources, results, directions), and the first is the forward one. Alone, it
+        fills `retained`, if given; with others it is skipped, and they read that.
         A recurrence is (steps, the sequence inputs, each carry's input and real numbers, sparse).
         `columns` is for a kernel that writes Jacobians: each input's first or -1, and the width.
         """
-        cdef Run run = Run.__new__(Run)
-        cdef Job* job = &run.job
-        job.array_count = sum([len(each[1]) + len(each[2]) for each in passes])
-        run.description_bytes = len(passes) * sizeof(Pass) + job.array_count * sizeof(Array)
-        run.descriptions, run.kept = zeroed(run.description_bytes), [self, retained]
-        job.batch.items, job.batch.real_bytes = 1, self.real_bytes
-        for length in shape:
-            job.batch.items *= <Py_ssize_t> length
-            if length != 1:
-                job.batch.shape[job.batch.ndim] = length
-                job.batch.ndim += 1
-        job.lanes, job.segment_items = self.lanes, segment_items
-        job.lanes_shift = (<object> self.lanes).bit_length() - 1
-        job.saved_bytes = self.saved * self.lanes * self.real_bytes
-        job.retained = retained.start if retained is not None else NULL
-        job.call.sizes, job.call.blas = <ptrdiff_t*> self.sizes.start, <void**> self.blas.start
-        job.call.saved_step = self.saved if retained is not None or len(passes) > 1 else 0
-        job.passes, job.pass_count = <Pass*> run.descriptions.start, len(passes)
-        self.describe_passes(job, passes, shape, recurrence)
+        cdef PreparedSweep prepared = PreparedSweep.__new__(PreparedSweep)
+        cdef Sweep* sweep = &prepared.sweep
+        sweep.array_count = sum([len(each[1]) + len(each[2]) for each in passes])
+        sweep.description_bytes = len(passes) * sizeof(Pass) + sweep.array_count * sizeof(Array)
+        cdef Memory descriptions = zeroed(sweep.description_bytes)
+        prepared.kept = [self, descriptions, passes]
+        describe_batch(&sweep.batch, shape, self.real_bytes)
+        sweep.stop, sweep.segment_items, sweep.useful_threads = sweep.batch.items, segment_items, useful_threads
+        sweep.lanes, sweep.lanes_shift = self.lanes, (<object> self.lanes).bit_length() - 1
+        sweep.saved_bytes = self.saved * self.lanes * self.real_bytes
+        sweep.retained_owner = NOBODY if retained is None else retained.owner
+        sweep.replays = retained is None or len(passes) == 1
+        sweep.call.sizes, sweep.call.blas = <ptrdiff_t*> self.sizes.start, <void**> self.blas.start
+        sweep.call.saved_step = self.saved if retained is not None or len(passes) > 1 else 0
+        sweep.passes, sweep.pass_count = <Pass*> descriptions.start, len(passes)
+        self.describe_passes(sweep, passes, shape, recurrence)
         if recurrence is not None:
-            run.kept.append(describe_recurrence(job, recurrence))
+            prepared.kept.append(describe_recurrence(sweep, recurrence))
         if columns is not None:
-            run.kept.append(describe_columns(job, columns))
-        if not replay:
-            job.passes[0].stage = NULL
-        elif retained is not None:
-            job.passes[0].wanted = ~(<Set> 0)
-        elif len(passes) == 2 and passes[1][3] is None and recurrence is None:
-            self.join_passes(job)
-        run.workspace_bytes = self.lay_out(job)
-        return run
+            prepared.kept.append(describe_columns(sweep, columns))
+        if retained is not None and sweep.replays:
+            sweep.passes[0].wanted = ~(<Set> 0)
+        elif sweep.replays and len(passes) == 2 and passes[1][3] is None and recurrence is None:
+            self.join_passes(sweep)
+        prepared.workspace_bytes = sweep.workspace_bytes = self.lay_out(sweep)
+        return prepared
 
-    cdef int describe_passes(self, Job* job, list passes, tuple shape, tuple recurrence) except -1:
-        cdef Array* arrays = <Array*> (job.passes + job.pass_count)
-        cdef Pass* forward = job.passes
-        cdef Pass* current = job.passes
+    cdef int describe_passes(self, Sweep* sweep, list passes, tuple shape, tuple recurrence) except -1:
+        cdef Array* arrays = <Array*> (sweep.passes + sweep.pass_count)
+        cdef Pass* forward = sweep.passes
+        cdef Pass* current = sweep.passes
         cdef int at, position
         cdef bint timed = False
         for mode, sources, results, directions in passes:
             current.arrays, current.sources, current.results = arrays, len(sources), len(results)
             current.first_array = arrays - forward.arrays
             current.directions = 1 if directions is None else directions
-            current.is_forward, current.reverse = mode == "forward", mode == "vjp"
+            current.is_forward, current.reverse = mode is Mode.FORWARD, mode is Mode.VJP
             for at, operand in enumerate([*sources, *results]):
                 if operand is None:
+                    arrays[at].owner = NOBODY
                     continue
                 position = at if at < current.sources else at - current.sources
                 if recurrence is not None:
                     of_input = (at < current.sources) != current.reverse
                     timed = position in recurrence[1] if of_input else position >= len(recurrence[2])
                     arrays[at].vectors = not timed
-                describe(arrays + at, operand, shape, &job.batch, directions is not None, timed)
+                describe(arrays + at, operand, shape, &sweep.batch, directions is not None, timed)
                 if at < current.sources:
                     current.present |= operand_bit(position)
                 else:
                     current.wanted |= operand_bit(position)
             if current.is_forward:
                 current.stage, current.wanted = self.kernel.forward, VALUE if current.wanted else 0
-            else:
+            else:  # A kernel of second order has its hvp in the jvp's place.
                 current.stage = self.kernel.vjp if current.reverse else self.kernel.jvp
                 forward.wanted |= current.wanted if current.reverse else current.present
             arrays += current.sources + current.results
             current += 1
-        job.call.varying = EVERY_BLOCK
-        cdef char* output = forward.arrays[forward.sources].data  # Only a sole one can be an input.
+        sweep.call.varying = EVERY_BLOCK
         for at in range(forward.sources):
             if not forward.arrays[at].shared:
-                job.call.varying |= operand_bit(at)
-            if output and forward.arrays[at].data == output:
-                job.call.overwrites = True
+                sweep.call.varying |= operand_bit(at)
         return 0
 
-    cdef void join_passes(self, Job* job) noexcept:
-        cdef Pass* forward = job.passes
-        cdef Pass* linear = job.passes + 1
+    cdef void join_passes(self, Sweep* sweep) noexcept:
+        cdef Pass* forward = sweep.passes
+        cdef Pass* linear = sweep.passes + 1
         cdef Stage both = self.joined.vjp if linear.reverse else self.joined.jvp
         if both:
             forward.stage, forward.present, linear.stage = both, linear.present, NULL
             forward.results += linear.sources + linear.results
-            job.call.saved_step = 0
+            sweep.call.saved_step = 0
 
-    cdef Py_ssize_t lay_out(self, Job* job) noexcept:
+    cdef Py_ssize_t lay_out(self, Sweep* sweep) noexcept:
         # Choose the tile, place everything in one worker's workspace, and return its size.
-        cdef Array* arrays = job.passes[0].arrays
-        cdef Py_ssize_t at, items, blocks = CHUNK_BLOCKS, size = aligned(job.array_count * sizeof(Operand))
+        cdef Array* arrays = sweep.passes[0].arrays
+        cdef Py_ssize_t at, items, blocks = CHUNK_BLOCKS, size = aligned(sweep.array_count * sizeof(Operand))
         cdef Py_ssize_t vector_bytes = self.lanes * self.real_bytes
-        cdef Py_ssize_t tiled = 0 if job.retained else job.call.saved_step
-        for at in range(job.array_count):
+        cdef bint retains = sweep.retained_owner != NOBODY
+        cdef Py_ssize_t tiled = 0 if retains else sweep.call.saved_step
+        for at in range(sweep.array_count):
             if arrays[at].role == TOTAL:
                 blocks = SUMMED_CHUNK_BLOCKS
             if not (arrays[at].in_place or arrays[at].shared):
                 tiled += arrays[at].size
-        job.chunk_items = blocks * self.lanes
+        sweep.chunk_items = blocks * self.lanes
         blocks = min(blocks, TILE_BYTES // max(tiled * vector_bytes, 1), TILE_WORK // self.work)
-        blocks = 1 if job.recurrence else max(1, min(blocks, job.batch.items // self.lanes))
-        job.tile_items = blocks * self.lanes
-        job.passes_per_check = TILE_WORK // (self.work * blocks)
-        for at in range(job.array_count):
+        blocks = 1 if sweep.recurrence else max(1, min(blocks, sweep.batch.items // self.lanes))
+        sweep.tile_items = blocks * self.lanes
+        sweep.passes_per_check = TILE_WORK // (self.work * blocks)
+        for at in range(sweep.array_count):
             if arrays[at].vectors:
                 arrays[at].vectors, items = size, self.lanes
                 size += aligned(arrays[at].size * vector_bytes)
             elif arrays[at].in_place:
-                items = self.lanes if job.batch.items % self.lanes and not arrays[at].shared else 0
+                items = self.lanes if self.lanes > 1 and not arrays[at].shared else 0  # for a partial block
             elif arrays[at].role == TOTAL and arrays[at].shared:
                 items = self.lanes * arrays[at].directions
             else:
-                items = self.lanes if arrays[at].shared else job.tile_items
+                items = self.lanes if arrays[at].shared else sweep.tile_items
             arrays[at].buffer = size
             size += aligned(items * arrays[at].size * self.real_bytes)
-        size = lay_out_sums(job, size) if job.recurrence else size
-        job.tape_offset = size
-        for at in range(job.recurrence.carries if job.recurrence and job.passes[job.pass_count - 1].reverse else 0):
-            size += job.recurrence.steps * job.recurrence.sizes[at] * vector_bytes
-        job.shared_offset = aligned(size)
-        job.saved_offset = job.shared_offset + aligned(job.saved_bytes)
-        blocks = 0 if job.retained else blocks if job.call.saved_step else 1
-        job.scratch_offset = job.saved_offset + aligned(blocks * job.saved_bytes)
-        return job.scratch_offset + aligned(self.scratch * vector_bytes)
+        size = lay_out_sums(sweep, size) if sweep.recurrence else size
+        sweep.tape_offset = size
+        for at in range(sweep.recurrence.carries if sweep.recurrence and sweep.passes[sweep.pass_count - 1].reverse else 0):
+            size += sweep.recurrence.steps * sweep.recurrence.sizes[at] * vector_bytes
+        sweep.shared_offset = aligned(size)
+        sweep.saved_offset = sweep.shared_offset + aligned(sweep.saved_bytes)
+        blocks = blocks if sweep.call.saved_step and not retains else 1
+        sweep.scratch_offset = sweep.saved_offset + aligned(blocks * sweep.saved_bytes)
+        return sweep.scratch_offset + aligned(self.scratch * vector_bytes)
 
 
-cdef Memory describe_recurrence(Job* job, tuple given):
+cdef Memory describe_recurrence(Sweep* sweep, tuple given):
     # Carries take part in every pass, whether or not the caller has an array for them.
     steps, sequences, carries, sparse = given
     cdef Memory memory = zeroed(sizeof(Recurrence) + len(carries) * (sizeof(Py_ssize_t) + sizeof(int)))
@@ -252,75 +251,29 @@ cdef Memory describe_recurrence(Job* job, tuple given):
     recurrence.steps, recurrence.carries, recurrence.sparse = steps, len(carries), sparse
     recurrence.sizes = <Py_ssize_t*> (recurrence + 1)
     recurrence.inputs = <int*> (recurrence.sizes + recurrence.carries)
-    job.recurrence, job.call.varying = recurrence, EVERY_BLOCK
+    sweep.recurrence, sweep.call.varying = recurrence, EVERY_BLOCK
     for at in sequences:
-        job.call.varying |= operand_bit(at)
+        sweep.call.varying |= operand_bit(at)
     for carry in range(recurrence.carries):
         recurrence.inputs[carry], recurrence.sizes[carry] = carries[carry]
-        job.call.varying |= operand_bit(recurrence.inputs[carry])
-        for at in range(job.pass_count):
-            current = &job.passes[at]
-            source, result = ends_of(job, current, carry)
+        sweep.call.varying |= operand_bit(recurrence.inputs[carry])
+        for at in range(sweep.pass_count):
+            current = &sweep.passes[at]
+            source, result = ends_of(sweep, current, carry)
             current.arrays[source].vectors = current.arrays[result].vectors = True
             current.arrays[source].size = current.arrays[result].size = recurrence.sizes[carry]
             if at:
                 current.present |= operand_bit(source)
                 current.wanted |= operand_bit(result - current.sources)
-                job.passes[0].wanted |= operand_bit(recurrence.inputs[carry])
+                sweep.passes[0].wanted |= operand_bit(recurrence.inputs[carry])
     return memory
 
 
-cdef Memory describe_columns(Job* job, tuple given):
-    starts, job.call.width = given
+cdef Memory describe_columns(Sweep* sweep, tuple given):
+    starts, sweep.call.width = given
     cdef Memory memory = integers(starts)
-    job.call.columns = <ptrdiff_t*> memory.start
+    sweep.call.columns = <ptrdiff_t*> memory.start
     for at, start in enumerate(starts):
         if start >= 0:
-            job.passes[0].wanted |= operand_bit(at)
+            sweep.passes[0].wanted |= operand_bit(at)
     return memory
-
-
-cdef class Run:
-    """A job that is ready to start."""
-
-    cdef Job job
-    cdef Memory descriptions
-    cdef list kept  # all that the job points into, but for the arrays
-    cdef Py_ssize_t description_bytes
-    cdef readonly Py_ssize_t workspace_bytes
-
-    def start(self, int threads):
-        """Returns whether an item was outside the domain, or finite sources gave a NaN."""
-        cdef Status status
-        with nogil:
-            status = launch(self.job, self.workspace_bytes, threads, True)
-        return is_invalid(status)
-
-
-cdef Status launch(Job job, Py_ssize_t workspace_bytes, int threads, bint interruptible) noexcept nogil:
-    cdef void* memory = PyMem_RawMalloc(ALIGNMENT + threads * (workspace_bytes + sizeof(Worker)))
-    cdef char* workspaces = <char*> aligned(<Py_ssize_t> memory)
-    cdef Worker* workers = <Worker*> (workspaces + threads * workspace_bytes)
-    cdef Status status = DONE
-    cdef int at
-    if not memory:
-        return NO_MEMORY
-    memset(workers, 0, threads * sizeof(Worker))
-    for at in range(threads):
-        workers[at].job, workers[at].workspace = &job, workspaces + at * workspace_bytes
-    if interruptible:
-        workers[0].next_signal_check = seconds() + SIGNAL_INTERVAL
-    run_workers(workers, threads)
-    for at in range(threads):
-        if workers[at].invalid:
-            status = INVALID
-    PyMem_RawFree(memory)
-    if job.interrupted:
-        return INTERRUPTED
-    return INVALID if status == INVALID or sums_make_nan(&job) else DONE
-
-
-cdef int is_invalid(Status status) except -1:
-    if status == NO_MEMORY:
-        raise MemoryError("cannot allocate a kernel's workspace")
-    return -1 if status == INTERRUPTED else status == INVALID  # A signal handler has raised.

@@ -1,4 +1,4 @@
-# Runs a job without the GIL. A batch is cut into segments, which threads take in any order;
+# Runs a sweep without the GIL. A batch is cut into segments, which threads take in any order;
 # a segment into chunks, after each of which the lanes' totals are added up in float64; and a
 # chunk into tiles, each of which goes through all passes while it is in the cache.
 
@@ -58,16 +58,22 @@ cdef struct Recurrence:
     Py_ssize_t* sizes  # and its real numbers
 
 
-cdef struct Job:
+cdef struct Sweep:
+    # Some passes over one batch.
     Batch batch
     Call call  # the fields that are the same for every worker
     Pass* passes
     int pass_count, array_count
     int lanes, lanes_shift  # a power of two, and its logarithm: a division would show in a short tile
+    Py_ssize_t first, stop  # the items to run: all, but in the search for a bad one
     Py_ssize_t segment_items, chunk_items, tile_items
     Py_ssize_t passes_per_check  # so would reading the clock
     Py_ssize_t saved_bytes  # of one block
     char* retained  # NULL, or the shared block followed by every saved block
+    int retained_owner
+    bint replays  # whether the forward pass runs; if not, `retained` has what it saves
+    int useful_threads
+    Py_ssize_t description_bytes, workspace_bytes  # of the passes with their arrays; of one worker
     Py_ssize_t shared_offset, saved_offset, scratch_offset  # in a workspace, after its operands
     Recurrence* recurrence  # NULL for a plain op
     Py_ssize_t tape_offset, next_segment, interrupted
@@ -75,11 +81,17 @@ cdef struct Job:
 cdef struct Tile:
     Py_ssize_t segment, first, count
 
+cdef struct Suspects:
+    # The first bad item is one of these.
+    Py_ssize_t first, count
+
 cdef struct Worker:
-    Job* job
+    Sweep* sweep
     char* workspace
     pthread_t thread
     bint started, invalid
+    Suspects suspects  # the first tile with a bad item
+    Py_ssize_t faulty  # 1 + the item whose NaN `is_fault` has reported
     double next_signal_check  # 0 unless it is a thread of Python's
     Py_ssize_t passes_to_check
     const Tile* tile
@@ -89,49 +101,65 @@ cdef struct Worker:
     bint all_excused
 
 
-cdef void run_workers(Worker* workers, int count) noexcept nogil:
+cdef Status launch(Sweep sweep, int threads, Suspects* suspects) noexcept nogil:
     # Threads live for one call, so there is no pool to repair after a fork. If one cannot be
     # started, the others take its segments.
+    cdef void* memory = PyMem_RawMalloc(ALIGNMENT + threads * (sweep.workspace_bytes + sizeof(Worker)))
+    cdef char* workspaces = <char*> aligned(<Py_ssize_t> memory)
+    cdef Worker* workers = <Worker*> (workspaces + threads * sweep.workspace_bytes)
+    cdef Worker* earliest = NULL
     cdef int at
-    for at in range(1, count):
-        workers[at].started = pthread_create(&workers[at].thread, NULL, work, &workers[at]) == 0
+    if not memory:
+        return NO_MEMORY
+    memset(workers, 0, threads * sizeof(Worker))
+    for at in range(threads):
+        workers[at].sweep, workers[at].workspace = &sweep, workspaces + at * sweep.workspace_bytes
+        workers[at].started = at and pthread_create(&workers[at].thread, NULL, work, &workers[at]) == 0
+    if suspects:  # The caller is Python.
+        workers[0].next_signal_check = seconds() + SIGNAL_INTERVAL
     work(&workers[0])
-    for at in range(1, count):
+    for at in range(threads):
         if workers[at].started:
             pthread_join(workers[at].thread, NULL)
+        if workers[at].invalid and not (earliest and earliest.suspects.first < workers[at].suspects.first):
+            earliest = &workers[at]
+    if earliest and suspects:
+        # With its input overwritten, a tile cannot be run again to search it.
+        suspects[0] = Suspects(earliest.faulty - 1, 1) if sweep.call.overwrites else earliest.suspects
+    PyMem_RawFree(memory)
+    return INTERRUPTED if sweep.interrupted else INVALID if earliest else DONE
 
 
 cdef void* work(void* argument) noexcept nogil:
     cdef Worker* worker = <Worker*> argument
-    cdef Job* job = worker.job
-    cdef Call call = job.call
+    cdef Sweep* sweep = worker.sweep
+    cdef Call call = sweep.call
     cdef Py_ssize_t segment, first, stop
-    cdef bint replays = job.passes[0].stage != NULL
 
     call.first = True
     call.is_fault, call.watcher = is_fault, worker
     call.varying |= WATCHED
-    call.inputs = NULL if job.retained or job.recurrence else operands_of(worker, job.passes)
-    call.scratch = worker.workspace + job.scratch_offset
-    call.saved = worker.workspace + job.saved_offset
-    call.shared = worker.workspace + job.shared_offset if replays else job.retained
+    call.inputs = NULL if sweep.retained or sweep.recurrence else operands_of(worker, sweep.passes)
+    call.scratch = worker.workspace + sweep.scratch_offset
+    call.saved = worker.workspace + sweep.saved_offset
+    call.shared = worker.workspace + sweep.shared_offset if sweep.replays else sweep.retained
     while True:
-        segment = atomic_add(&job.next_segment, 1)
-        first = segment * job.segment_items
-        stop = min(first + job.segment_items, job.batch.items)
+        segment = atomic_add(&sweep.next_segment, 1)
+        first = max(segment * sweep.segment_items, sweep.first)
+        stop = min((segment + 1) * sweep.segment_items, sweep.stop)
         if first >= stop:
             return NULL
         while first < stop:
-            if not run_chunk(worker, &call, segment, first, min(first + job.chunk_items, stop)):
+            if not run_chunk(worker, &call, segment, first, min(first + sweep.chunk_items, stop)):
                 return NULL
-            first += job.chunk_items
-        if segment == 0 and replays and job.retained:
-            memcpy(job.retained, call.shared, job.saved_bytes)
+            first += sweep.chunk_items
+        if segment == 0 and sweep.replays and sweep.retained:
+            memcpy(sweep.retained, call.shared, sweep.saved_bytes)
 
 
 cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t segment, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-    # Returns False if the job has been interrupted.
-    cdef Job* job = worker.job
+    # Returns False if the sweep has been interrupted.
+    cdef Sweep* sweep = worker.sweep
     cdef Py_ssize_t count, direction
     cdef Tile tile
     cdef int at
@@ -139,21 +167,23 @@ cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t segment, Py_ssize_t f
     add_lane_totals(worker, -1)
     while first < stop:
         # Whole blocks, or the one that is not whole.
-        count = min(job.tile_items, stop - first)
-        count -= count & (job.lanes - 1) if count > job.lanes else 0
-        call.live = min(count, job.lanes)
-        if job.retained:
-            call.saved = job.retained + (1 + (first >> job.lanes_shift)) * job.saved_bytes
+        count = min(sweep.tile_items, stop - first)
+        count -= count & (sweep.lanes - 1) if count > sweep.lanes else 0
+        call.live = min(count, sweep.lanes)
+        if sweep.retained:
+            call.saved = sweep.retained + (1 + (first >> sweep.lanes_shift)) * sweep.saved_bytes
         tile = Tile(segment, first, count)
-        if job.recurrence:
+        if sweep.recurrence:
             run_recurrence(worker, call, &tile)
-        for at in range(0 if job.recurrence else job.pass_count):
-            for direction in range(job.passes[at].directions if job.passes[at].stage else 0):
+        for at in range(not sweep.replays, 0 if sweep.recurrence else sweep.pass_count):
+            for direction in range(sweep.passes[at].directions if sweep.passes[at].stage else 0):
                 if is_interrupted(worker):
                     return False
-                run_pass(worker, call, &job.passes[at], direction, &tile)
-        if atomic_read(&job.interrupted):
+                run_pass(worker, call, &sweep.passes[at], direction, &tile)
+        if atomic_read(&sweep.interrupted):
             return False
+        if worker.invalid and not worker.suspects.count:
+            worker.suspects = Suspects(first, count)
         call.first = False
         first += count
     add_lane_totals(worker, segment)
@@ -162,11 +192,11 @@ cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t segment, Py_ssize_t f
 
 cdef inline bint is_interrupted(Worker* worker) noexcept nogil:
     if worker.next_signal_check and worker.passes_to_check <= 0:
-        worker.passes_to_check = worker.job.passes_per_check
+        worker.passes_to_check = worker.sweep.passes_per_check
         if seconds() > worker.next_signal_check:
             worker.next_signal_check = seconds() + SIGNAL_INTERVAL
-            atomic_add(&worker.job.interrupted, signal_raised())
-    return atomic_read(&worker.job.interrupted)
+            atomic_add(&worker.sweep.interrupted, signal_raised())
+    return atomic_read(&worker.sweep.interrupted)
 
 
 cdef inline Operand* operands_of(Worker* worker, const Pass* current) noexcept nogil:
@@ -175,7 +205,7 @@ cdef inline Operand* operands_of(Worker* worker, const Pass* current) noexcept n
 
 cdef void run_pass(Worker* worker, Call* call, const Pass* current, Py_ssize_t direction, const Tile* tile) noexcept nogil:
     # A recurrence sets the operands that it keeps in lanes itself.
-    cdef Job* job = worker.job
+    cdef Sweep* sweep = worker.sweep
     cdef Operand* operands = operands_of(worker, current)
     cdef const Array* array
     cdef char* buffer
@@ -186,7 +216,7 @@ cdef void run_pass(Worker* worker, Call* call, const Pass* current, Py_ssize_t d
 
     call.sources, call.results = operands, operands + current.sources
     call.present, call.wanted = current.present, current.wanted
-    if current.stage(call, (tile.count + job.lanes - 1) >> job.lanes_shift):
+    if current.stage(call, (tile.count + sweep.lanes - 1) >> sweep.lanes_shift):
         worker.invalid = True
     worker.passes_to_check -= 1
 
@@ -196,9 +226,9 @@ cdef void run_pass(Worker* worker, Call* call, const Pass* current, Py_ssize_t d
         if operands[at].data != buffer or not array.data or array.shared or array.role == SOURCE:
             continue
         if array.in_place and tile.count == 1:
-            memcpy(start_of(array, direction, tile) + tile.first * array.item_stride, buffer, array.size * job.batch.real_bytes)
+            memcpy(start_of(array, direction, tile) + tile.first * array.item_stride, buffer, array.size * sweep.batch.real_bytes)
         else:
-            transfer(array, &job.batch, start_of(array, direction, tile), tile.first, tile.count, buffer)
+            transfer(array, &sweep.batch, start_of(array, direction, tile), tile.first, tile.count, buffer)
 
 
 cdef inline char* start_of(const Array* array, Py_ssize_t direction, const Tile* tile) noexcept nogil:
@@ -207,50 +237,50 @@ cdef inline char* start_of(const Array* array, Py_ssize_t direction, const Tile*
 
 cdef inline Operand bind(Worker* worker, const Array* array, Py_ssize_t direction, const Tile* tile, bint first) noexcept nogil:
     # Where the kernel finds a tile of an array: in place, or in its staging area.
-    cdef Job* job = worker.job
+    cdef Sweep* sweep = worker.sweep
     cdef char* data = start_of(array, direction, tile)
     cdef char* buffer = worker.workspace + array.buffer
-    cdef Py_ssize_t spare, item_bytes = array.size * job.batch.real_bytes
+    cdef Py_ssize_t spare, item_bytes = array.size * sweep.batch.real_bytes
     if not array.data:
         return Operand(NULL, 0)
-    if array.in_place and (array.shared or tile.count >= job.lanes):
+    if array.in_place and (array.shared or tile.count >= sweep.lanes):
         return Operand(data + tile.first * array.item_stride, array.step)
     if array.in_place and array.role == SOURCE and tile.count == 1:
         return Operand(data + tile.first * array.item_stride, 0)  # Every lane gets the one item.
     if array.role == TOTAL and array.shared:
-        buffer += direction * job.lanes * item_bytes
+        buffer += direction * sweep.lanes * item_bytes
     elif array.role == SOURCE and not array.shared:
-        transfer(array, &job.batch, data, tile.first, tile.count, buffer)
+        transfer(array, &sweep.batch, data, tile.first, tile.count, buffer)
         # Spare lanes repeat a real item, so that they neither fail nor take longer.
-        for spare in range(tile.count, job.lanes):
+        for spare in range(tile.count, sweep.lanes):
             memcpy(buffer + spare * item_bytes, buffer, item_bytes)
     elif array.role == SOURCE and (first or array.direction_stride):
-        transfer(array, &job.batch, data, 0, 1, buffer)
+        transfer(array, &sweep.batch, data, 0, 1, buffer)
     return Operand(buffer, 0 if array.shared else array.size)
 
 
 cdef void add_lane_totals(Worker* worker, Py_ssize_t segment) noexcept nogil:
     # Add the lanes of each shared input's gradient to a segment's partial sum. With -1, clear them.
-    cdef Job* job = worker.job
+    cdef Sweep* sweep = worker.sweep
     cdef const Array* array
     cdef double* partial
     cdef double total
     cdef char* lanes
     cdef Py_ssize_t direction, entry
-    cdef int at, lane, real_bytes = job.batch.real_bytes
-    for at in range(job.array_count):
-        array = &job.passes[0].arrays[at]
+    cdef int at, lane, real_bytes = sweep.batch.real_bytes
+    for at in range(sweep.array_count):
+        array = &sweep.passes[0].arrays[at]
         if not (array.data and array.shared and array.role == TOTAL and not array.vectors):
             continue
         lanes = worker.workspace + array.buffer
         if segment < 0:
-            memset(lanes, 0, array.directions * array.size * job.lanes * real_bytes)
+            memset(lanes, 0, array.directions * array.size * sweep.lanes * real_bytes)
             continue
         for direction in range(array.directions):
             partial = <double*> (array.data + segment * array.segment_stride + direction * array.direction_stride)
             for entry in range(array.size):
                 total = 0
-                for lane in range(job.lanes):
+                for lane in range(sweep.lanes):
                     total += read_real(lanes, real_bytes)
                     lanes += real_bytes
                 partial[entry] += total

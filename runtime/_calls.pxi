@@ -1,0 +1,177 @@
+# The way from Python to a job. Checking and planning depend only on the arguments' layouts, so a
+# call with the same layouts as an earlier one goes straight to that one's job.
+
+cdef enum:
+    KEY_WORDS = 512
+    MOST_JOBS = 64
+
+cdef object FLOAT64 = np.float64
+
+
+cdef extern from *:
+    cdef object new_array "PyArray_Empty"(int ndim, cnp.npy_intp* shape, cnp.dtype dtype, int fortran)
+
+
+cdef object layout_key(tuple groups):
+    # None unless each is an array that the driver reads as it is, a plain number, or None.
+    cdef Py_ssize_t[KEY_WORDS] words
+    cdef int axis, count = 0
+    cdef cnp.ndarray array
+    for group in groups:
+        if not isinstance(group, (tuple, list)):
+            return None
+        words[count] = len(group)
+        count += 1
+        for argument in group:
+            if count > KEY_WORDS - 2 * MAX_AXES - 1 - len(groups):
+                return None
+            if type(argument) is cnp.ndarray:
+                array = <cnp.ndarray> argument
+                words[count] = (
+                    (cnp.PyArray_TYPE(array) << 16) + (array.ndim << 8) + (cnp.PyArray_ISWRITEABLE(array) << 2)
+                    + (cnp.PyArray_ISNOTSWAPPED(array) << 1) + cnp.PyArray_ISALIGNED(array)
+                )
+                for axis in range(array.ndim):
+                    words[count + 1], words[count + 2] = array.shape[axis], array.strides[axis]
+                    count += 2
+            elif argument is None or is_number(argument):
+                words[count] = -<Py_ssize_t> Py_TYPE(argument)
+            else:
+                return None
+            count += 1
+    return PyBytes_FromStringAndSize(<char*> words, count * sizeof(Py_ssize_t))
+
+
+cdef bint is_number(value) noexcept:
+    cdef int overflow = 0
+    if type(value) is int:
+        PyLong_AsLongAndOverflow(value, &overflow)
+        return not overflow
+    return type(value) is float or type(value) is FLOAT64
+
+
+cdef (char*, char*) bounds(cnp.ndarray array) noexcept:
+    cdef char* low = cnp.PyArray_BYTES(array)
+    cdef char* high = low + cnp.PyArray_ITEMSIZE(array)
+    cdef int axis
+    for axis in range(array.ndim):
+        if not array.shape[axis]:
+            return low, low
+        low += min(array.strides[axis], 0) * (array.shape[axis] - 1)
+        high += max(array.strides[axis], 0) * (array.shape[axis] - 1)
+    return low, high
+
+
+cdef bint is_same_view(cnp.ndarray first, cnp.ndarray second):
+    return (
+        cnp.PyArray_BYTES(first) == cnp.PyArray_BYTES(second) and first.descr == second.descr
+        and cnp.PyArray_SAMESHAPE(first, second) and not memcmp(first.strides, second.strides, first.ndim * sizeof(cnp.npy_intp))
+    )
+
+
+cdef object apart(sources, out, tuple overwritable):
+    # The sources, with a copy of each that an `out` array overlaps. One at an overwritable
+    # position may be that very array, since each item then overwrites only itself.
+    cdef char *low, *high, *start, *end
+    for target in out:
+        if not cnp.PyArray_Check(target):
+            continue
+        low, high = bounds(target)
+        for at, source in enumerate(sources):
+            if cnp.PyArray_Check(source):
+                start, end = bounds(source)
+                if start < high and low < end and not (at in overwritable and is_same_view(source, target)):
+                    sources = (*sources[:at], source.copy(), *sources[at + 1 :])
+    return sources
+
+
+cdef object allocate(tuple result):
+    cdef cnp.npy_intp[MAX_AXES] shape
+    cdef int ndim = 0
+    for length in <tuple> result[0]:
+        shape[ndim] = length
+        ndim += 1
+    Py_INCREF(result[1])  # NumPy takes over a reference.
+    return new_array(ndim, shape, result[1], False)
+
+
+cdef class Calls:
+    """The calls of one op. A subclass provides `first_time`, `thread_limit` and `report`."""
+
+    cdef dict jobs, positions
+    cdef tuple defaults, overwritable
+
+    def __init__(self, dict params, tuple overwritable):
+        self.jobs, self.defaults, self.overwritable = {}, tuple(params.values()), overwritable
+        self.positions = {name: at for at, name in enumerate(params)}
+
+    def call(self, request, inputs, dict params, cotangents=(), tangents=(), wrt=None, out=None, retained=()):
+        """The request's results, each an array or None. `retained` has what an earlier call retained."""
+        cdef tuple settings = self.settings(params) if params else self.defaults
+        targets = () if out is None else out if isinstance(out, (tuple, list)) else (out,)
+        key = layout_key((inputs, cotangents, tangents, retained, targets))
+        if key is None or settings is None or not (wrt is None or is_plain(wrt)) or not (out is None or targets):
+            return self.first_time(None, request, inputs, params, cotangents, tangents, wrt, out, retained)
+        if targets:
+            given = inputs, cotangents
+            inputs, cotangents = self.apart(inputs, cotangents, targets)
+            if inputs is not given[0] or cotangents is not given[1]:
+                key = layout_key((inputs, cotangents, tangents, retained, targets))
+        key = request, tuple(wrt) if type(wrt) is list else wrt, key
+        job = self.jobs.get(key)
+        if job is None:
+            return self.first_time(key, request, inputs, params, cotangents, tangents, wrt, out, retained)
+        return self.run(job, request, (*inputs, *cotangents, *tangents, *retained, *settings), targets)
+
+    cdef tuple settings(self, dict params):
+        cdef list settings = list(self.defaults)
+        for name, value in params.items():
+            if name not in self.positions or not is_number(value):
+                return None
+            settings[self.positions[name]] = value
+        return tuple(settings)
+
+    cpdef tuple apart(self, inputs, cotangents, out):
+        """The inputs and the cotangents, safe from being written to. Only a value may be computed in place."""
+        return apart(inputs, out, () if cotangents or len(out) > 1 else self.overwritable), apart(cotangents, out, ())
+
+    def remember(self, key, Job job):
+        if len(self.jobs) >= MOST_JOBS:
+            self.jobs.clear()
+        self.jobs[key] = job
+
+    cpdef list run(self, Job job, request, tuple arguments, out):
+        """On arguments and `out` arrays of the layouts that the job was planned for."""
+        cdef list results = list(out) if out else [None] * len(job.results)
+        cdef Py_ssize_t at, count = len(arguments) + len(results), sweeps = job.steps.sweep_count
+        cdef Memory memory = zeroed(count * (sizeof(char*) + sizeof(double)) + sweeps * sizeof(Suspects))
+        cdef double* numbers = <double*> memory.start
+        cdef char** addresses = <char**> (numbers + count)
+        cdef Suspects* suspects = <Suspects*> (addresses + count)
+        cdef int threads = min(job.useful_threads, self.thread_limit()) if job.useful_threads > 1 else 1
+        cdef Status status
+        for at, argument in enumerate(arguments):
+            if cnp.PyArray_Check(argument):
+                addresses[at] = cnp.PyArray_BYTES(argument)
+            elif argument is not None:
+                numbers[at], addresses[at] = argument, <char*> &numbers[at]
+        count = len(arguments)
+        for at, planned in enumerate(job.results):
+            if planned is not None:
+                if results[at] is None:
+                    results[at] = allocate(<tuple> planned)
+                addresses[count] = cnp.PyArray_BYTES(results[at])
+                count += 1
+        with nogil:
+            status = execute(&job.steps, addresses, threads, suspects)
+        if is_invalid(status) and np.geterr()["invalid"] != "ignore":
+            self.report(request, job.bad_items(addresses, suspects))
+        return results
+
+
+cdef bint is_plain(wrt):
+    # Not a value such as True or 1.0, which would be taken for a valid one that it equals.
+    for each in wrt if type(wrt) is tuple or type(wrt) is list else (wrt,):
+        if type(each) is not int and type(each) is not str:
+            return False
+    return True
