@@ -19,6 +19,7 @@ from symkern.symbolic.differentiation.tangents import derivative
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_node
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.base import (
+    FACTORIZATION_COST,
     Measure,
     Number,
     Primitive,
@@ -30,7 +31,7 @@ from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, Window
 from symkern.symbolic.primitives.matrices import MATMUL, TRANSPOSE, filled
 from symkern.symbolic.programs import nodes
 from symkern.symbolic.programs.builder import Builder, require_entrywise
-from symkern.symbolic.programs.evaluation import evaluate
+from symkern.symbolic.programs.interpreter import Run
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import Shape
 from symkern.symbolic.programs.values import ZERO, Literal, Value
@@ -48,7 +49,7 @@ class Spectral(Primitive):
 
     name = "spectral"
     holomorphic = False
-    expensive = True
+    cost = FACTORIZATION_COST
 
     function: Program
     order: int = 0
@@ -139,7 +140,7 @@ class Spectral(Primitive):
                 return (difference(*points[1:]) - difference(*points[:-1])) / (
                     points[-1] - points[0]
                 )
-            (value,), _ = evaluate(nth_derivative(len(points) - 1), {}, [points[0], *arguments])
+            (value,) = Run(nth_derivative(len(points) - 1), {}, [points[0], *arguments]).outputs
             return value / mpmath.factorial(len(points) - 1)
 
         return difference
@@ -163,7 +164,7 @@ class SecondDifferences(Primitive):
     f″ a third of the way from λᵢ to λⱼ, E and H."""
 
     name = "second_differences"
-    expensive = True
+    cost = FACTORIZATION_COST
 
     def result_shape(self, *shapes: Shape) -> Shape:
         return shapes[-1]

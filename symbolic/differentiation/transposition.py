@@ -71,11 +71,12 @@ class _Transposer:
 
     def transpose(self, statement: Statement, seeds: int) -> None:
         """Pass the target's cotangent on to the operands that are tangents."""
-        with self._builder.naming(_gradient_name(statement.target), seeds):
+        origin = statement.target.origin
+        with self._builder.naming(_gradient_name(statement.target), seeds, origin):
             cotangent = self.collect(statement.target)
         for position, operand in enumerate(statement.operands):
             if isinstance(operand, Variable) and operand.sources & self._linear:
-                with self._builder.naming(_gradient_name(operand), seeds):
+                with self._builder.naming(_gradient_name(operand), seeds, origin):
                     if (share := self._share(statement, position, cotangent)).value != ZERO:
                         self.shares[operand].append(share)
 

@@ -1,12 +1,11 @@
 """The matrix exponential and its Fréchet derivative."""
 
-from collections.abc import Sequence
-
 import mpmath
 import numpy as np
 import sympy as sp
 
 from symkern.symbolic.primitives.base import (
+    FACTORIZATION_COST,
     Measure,
     Number,
     Primitive,
@@ -60,7 +59,7 @@ def _exponential(jet: _Jet) -> Number:
 
 class Expm(Primitive):
     name = "expm"
-    expensive = True
+    cost = FACTORIZATION_COST
 
     def result_shape(self, *shapes: Shape) -> Shape:
         return require_square("expm", shapes[0])
@@ -77,7 +76,8 @@ class ExpmFrechet(Primitive):
     """L(A, E) = ∫₀¹ exp((1 - s)A) E exp(sA) ds."""
 
     name = "expm_frechet"
-    expensive = True
+    linear = ((1,),)
+    cost = FACTORIZATION_COST
 
     def result_shape(self, *shapes: Shape) -> Shape:
         require_shapes(self.name, shapes, [require_square(self.name, shapes[0])] * 2)
@@ -100,9 +100,6 @@ class ExpmFrechet(Primitive):
         blocks = Assemble((first, corner, last), (2 * size,) * 2)(matrix, unit, matrix)
         along = Assemble((first, last), (2 * size,) * 2)(tangent, tangent)
         return MULTIPLY(Window(corner, (size, size))(self(blocks, along)), scale)
-
-    def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
-        return ((1,),)
 
     # The adjoint is L(Aᵀ, G) = L(A, Gᵀ)ᵀ. The second form reuses the work done for exp(A).
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:

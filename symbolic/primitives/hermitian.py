@@ -25,6 +25,7 @@ from symkern.symbolic.programs.values import ComplexMatrixSymbol
 
 class Cholesky(OfSquare):
     name = "cholesky"
+    failure = "the matrix is not positive definite"
     holomorphic = False
 
     def evaluate(self, measure: Measure, *operands: Number) -> Number:
@@ -52,6 +53,9 @@ class Indefinite(ScalarOfSquare):
 
     name = "indefinite"
     boolean = True
+
+    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+        return is_finite(operands[0]) and not is_finite(CHOLESKY.evaluate(measure, *operands))
 
 
 def eigendecomposition(matrix: Number) -> tuple[Number, Number]:
