@@ -1,0 +1,121 @@
+"""What is behind an Op, and all that the rest of symkern may use beside its public members."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symkern.core.errors import ParamError
+from symkern.core.manifest import Recipe
+from symkern.runtime import threads
+from symkern.runtime._driver import Calls, Job
+from symkern.runtime.arguments import Array, Checker, Shape
+from symkern.runtime.hooks import dask_bridge
+from symkern.runtime.kernels import KernelSet
+from symkern.runtime.layouts import Layout, Layouts
+from symkern.runtime.planning import plan
+from symkern.runtime.reporting import report_invalid
+from symkern.runtime.requests import HESSIAN, RETAINED_VALUE, VALUE, Request
+
+
+class Engine(Calls):
+    """The internal interface of an op.
+
+    `recipe`, `interface` and `options` are its facts, `checker` has the rules of a call, and
+    `kernels` its compiled code. ``call`` checks, plans and executes a request, and the driver skips
+    the first two for layouts that it has seen. ``plan`` and ``linearize`` are for the bridges.
+    """
+
+    def __init__(self, op: object, recipe: Recipe, kernels: KernelSet, inside: str) -> None:
+        self.recipe, self.interface, self.options = recipe, recipe.interface, recipe.options
+        self.checker, self.kernels, self._op = Checker(recipe, inside), kernels, op
+        inputs, rank = self.interface.inputs, len(self.interface.outputs[0].dims)
+        overwritable = tuple(at for at, slot in enumerate(inputs) if len(slot.dims) == rank)
+        super().__init__(dict(self.interface.params), overwritable)
+
+    def plan(self, request: Request, layouts: Layouts) -> Job:
+        return plan(self.checker, self.kernels, request, layouts)
+
+    def linearize(
+        self, inputs: Sequence[Any], params: dict[str, Any], retain: bool
+    ) -> tuple[list[Any], Callable[..., list[Any]]]:
+        """The outputs, and ``call`` at these inputs, which must not change."""
+        results = self.call(RETAINED_VALUE if retain else VALUE, inputs, params)
+        count = len(self.interface.outputs)
+        retained = results[count:] or [None]
+
+        def call(request: Request, cotangents: Any, tangents: Any, wrt: Any) -> list[Any]:
+            return self.call(request, inputs, params, cotangents, tangents, wrt, None, retained)
+
+        return results[:count], call
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._op, "_engine")
+
+    # The driver calls the rest.
+
+    thread_limit = staticmethod(threads.get_num_threads)
+
+    def first_time(
+        self,
+        key: object,
+        request: Request,
+        values: Any,
+        params: dict[str, Any],
+        cotangents: Any,
+        tangents: Any,
+        wrt: Any,
+        out: Any,
+        retained: Sequence[Array | None],
+    ) -> list[Any]:
+        """Check, plan and execute. With a key, the job will serve later calls."""
+        may_be_lazy = key is None and out is None and not retained and request is not HESSIAN
+        if may_be_lazy and (bridge := dask_bridge(values, cotangents, tangents)):
+            return list(bridge.results(self, request, values, params, cotangents, tangents, wrt))
+        checker, inputs = self.checker, self.checker.inputs(values, params)
+        if not request.is_jacobian:  # That has yet to choose its mode.
+            self.kernels.require(request.mode)
+        arrays, seeds = inputs.arrays, checker.seeds(request, inputs, cotangents, tangents)
+        if out is not None:
+            out = checker.out(request, out)
+            arrays, cotangents = self.apart(request, arrays, seeds[0], out)
+            seeds = cotangents, seeds[1]
+        if request.mode.takes_cotangents or request.is_matrix:
+            planned = request._replace(wanted=checker.wrt(wrt))
+        else:
+            planned = request
+
+        arguments: list[Array | None] = []
+
+        def owned(group: Sequence[Array | None]) -> list[Any]:
+            first = len(arguments)
+            arguments.extend(group)
+            return [x if x is None else Layout.of(at, x) for at, x in enumerate(group, first)]
+
+        # In the order in which the driver lists the arguments of a later call.
+        of_inputs, of_cotangents, of_tangents, of_retained, of_params = map(
+            owned, (arrays, *seeds, retained, inputs.params)
+        )
+        layouts = Layouts(
+            inputs.dtype,
+            len(arguments),
+            of_inputs,
+            of_params,
+            of_cotangents,
+            of_tangents,
+            of_retained[0] if retained else None,
+            [x if x is None else Layout.of(0, x) for x in out or ()],
+        )
+        job = self.plan(planned, layouts)
+        if key is not None:
+            self.remember(key, job)
+        return self.run(job, request, tuple(arguments), out)
+
+    def require_disjoint(self, request: Request, first: Array, second: Array) -> None:
+        """For two `out` arrays whose bounds overlap. Unwanted outputs may share a place."""
+        if request is not VALUE and np.shares_memory(first, second):
+            raise ParamError(f"{self.interface.name}: two arrays of out share memory")
+
+    def report(self, request: Request, bad: list[tuple[int, Shape]]) -> None:
+        position, batch = min(bad, default=(0, ()))
+        report_invalid(self.interface.name, np.unravel_index(position, batch), request.name)

@@ -1,0 +1,103 @@
+"""From a request and the layouts of its arguments to a job. No array is read or allocated."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from symkern.core.interface import Mode
+from symkern.runtime._driver import Job, Role
+from symkern.runtime.arguments import Checker, Shape
+from symkern.runtime.kernels import KernelSet
+from symkern.runtime.layouts import Layout, Layouts
+from symkern.runtime.matrices import plan_hessian, plan_jacobians
+from symkern.runtime.planner import Operand, Pass, Planner, operand, operands
+from symkern.runtime.requests import Request
+
+
+def plan(checker: Checker, kernels: KernelSet, request: Request, layouts: Layouts) -> Job:
+    planner = Planner(checker, kernels, request.mode, layouts)
+    outputs = planner.outputs(planner.shapes.batch) if request.with_value else []
+    if request.is_jacobian:
+        plan_jacobians(planner, request, outputs)
+    elif request.is_matrix:
+        plan_hessian(planner, request.wanted)
+    elif request.mode is Mode.FORWARD:
+        retained = _room_to_retain(planner) if request.retains else None
+        planner.sweep(planner.shapes.batch, [planner.forward(outputs)], retained=retained)
+    else:
+        _derivative(planner, request, outputs)
+    return planner.job()
+
+
+def _room_to_retain(planner: Planner) -> Layout | None:
+    """None for a scan, whose steps' values would take far more memory than its carries."""
+    batch = planner.shapes.batch
+    if planner.kernels.is_scan or not math.prod(batch):
+        return None
+    planner.need = planner.need._replace(mode=Mode.VJP)
+    size = planner.launch(batch).launcher.retained_bytes(math.prod(batch))
+    return planner.new_result((size,), np.dtype(np.uint8))
+
+
+def _usable_retained(planner: Planner, batch: Shape) -> Layout | None:
+    """Only the kernel that wrote it can read it, and a jit op has another one for the jvp."""
+    if not planner.layouts.retained or batch != planner.shapes.batch:
+        return None
+    need, sizes = planner.need._replace(mode=Mode.VJP), planner.shapes.sizes
+    writer = planner.kernels.launch(need, sizes, math.prod(batch)).kernel
+    return planner.layouts.retained if writer == planner.launch(batch).kernel else None
+
+
+def _derivative(planner: Planner, request: Request, outputs: Sequence[Layout | None]) -> None:
+    """A jvp, a vjp or an hvp. Its seeds may have a larger batch than the inputs."""
+    mode, layouts, interface, shapes = request.mode, planner.layouts, planner.interface, planner.shapes
+    batch = shapes.batch
+    for seeds, items in (layouts.cotangents, shapes.outputs), (layouts.tangents, shapes.inputs):
+        for seed, item in zip(seeds, items, strict=False):
+            if seed and (own := seed.shape[: len(seed.shape) - len(item)]) != batch:
+                batch = np.broadcast_shapes(batch, own)
+    if mode.takes_cotangents:
+        pairs = enumerate(zip(interface.inputs, layouts.inputs, strict=True))
+        results = [planner.result(slot, x.shape, at in request.wanted) for at, (slot, x) in pairs]
+    else:
+        results = planner.outputs(batch, tangents=True)
+
+    is_zero = not (math.prod(batch) and any(results)) or not all(
+        any(seeds) for seeds in (layouts.cotangents, layouts.tangents) if seeds
+    )
+    if outputs and (is_zero or batch != shapes.batch):
+        planner.sweep(shapes.batch, [planner.forward(outputs)])
+        outputs = ()
+    if is_zero:
+        planner.zero(results)
+        return
+    if mode.takes_tangents:
+        sources = operands(layouts.tangents, interface.inputs, Role.SOURCE)
+    else:
+        sources = operands(layouts.cotangents, interface.outputs, Role.SOURCE)
+    if mode.takes_cotangents:
+        written, segment_items = _gradients(planner, results, batch)
+    else:
+        written, segment_items = operands(results, interface.outputs, Role.RESULT), 0
+    passes = [planner.forward(outputs), Pass(mode, sources, written)]
+    planner.sweep(batch, passes, segment_items, _usable_retained(planner, batch))
+
+
+def _gradients(
+    planner: Planner, results: Sequence[Layout | None], batch: Shape
+) -> tuple[list[Operand], int]:
+    """Their operands, and the items in a segment. An input that several items share gets a sum."""
+    items, slots = math.prod(batch), planner.interface.inputs
+    summed = {
+        at: each
+        for at, (each, item) in enumerate(zip(results, planner.shapes.inputs, strict=True))
+        if each and math.prod(each.shape) != items * math.prod(item)
+    }
+    entries = sum(math.prod(each.shape) for each in summed.values())
+    segment_items = planner.segment_items(batch, 8 * entries, repeats=3)
+    written = operands(results, slots, Role.RESULT)
+    for at, each in summed.items():
+        sums = planner.partial_sums(each, -(-items // segment_items))
+        written[at] = operand(sums, slots[at], Role.TOTAL)
+    return written, segment_items
