@@ -25,7 +25,7 @@ cdef object layout_key(tuple groups):
         for argument in group:
             if count > KEY_WORDS - 2 * MAX_AXES - 1 - len(groups):
                 return None
-            if type(argument) is cnp.ndarray:
+            if type(argument) is cnp.ndarray and is_readable(cnp.PyArray_TYPE(argument)):
                 array = <cnp.ndarray> argument
                 words[count] = (
                     (cnp.PyArray_TYPE(array) << 16) + (array.ndim << 8) + (cnp.PyArray_ISWRITEABLE(array) << 2)
@@ -42,6 +42,10 @@ cdef object layout_key(tuple groups):
     return PyBytes_FromStringAndSize(<char*> words, count * sizeof(Py_ssize_t))
 
 
+cdef inline bint is_readable(int number) noexcept:
+    return number != cnp.NPY_HALF and number != cnp.NPY_LONGDOUBLE and number != cnp.NPY_CLONGDOUBLE
+
+
 cdef bint is_number(value) noexcept:
     cdef int overflow = 0
     if type(value) is int:
@@ -56,10 +60,17 @@ cdef (char*, char*) bounds(cnp.ndarray array) noexcept:
     cdef int axis
     for axis in range(array.ndim):
         if not array.shape[axis]:
-            return low, low
+            return NULL, NULL
         low += min(array.strides[axis], 0) * (array.shape[axis] - 1)
         high += max(array.strides[axis], 0) * (array.shape[axis] - 1)
     return low, high
+
+
+cdef bint may_overlap(first, second) noexcept:
+    if not (cnp.PyArray_Check(first) and cnp.PyArray_Check(second)):
+        return False
+    cdef (char*, char*) one = bounds(<cnp.ndarray> first), other = bounds(<cnp.ndarray> second)
+    return one[0] < other[1] and other[0] < one[1]
 
 
 cdef bint is_same_view(cnp.ndarray first, cnp.ndarray second):
@@ -72,16 +83,10 @@ cdef bint is_same_view(cnp.ndarray first, cnp.ndarray second):
 cdef object apart(sources, out, tuple overwritable):
     # The sources, with a copy of each that an `out` array overlaps. One at an overwritable
     # position may be that very array, since each item then overwrites only itself.
-    cdef char *low, *high, *start, *end
     for target in out:
-        if not cnp.PyArray_Check(target):
-            continue
-        low, high = bounds(target)
         for at, source in enumerate(sources):
-            if cnp.PyArray_Check(source):
-                start, end = bounds(source)
-                if start < high and low < end and not (at in overwritable and is_same_view(source, target)):
-                    sources = (*sources[:at], source.copy(), *sources[at + 1 :])
+            if may_overlap(source, target) and not (at in overwritable and is_same_view(source, target)):
+                sources = (*sources[:at], source.copy(), *sources[at + 1 :])
     return sources
 
 
@@ -96,7 +101,7 @@ cdef object allocate(tuple result):
 
 
 cdef class Calls:
-    """The calls of one op. A subclass provides `first_time`, `thread_limit` and `report`."""
+    """The calls of one op. A subclass provides `first_time`, `require_disjoint`, `thread_limit` and `report`."""
 
     cdef dict jobs, positions
     cdef tuple defaults, overwritable
@@ -114,7 +119,7 @@ cdef class Calls:
             return self.first_time(None, request, inputs, params, cotangents, tangents, wrt, out, retained)
         if targets:
             given = inputs, cotangents
-            inputs, cotangents = self.apart(inputs, cotangents, targets)
+            inputs, cotangents = self.apart(request, inputs, cotangents, targets)
             if inputs is not given[0] or cotangents is not given[1]:
                 key = layout_key((inputs, cotangents, tangents, retained, targets))
         key = request, tuple(wrt) if type(wrt) is list else wrt, key
@@ -131,8 +136,13 @@ cdef class Calls:
             settings[self.positions[name]] = value
         return tuple(settings)
 
-    cpdef tuple apart(self, inputs, cotangents, out):
+    cpdef tuple apart(self, request, inputs, cotangents, out):
         """The inputs and the cotangents, safe from being written to. Only a value may be computed in place."""
+        cdef Py_ssize_t first, second
+        for second in range(len(out)):
+            for first in range(second):
+                if may_overlap(out[first], out[second]):
+                    self.require_disjoint(request, out[first], out[second])
         return apart(inputs, out, () if cotangents or len(out) > 1 else self.overwritable), apart(cotangents, out, ())
 
     def remember(self, key, Job job):

@@ -6,8 +6,13 @@ class Role(IntEnum):
     SOURCE = 0
     RESULT = 1
     TOTAL = 2
+    CONJUGATED = 3
 
-class Memory: ...
+class Owner(IntEnum):
+    PARTIAL_SUMS = -1
+
+class PreparedSweep:
+    workspace_bytes: int
 
 class Launcher:
     def __init__(
@@ -23,37 +28,38 @@ class Launcher:
         scratch: int,
         work: int,
     ) -> None: ...
-    def reserve(self, items: int) -> Memory: ...
+    def retained_bytes(self, items: int) -> int: ...
     def prepare(
         self,
         shape: tuple[int, ...],
-        passes: list[tuple[str, Sequence[Any], Sequence[Any], int | None]],
+        passes: list[Any],
         segment_items: int,
-        retained: Memory | None,
-        replay: bool,
+        useful_threads: int,
+        retained: object,
         recurrence: tuple[Any, ...] | None,
         columns: tuple[tuple[int, ...], int] | None,
-    ) -> Run: ...
+    ) -> PreparedSweep: ...
 
-class Run:
-    workspace_bytes: int
-    def start(self, threads: int) -> bool: ...
-
-class Shortcut:
+class Job:
     useful_threads: int
-    def entry_point(self) -> tuple[int, int]: ...
     def __init__(
-        self,
-        run: Run,
-        useful_threads: int,
-        links: list[tuple[int, int, int]],
-        totals: list[tuple[int, int, int]],
-        results: list[Any],
-        constants: list[Any],
+        self, sweeps: list[Any], totals: list[Any], partial_bytes: int, results: list[Any]
     ) -> None: ...
+    def entry_point(self) -> tuple[int, int]: ...
 
-class Shortcuts:
-    def __init__(self, params: dict[str, float]) -> None: ...
+class Calls:
+    def __init__(self, params: dict[str, float], overwritable: tuple[int, ...]) -> None: ...
     def call(
-        self, task: Any, inputs: Any, seeds: Any, option: Any, params: dict[str, Any]
+        self,
+        request: object,
+        inputs: Any,
+        params: dict[str, Any],
+        cotangents: Any = (),
+        tangents: Any = (),
+        wrt: Any = None,
+        out: Any = None,
+        retained: Sequence[Any] = (),
     ) -> list[Any]: ...
+    def apart(self, request: object, inputs: Any, cotangents: Any, out: Any) -> tuple[Any, Any]: ...
+    def remember(self, key: object, job: Job) -> None: ...
+    def run(self, job: Job, request: object, arguments: tuple[Any, ...], out: Any) -> list[Any]: ...

@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symkern.core.errors import DTypeError, ParamError, ShapeError, choices
-from symkern.core.interface import Interface, Sizes, Slot, field_of, format_sizes
+from symkern.core.interface import Interface, Mode, Sizes, Slot, format_sizes
 from symkern.core.manifest import Recipe
 from symkern.core.signature import evaluate, format_dims
+from symkern.runtime.requests import Request
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-_WEAK_TYPES = (bool, int, float, complex)
+WEAK_TYPES = (bool, int, float, complex)
 _REAL_PARTS: dict[Any, np.dtype[Any]] = {np.dtype("F"): np.dtype("f"), np.dtype("D"): np.dtype("d")}
 _READABLE = {"e": np.float32, "g": np.float64, "G": np.complex128}
 
@@ -42,8 +43,10 @@ class Inputs(NamedTuple):
     interface: Interface
     """The one for this dtype."""
 
-    def dtype_of(self, slot: Slot) -> np.dtype[Any]:
-        return _REAL_PARTS.get(self.dtype, self.dtype) if slot.is_real else self.dtype
+
+def dtype_of(slot: Slot, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Of this input or output, in a call that computes in `dtype`."""
+    return _REAL_PARTS.get(dtype, dtype) if slot.is_real else dtype
 
 
 class Checker:
@@ -64,12 +67,15 @@ class Checker:
         self.count("inputs", values, slots)
         arrays = [self.array(slot.name, value) for slot, value in zip(slots, values, strict=True)]
         kinds: list[Any] = [
-            type(value) if type(value) in _WEAK_TYPES else array.dtype
+            type(value) if type(value) in WEAK_TYPES else array.dtype
             for value, array in zip(values, arrays, strict=True)
         ]
         dtype, interface = self.dtype_for(*kinds)
         shapes = self.bind(*[array.shape for array in arrays])
         return Inputs(list(map(_readable, arrays)), self.params(params), dtype, shapes, interface)
+
+    def interface_for(self, dtype: np.dtype[Any]) -> Interface:
+        return self._interfaces["complex" if dtype.kind == "c" else "real"]
 
     def count(self, what: str, values: Any, slots: Sequence[Slot]) -> None:
         if isinstance(values, (tuple, list)) and len(values) == len(slots):
@@ -130,7 +136,7 @@ class Checker:
         asked = asked if asked.kind in "fc" else np.dtype(np.float64)
         for dtype in self._built:
             if np.can_cast(asked, dtype):
-                return dtype, self._interfaces[field_of(dtype.name)]
+                return dtype, self.interface_for(dtype)
         found = ", ".join(
             f"{slot.name} is {getattr(kind, '__name__', kind)}"
             for slot, kind in zip(self.interface.inputs, kinds, strict=True)
@@ -197,12 +203,28 @@ class Checker:
         return list(params.values())
 
     def seeds(
-        self, what: str, values: Any, slots: Sequence[Slot], items: Sequence[Shape], batch: Shape
-    ) -> tuple[list[Array | None], Shape]:
-        """Tangents or cotangents with whole items, and the batch that they make with the inputs."""
+        self, request: Request, inputs: Inputs, cotangents: Any, tangents: Any
+    ) -> tuple[list[Array | None], list[Array | None]]:
+        """The cotangents and the tangents that the request takes, with whole items."""
+        mode, interface, shapes = request.mode, inputs.interface, inputs.shapes
+        batches, pulled, pushed = {"the inputs": shapes.batch}, [], []
+        if mode.takes_cotangents and not request.is_jacobian:
+            pulled = self._seeds("cotangent", cotangents, interface.outputs, shapes.outputs, batches)
+        if mode.takes_tangents and not request.is_matrix:
+            pushed = self._seeds("tangent", tangents, interface.inputs, shapes.inputs, batches)
+        self._broadcast(batches)
+        return pulled, pushed
+
+    def _seeds(
+        self,
+        what: str,
+        values: Any,
+        slots: Sequence[Slot],
+        items: Sequence[Shape],
+        batches: dict[str, Shape],
+    ) -> list[Array | None]:
         self.count(f"{what}s", values, slots)
         seeds: list[Array | None] = []
-        batches = {"the inputs": batch}
         for slot, value, item in zip(slots, values, items, strict=True):
             if value is None or not slot.differentiable:
                 seeds.append(None)
@@ -216,37 +238,34 @@ class Checker:
                 try:
                     seed = np.broadcast_to(seed, batches[name] + item)
                 except ValueError:
+                    whole = batches["the inputs"] + item
                     raise ShapeError(
-                        f"{self._name}: {name} must broadcast to {batch + item}, got {seed.shape}"
+                        f"{self._name}: {name} must broadcast to {whole}, got {seed.shape}"
                     ) from None
             seeds.append(seed)
-        return seeds, self._broadcast(batches)
+        return seeds
 
-    def out(self, out: Any, inputs: Inputs) -> list[Array | None]:
-        slots, shapes = inputs.interface.outputs, inputs.shapes
+    def out(self, request: Request, out: Any) -> list[Array | None]:
+        """An array or None for each result. Planning checks their shapes and dtypes."""
+        slots = self.interface.inputs if request.mode is Mode.VJP else self.interface.outputs
+        slots = self.interface.outputs * 2 if request.is_jacobian else slots
         arrays = out if isinstance(out, (tuple, list)) or len(slots) > 1 else (out,)
         self.count("out arrays", arrays, slots)
-        for slot, array, item in zip(slots, arrays, shapes.outputs, strict=True):
+        for slot, array in zip(slots, arrays, strict=True):
             where = f"{self._name}: out" + f" for {slot.name}" * (len(slots) > 1)
             if array is None:
                 continue
             if not isinstance(array, np.ndarray) or hasattr(array, "mask"):
                 raise DTypeError(f"{where} must be a plain NumPy array, got {type(array).__name__}")
-            if array.dtype.type is not inputs.dtype_of(slot).type:
-                raise DTypeError(f"{where} must be {inputs.dtype_of(slot)}, got {array.dtype}")
-            if array.shape != shapes.batch + item:
-                raise ShapeError(
-                    f"{where} must have shape {shapes.batch + item}, got {array.shape}"
-                )
             if not array.flags.writeable:
                 raise ParamError(f"{where} is read-only")
         return list(arrays)
 
-    def wrt(self, wrt: Any) -> list[int]:
+    def wrt(self, wrt: Any) -> tuple[int, ...]:
         """The positions that `wrt` names. None is every input that has a derivative."""
         slots = self.interface.inputs
         if wrt is None:
-            return [at for at, slot in enumerate(slots) if slot.differentiable]
+            return tuple(at for at, slot in enumerate(slots) if slot.differentiable)
         names = [slot.name for slot in slots]
         positions = []
         for each in wrt if isinstance(wrt, (tuple, list, range)) else [wrt]:
@@ -266,20 +285,16 @@ class Checker:
                 raise ParamError(
                     f"{self._name}: wrt names {names[positions[-1]]}, which is nondiff"
                 )
-        return positions
+        return tuple(positions)
 
     def option(self, name: str, value: Any, known: Sequence[str]) -> None:
         if not isinstance(value, str) or value not in known:
             raise ParamError(f"{self._name}: unknown {name} {value!r}. {choices(value, known)}")
 
 
-def is_readable(value: Any) -> bool:
-    return type(value) is not np.ndarray or value.dtype.char not in _READABLE
-
-
 def _readable(array: Array) -> Array:
     """The driver converts every dtype on the fly but half and extended precision."""
-    if is_readable(array):
+    if array.dtype.char not in _READABLE:
         return array
     with np.errstate(over="ignore"):
         return array.astype(_READABLE[array.dtype.char])

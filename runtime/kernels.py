@@ -1,6 +1,5 @@
 """Chooses the kernel for a call, and loads its module on first need."""
 
-import copy
 import importlib
 import os
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ import numpy as np
 
 from symkern.core import isa
 from symkern.core.errors import BuildError, ShapeError
-from symkern.core.interface import Sizes, format_sizes, is_single
+from symkern.core.interface import Mode, Sizes, format_sizes, is_single
 from symkern.core.manifest import Binary, KernelEntry, Manifest
 from symkern.core.signature import evaluate
 from symkern.runtime._driver import Launcher
@@ -45,11 +44,25 @@ class Kernel(NamedTuple):
     entry: KernelEntry
     binary: Binary
     info: KernelInfo
+    path: str
+    modes: tuple[str, ...]
+    """Those that its folder was built for."""
+
+
+class Need(NamedTuple):
+    """What a kernel is wanted for."""
+
+    code: str
+    """The dtype's character code, which is much quicker to get than its name."""
+    mode: Mode
+    for_jacobians: bool = False
+    """Whether a kernel that writes them whole is preferred."""
 
 
 class Launch(NamedTuple):
     """A loaded kernel, ready for given sizes."""
 
+    kernel: Kernel
     launcher: Launcher
     lanes: int
     block_work: int
@@ -63,63 +76,67 @@ class Launch(NamedTuple):
 class KernelSet:
     """The kernels of one op that this CPU may run."""
 
-    with_jacobians: Sequence[Kernel] = ()
-    """Those that write whole Jacobians, which only some fixed sizes have."""
+    is_scan = False
 
-    def __init__(self, folder: str, manifest: Manifest, order: int = 1) -> None:
-        self._folder = folder
-        self._name = manifest.recipe.interface.name
+    def __init__(self, name: str, modes: tuple[str, ...], kernels: Sequence[Kernel]) -> None:
+        self.name, self.modes, self.kernels = name, modes, kernels
         self._launches: dict[tuple[Any, ...], Launch] = {}
-        kernels = [
-            Kernel(entry, binary, _info(entry, binary.dtype, level))
-            for level in reversed(isa.usable())
-            for binary in manifest.binaries
-            for entry in manifest.kernels
-            if (binary.isa, binary.module, order) == (level.name, entry.module, entry.order)
-            and (binary.has_fixed or not (entry.sizes or entry.has_jacobians))
-        ]
-        self.available = [each for each in kernels if not each.entry.has_jacobians]
+
+    @classmethod
+    def read(cls, folder: str, manifest: Manifest) -> "KernelSet":
         """Widest instruction set first."""
-        self.with_jacobians = [each for each in kernels if each.entry.has_jacobians]
-        self.second_order: KernelSet = KernelSet(folder, manifest, 2) if order == 1 else self
-        """The kernels for the hvp."""
+        modes = manifest.recipe.options.modes
+        kernels = [
+            Kernel(entry, x, _info(entry, x.dtype, level), os.path.join(folder, x.file), modes)
+            for level in reversed(isa.usable())
+            for x in manifest.binaries
+            for entry in manifest.kernels
+            if (x.isa, x.module) == (level.name, entry.module)
+            and (x.has_fixed or not (entry.sizes or entry.has_jacobians))
+        ]
+        return cls(manifest.recipe.interface.name, modes, kernels)
+
+    @property
+    def available(self) -> list[Kernel]:
+        """Those of the value, the jvp and the vjp."""
+        return [x for x in self.kernels if x.entry.order == 1 and not x.entry.has_jacobians]
+
+    @property
+    def with_jacobians(self) -> list[Kernel]:
+        """Those that write whole Jacobians, which only some fixed sizes have."""
+        return [each for each in self.kernels if each.entry.has_jacobians]
+
+    @property
+    def second_order(self) -> list[Kernel]:
+        return [each for each in self.kernels if each.entry.order == 2]
 
     def only(self, kernel: Kernel) -> "KernelSet":
-        """A set that runs this kernel whatever the batch, and its module's for the hvp."""
-        pinned = self._with([kernel])
-        beside = [each for each in self.second_order.available if each.binary == kernel.binary]
-        pinned.second_order = self._with(beside or self.second_order.available)
-        return pinned
+        """A set that runs this kernel whatever the batch, and its module's for the other modes."""
+        place = kernel.path, kernel.entry.sizes
+        whole = [each for each in self.with_jacobians if (each.path, each.entry.sizes) == place]
+        beside = [each for each in self.second_order if each.path == kernel.path]
+        return KernelSet(self.name, self.modes, [kernel, *whole, *(beside or self.second_order)])
 
-    def for_jacobians(self, dtype: str, sizes: Sizes, items: int) -> "KernelSet | None":
-        """The kernel that writes whole Jacobians in place of the chosen one, if there is one."""
-        chosen = self.choose(dtype, sizes, items)
-        for kernel in self.with_jacobians:
-            if (kernel.binary, kernel.entry.sizes) == (chosen.binary, chosen.entry.sizes):
-                return self._with([kernel])
-        return None
-
-    def _with(self, kernels: list[Kernel]) -> "KernelSet":
-        pinned = copy.copy(self)
-        pinned.available, pinned._launches = kernels, {}
-        return pinned
+    def require(self, mode: Mode) -> None:
+        if mode not in self.modes:
+            raise BuildError(
+                f"{self.name} was built without the mode {mode.value!r}. Add it to `modes` in its "
+                f"definition, or call sk.compile(op, modes={(*self.modes, mode.value)!r})."
+            )
 
     def is_loadable(self) -> bool:
-        faults = (
-            _fault(os.path.join(self._folder, each.binary.file), each.binary)
-            for each in self.available
-        )
-        return bool(self.available) and not any(faults)
+        return bool(self.available) and not any(_fault(x.path, x.binary) for x in self.available)
 
-    def choose(self, dtype: str, sizes: Sizes, items: int) -> Kernel:
+    def choose(self, need: Need, sizes: Sizes, items: int) -> Kernel:
+        dtype, first_order = np.dtype(need.code).name, self.with_jacobians * need.for_jacobians
         fitting = [
             each
-            for each in self.available
+            for each in (self.second_order if need.mode is Mode.HVP else first_order + self.available)
             if each.binary.dtype == dtype and each.entry.sizes in (None, sizes)
         ]
         if not fitting:
             raise BuildError(
-                f"{self._name} was not built for an instruction set that this CPU and "
+                f"{self.name} was not built for an instruction set that this CPU and "
                 "SYMKERN_ISA allow. Build it again here."
             )
         for kernel in fitting:
@@ -133,17 +150,14 @@ class KernelSet:
             in_lanes if _lanes_win(in_lanes, by_item, sizes, min(items, _MOST_LANES)) else by_item
         )
 
-    def launch(self, code: str, sizes: Sizes, items: int) -> Launch:
-        """`code` is the dtype's character code, which is much quicker to get than its name."""
+    def launch(self, need: Need, sizes: Sizes, items: int) -> Launch:
         # Beyond the widest vector, the number of items no longer affects the choice.
-        key = (code, min(items, _MOST_LANES), *sizes.values())
+        key = (need, min(items, _MOST_LANES), *sizes.values())
         launch = self._launches.get(key)
         if launch is None:
             if len(self._launches) > 1024:
                 self._launches.clear()
-            launch = self._launches[key] = self._prepare(
-                self.choose(np.dtype(code).name, sizes, items), sizes
-            )
+            launch = self._launches[key] = self._prepare(self.choose(need, sizes, items), sizes)
         return launch
 
     def _prepare(self, kernel: Kernel, sizes: Sizes) -> Launch:
@@ -152,14 +166,14 @@ class KernelSet:
         work = _block_work(kernel, sizes)
         if entry.blas and _largest_matrix(entry, sizes) > _LARGEST_ON_BLAS:
             raise ShapeError(
-                f"{self._name}: the matrices are too large for BLAS's integers "
+                f"{self.name}: the matrices are too large for BLAS's integers "
                 f"({format_sizes(sizes)}). The limit is {_LARGEST_ON_BLAS:,} entries in each."
             )
         real_bytes = np.finfo(dtype).dtype.itemsize
         what = f"the workspace for {format_sizes(sizes)}"
-        require_room(self._name, what, (saved + scratch) * lanes * real_bytes)
+        require_room(self.name, what, (), (saved + scratch) * lanes * real_bytes)
         launcher = Launcher(
-            _load_table(self._name, os.path.join(self._folder, kernel.binary.file), kernel.binary),
+            _load_table(self.name, kernel.path, kernel.binary),
             entry.position,
             entry.joined,
             tuple(sizes.values()),
@@ -171,7 +185,7 @@ class KernelSet:
             work,
         )
         threaded = not entry.blas or _largest_matrix(entry, sizes) <= _BLAS_STARTS_THREADS
-        return Launch(launcher, lanes, work, threaded)
+        return Launch(kernel, launcher, lanes, work, threaded)
 
 
 def _block_work(kernel: Kernel, sizes: Sizes) -> int:

@@ -1,12 +1,14 @@
 """An op's value together with its derivatives at that point."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from symkern.core.errors import ParamError
 from symkern.core.interface import CheckpointHint
-from symkern.runtime.arguments import Array
-from symkern.runtime.evaluation import Evaluation, finished
+from symkern.runtime.arguments import WEAK_TYPES, Array
+from symkern.runtime.engine import Engine
 from symkern.runtime.outputs import pack
+from symkern.runtime.requests import JVP, VJP
 
 
 class Linearized:
@@ -17,9 +19,12 @@ class Linearized:
     checkpoint: str
     """``"retain"`` if the intermediate values are kept, ``"replay"`` if only the inputs are."""
 
-    def __init__(self, evaluation: Evaluation, checkpoint: str) -> None:
-        interface = evaluation.interface
-        evaluation.checker.option("checkpoint", checkpoint, ("auto", "retain", "replay"))
+    def __init__(
+        self, engine: Engine, inputs: Sequence[Any], params: dict[str, Any], checkpoint: str
+    ) -> None:
+        checked = engine.checker.inputs(inputs, params)
+        self._interface = interface = checked.interface
+        engine.checker.option("checkpoint", checkpoint, ("auto", "retain", "replay"))
         if checkpoint == "replay" and interface.checkpoint_hint is CheckpointHint.MUST_RETAIN:
             raise ParamError(
                 f"{interface.name}: checkpoint='replay' is refused by its hint, MUST_RETAIN"
@@ -29,21 +34,19 @@ class Linearized:
                 "replay" if interface.checkpoint_hint is CheckpointHint.CHEAP_REPLAY else "retain"
             )
 
-        arrays = evaluation.inputs.arrays
-        arrays[:] = [array.copy() for array in arrays]
-        self._evaluation = evaluation
-        self.checkpoint = checkpoint
-        self.value = pack(
-            interface.outputs, evaluation.retain() if checkpoint == "retain" else evaluation.value()
-        )
+        pairs = zip(inputs, checked.arrays, strict=True)
+        copies = [value if type(value) in WEAK_TYPES else array.copy() for value, array in pairs]
+        settings = dict(zip(interface.params, map(float, checked.params), strict=True))
+        outputs, self._call = engine.linearize(copies, settings, checkpoint == "retain")
+        self.value, self.checkpoint = pack(interface.outputs, outputs), checkpoint
 
     def jvp(self, *tangents: Any) -> Any:
         """The output tangents, from one tangent or None for each input."""
-        return pack(self._evaluation.interface.outputs, self._evaluation.anew().jvp(tangents))
+        return pack(self._interface.outputs, self._call(JVP, (), tangents, None))
 
     def vjp(self, *cotangents: Any, wrt: Any = None) -> tuple[Array | None, ...]:
         """The gradients, as ``Op.vjp`` gives them, from one cotangent or None for each output."""
-        return tuple(finished(self._evaluation.anew().vjp(cotangents, wrt)))
+        return tuple(self._call(VJP, cotangents, (), wrt))
 
     def __repr__(self) -> str:
-        return f"<Linearized {self._evaluation.interface.name}, checkpoint={self.checkpoint!r}>"
+        return f"<Linearized {self._interface.name}, checkpoint={self.checkpoint!r}>"

@@ -3,12 +3,8 @@
 import math
 import os
 from functools import cache
-from typing import Any
-
-import numpy as np
 
 from symkern.core.errors import ShapeError
-from symkern.runtime.arguments import Array, Shape
 
 
 class TooLargeError(ShapeError, MemoryError):
@@ -20,15 +16,10 @@ def _physical_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def require_room(op: str, what: str, size: int) -> None:
-    if size > _physical_bytes():
+def require_room(op: str, what: str, shape: tuple[int, ...], entry_bytes: int) -> None:
+    if (size := math.prod(shape) * entry_bytes) > _physical_bytes():
+        what += f" of shape {shape}" if shape else ""
         raise TooLargeError(
             f"{op}: {what} is too large: it needs {size / 1e9:,.0f} GB, and this machine has "
             f"{_physical_bytes() / 1e9:,.0f} GB of memory."
         )
-
-
-def allocate(op: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
-    if (size := math.prod(shape) * dtype.itemsize) > _physical_bytes():
-        require_room(op, f"a result of shape {shape}", size)
-    return np.empty(shape, dtype)

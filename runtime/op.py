@@ -1,38 +1,45 @@
 """The op interface."""
 
 import importlib
+import json
 import operator
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symkern.core.errors import ShapeError
-from symkern.core.interface import CheckpointHint, Slot
-from symkern.core.manifest import Manifest, Recipe
-from symkern.runtime import tasks
-from symkern.runtime.arguments import Array, Checker, Shape
-from symkern.runtime.evaluation import Evaluation, require_mode
-from symkern.runtime.jacobian import Jacobian, hessian, jacobians
-from symkern.runtime.kernels import Kernel, KernelInfo, KernelSet
+from symkern.core.errors import BuildError, ShapeError
+from symkern.core.interface import CheckpointHint, Mode, Slot
+from symkern.core.manifest import Json, Manifest, Recipe, check_format
+from symkern.runtime.arguments import Array, Shape
+from symkern.runtime.engine import Engine
+from symkern.runtime.hooks import explainer, generator
+from symkern.runtime.jacobian import Jacobian
+from symkern.runtime.kernels import Kernel, KernelInfo, KernelSet, Need
 from symkern.runtime.linearized import Linearized
 from symkern.runtime.outputs import pack
-from symkern.runtime.shortcuts import Calls
+from symkern.runtime.requests import (
+    HESSIAN,
+    HVP,
+    JACOBIANS,
+    VALUE,
+    VALUE_AND_JVP,
+    VALUE_AND_VJP,
+    VJP,
+)
 
 Wrt = int | str | Sequence[int | str] | None
 
-
-def generator() -> Any:
-    """The runtime's one way to SymPy and the compiler, for ``definition`` and for unpickling."""
-    return importlib.import_module("symkern._building")
+_BUILT_IN_PACKAGE = "symkern.generated"
 
 
 class Op:
-    """A compiled op. Get one from ``sk.ops``, ``sk.compile`` or a generated package.
+    """A compiled op. Get one from ``sk.ops``, ``sk.jit``, ``sk.compile`` or a generated package.
 
     Leading axes of the inputs are batch axes, and broadcast as in NumPy.
     """
@@ -43,34 +50,16 @@ class Op:
         self._folder = os.path.abspath(folder)
         self._package = package
         manifest = Manifest.read(self._folder)
-        self._set_up(manifest.recipe, KernelSet(self._folder, manifest))
+        self._set_up(manifest.recipe, KernelSet.read(self._folder, manifest))
 
     def _set_up(self, recipe: Recipe, kernels: KernelSet) -> None:
-        self._recipe, self._interface, self._options = recipe, recipe.interface, recipe.options
-        self._checker, self._kernels = Checker(recipe, self._inside_definition), kernels
-        self._call = Calls(self).call
+        self._engine = engine = Engine(self, recipe, kernels, self._inside_definition)
+        self._interface, self._checker, self._call = engine.interface, engine.checker, engine.call
         self.__doc__ = self.description
-
-    def _at(self, inputs: Sequence[Any], params: dict[str, Any]) -> Evaluation:
-        return Evaluation(
-            self._checker, self._kernels, self._options.modes, self._checker.inputs(inputs, params)
-        )
-
-    def _require(self, mode: str) -> None:
-        require_mode(self.name, self.modes, mode)
-
-    def _pinned(self, kernel: Kernel) -> "Op":
-        """This op with one kernel, so that each can be verified and timed."""
-        pinned, options = object.__new__(Op), self._options._replace(dtypes=(kernel.binary.dtype,))
-        vars(pinned).update(vars(self))
-        pinned._set_up(self._recipe._replace(options=options), self._kernels.only(kernel))
-        return pinned
 
     def forward(self, /, *inputs: ArrayLike, out: Any = None, **params: float) -> Any:
         """The output, or a named tuple of several. `out` may overlap an input."""
-        if out is not None:
-            return pack(self._interface.outputs, self._at(inputs, params).value(out))
-        outputs = self._call(tasks.value, inputs, (), None, params)
+        outputs = self._call(VALUE, inputs, params, (), (), None, out)
         return outputs[0] if len(outputs) == 1 else pack(self._interface.outputs, outputs)
 
     __call__ = forward
@@ -79,27 +68,26 @@ class Op:
         self, /, primals: Sequence[ArrayLike], tangents: Sequence[ArrayLike | None], **params: float
     ) -> tuple[Any, Any]:
         """``(outputs, output_tangents)``. A tangent of None is zero."""
-        results, slots = (
-            self._call(tasks.value_and_jvp, primals, tangents, None, params),
-            self._interface.outputs,
-        )
+        results = self._call(VALUE_AND_JVP, primals, params, (), tangents)
+        slots = self._interface.outputs
         return pack(slots, results[: len(slots)]), pack(slots, results[len(slots) :])
 
     def vjp(
-        self, /, primals: Sequence[ArrayLike], cotangents: Any, *, wrt: Wrt = None, **params: float
+        self, /, primals: Sequence[ArrayLike], cotangents: Any, *, wrt: Wrt = None, out: Any = None, **params: float
     ) -> tuple[Array | None, ...]:
         """The gradient for each input in that input's shape, or None if `wrt` leaves it out.
 
         With one output `cotangents` is an array; with several, a tuple in which None is zero.
+        `out` has an array or None for each input.
         """
-        return tuple(self._call(tasks.vjp, primals, self._cotangents(cotangents), wrt, params))
+        return tuple(self._call(VJP, primals, params, self._cotangents(cotangents), (), wrt, out))
 
     def value_and_grad(
         self, /, *inputs: ArrayLike, wrt: Wrt = None, **params: float
     ) -> tuple[Any, tuple[Array | None, ...]]:
         """For one scalar output: its sum over the batch, and what ``vjp`` gives for that sum."""
         cotangents = self._unit_cotangents
-        results = self._call(tasks.value_and_vjp, inputs, cotangents, wrt, params)
+        results = self._call(VALUE_AND_VJP, inputs, params, cotangents, (), wrt)
         values = results[cotangents.index(1.0)]
         value = values[()] if values.ndim == 0 else values.sum()
         return value, tuple(results[len(cotangents) :])
@@ -126,10 +114,7 @@ class Op:
         **params: float,
     ) -> tuple[Array | None, ...]:
         """The derivative of ``vjp(primals, cotangents, wrt=wrt)`` along the tangents."""
-        cotangents = self._cotangents(cotangents)
-        self._checker.count("tangents", tangents, self._interface.inputs)
-        self._checker.count("cotangents", cotangents, self._interface.outputs)
-        return tuple(self._call(tasks.hvp, primals, (*cotangents, *tangents), wrt, params))
+        return tuple(self._call(HVP, primals, params, self._cotangents(cotangents), tangents, wrt))
 
     def _cotangents(self, given: Any) -> Any:
         return (given,) if len(self._interface.outputs) == 1 else given
@@ -139,8 +124,9 @@ class Op:
 
         It is one square block if the batch shares the inputs in `wrt`, else a block for each item.
         """
-        self._require("hvp")
-        return hessian(self._at(inputs, params), self._unit_cotangents, wrt)
+        self._engine.kernels.require(Mode.HVP)
+        hessian: Array = self._call(HESSIAN, inputs, params, self._unit_cotangents, (), wrt)[0]
+        return hessian
 
     def linearize(
         self, /, *inputs: ArrayLike, checkpoint: str = "auto", **params: float
@@ -150,26 +136,45 @@ class Op:
         ``"retain"`` keeps the intermediate values, ``"replay"`` only the inputs, and
         ``"auto"`` follows ``checkpoint_hint``.
         """
-        return Linearized(self._at(inputs, params), checkpoint)
+        return Linearized(self._engine, inputs, params, checkpoint)
 
     def jacobian(
-        self, /, *inputs: ArrayLike, wrt: Wrt = 0, mode: str = "auto", **params: float
+        self, /, *inputs: ArrayLike, wrt: Wrt = 0, mode: str = "auto", out: Any = None, **params: float
     ) -> Any:
         """A Jacobian, or a named tuple with one for each output (None for an auxiliary one).
 
         A list for `wrt` puts those inputs' columns side by side. `mode` is ``"forward"``,
         ``"reverse"``, or ``"auto"`` for the one with fewer passes. A small op of fixed size
         has one kernel for the whole Jacobian, which serves every mode that it was built for.
+        `out` has None, an array or an earlier Jacobian for each output.
         """
-        option, slots = (
-            (tuple(wrt) if isinstance(wrt, list) else wrt, mode),
-            self._interface.outputs,
-        )
-        results = self._call(self._jacobians, inputs, (), option, params)
+        if type(mode) is not str or mode not in JACOBIANS:
+            self._checker.option("mode", mode, list(JACOBIANS))
+        slots, targets = self._interface.outputs, None if out is None else self._targets(out)
+        results = self._call(JACOBIANS[mode], inputs, params, (), (), wrt, targets)
         pairs = zip(results[len(slots) :], results, strict=False)
         return pack(slots, [None if array is None else Jacobian(array, y) for array, y in pairs])
 
-    _jacobians = staticmethod(jacobians)
+    def _targets(self, out: Any) -> list[Any]:
+        """From the `out` of ``jacobian``: where the outputs go, and then their Jacobians."""
+        slots = self._interface.outputs
+        out = out if isinstance(out, (tuple, list)) or len(slots) > 1 else (out,)
+        self._checker.count("out arrays", out, slots)
+        targets = [*[None] * len(out), *out]
+        for at, each in enumerate(out):
+            if isinstance(each, Jacobian):
+                targets[at], targets[len(out) + at] = each.value, each.array
+        return targets
+
+    def explain(
+        self, /, *inputs: ArrayLike, mode: str = "forward", wrt: Wrt = None, **params: float
+    ) -> str | None:
+        """Where the first result that is not finite comes from, or None if all are finite.
+
+        `mode` is one of the op's modes, ``"jacobian"`` or ``"hessian"``. This imports SymPy.
+        """
+        text: str | None = explainer().explain(self, self._checker, inputs, mode, wrt, params)
+        return text
 
     def output_shapes(self, *input_shapes: Iterable[int]) -> tuple[Shape, ...]:
         """The shape of each output, for inputs of these shapes."""
@@ -196,7 +201,8 @@ class Op:
     def kernel_for(self, *inputs: ArrayLike) -> KernelInfo:
         """Which kernel a call with these inputs runs."""
         _, _, dtype, shapes, _ = self._checker.inputs(inputs, {})
-        return self._kernels.choose(dtype.name, shapes.sizes, prod(shapes.batch)).info
+        need = Need(dtype.char, Mode.FORWARD)
+        return self._engine.kernels.choose(need, shapes.sizes, prod(shapes.batch)).info
 
     @property
     def name(self) -> str:
@@ -217,16 +223,16 @@ class Op:
 
     @property
     def dtypes(self) -> tuple[np.dtype[Any], ...]:
-        return tuple(map(np.dtype, self._options.dtypes))
+        return tuple(map(np.dtype, self._engine.options.dtypes))
 
     @property
     def sizes(self) -> tuple[dict[str, int], ...]:
         """The sizes that have fixed-size kernels."""
-        return tuple(map(dict, self._options.sizes))
+        return tuple(map(dict, self._engine.options.sizes))
 
     @property
     def modes(self) -> tuple[str, ...]:
-        return self._options.modes
+        return self._engine.options.modes
 
     @property
     def num_inputs(self) -> int:
@@ -264,12 +270,49 @@ class Op:
     @cached_property
     def definition(self) -> Any:
         """The Definition that the op was built from. This imports SymPy."""
-        return generator().definition_of(self._recipe, self._package)
+        return generator().definition_of(self._engine.recipe, self._package == _BUILT_IN_PACKAGE)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from symkern.runtime.pickling import restore  # It imports this module.
-
-        return restore, (self._recipe.to_json(), self._package, self._folder)
+        return restore, (self._engine.recipe.to_json(), self._package, self._folder)
 
     def __repr__(self) -> str:
         return f"<Op {self.name} {self.signature}>"
+
+
+def engine_of(op: Op) -> Engine:
+    return op._engine
+
+
+def pinned(op: Op, kernel: Kernel) -> Op:
+    """The op with one kernel, so that each can be verified and timed."""
+    other, engine = object.__new__(Op), op._engine
+    options = engine.options._replace(dtypes=(kernel.binary.dtype,))
+    vars(other).update({"_package": None} | vars(op))
+    other._set_up(engine.recipe._replace(options=options), engine.kernels.only(kernel))
+    return other
+
+
+def restore(stored: Json, package: str | None, folder: str) -> Op:
+    """A pickled op: from its package, from the folder that it was built in, or else compiled anew.
+
+    Pickles refer to this function, so its name and arguments stay.
+    """
+    recipe = Recipe.from_json(check_format(stored, "the pickled op"))
+    if package:
+        with suppress(ImportError, AttributeError, BuildError):
+            op = getattr(importlib.import_module(package), recipe.interface.name)
+            # A built-in op stays itself across releases, even if its program is improved.
+            if isinstance(op, Op) and (package == _BUILT_IN_PACKAGE or op._engine.recipe == recipe):
+                return op
+    return _find_or_build(json.dumps(stored), folder)
+
+
+@lru_cache(maxsize=64)
+def _find_or_build(stored: str, folder: str) -> Op:
+    """Cached, since a worker process may get an op again with every task."""
+    recipe = Recipe.from_json(json.loads(stored))
+    with suppress(BuildError):
+        op = Op(folder)
+        if op._engine.recipe == recipe and op._engine.kernels.is_loadable():
+            return op
+    return Op(generator().rebuild(recipe))

@@ -3,18 +3,23 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NoReturn
-
-import numpy as np
+from typing import Any, NamedTuple, NoReturn
 
 from symkern.core.errors import BuildError, DefinitionError, ParamError, ShapeError, choices
-from symkern.core.interface import Interface, Sizes, Slot, field_of
+from symkern.core.interface import Interface, Mode, Sizes, Slot, field_of
+from symkern.core.manifest import Recipe
 from symkern.core.signature import evaluate, format_dims
-from symkern.runtime.arguments import Array
-from symkern.runtime.evaluation import Evaluation, Results, finished
-from symkern.runtime.jacobian import columns_of, new_jacobians, unit_items
-from symkern.runtime.kernels import Kernel, KernelSet, Launch
-from symkern.runtime.op import Op, generator
+from symkern.runtime.hooks import generator
+from symkern.runtime.jit import Jit
+from symkern.runtime.kernels import Kernel, KernelSet, Launch, Need
+from symkern.runtime.op import Op, engine_of
+
+
+class Roles(NamedTuple):
+    """The positions of a step's inputs that are not constant."""
+
+    carries: tuple[int, ...]
+    sequences: tuple[int, ...]
 
 
 class Scan(Op):
@@ -35,41 +40,29 @@ class Scan(Op):
                 f"{step.name}: scan needs at least one input as `sequence`, and each input at most "
                 f"once. It got carry={carry!r} and sequence={sequence!r}."
             )
-        time = "T"
-        while time in step._interface.signature.size_names:
+        self.step, self._roles = step, Roles(carries, sequences)
+        time, recipe = "T", engine_of(step).recipe
+        while time in recipe.interface.signature.size_names:
             time += "_"
         interfaces = {
             field: _along_time(interface, time, carries, sequences)
-            for field, interface in step._recipe.interfaces.items()
+            for field, interface in recipe.interfaces.items()
         }
-        options = step._options._replace(modes=tuple(mode for mode in step.modes if mode != "hvp"))
-        self.step, self._carries, self._sequences = step, carries, sequences
+        options = recipe.options._replace(modes=tuple(x for x in step.modes if x != Mode.HVP))
         # A nondiff carry's first value is data, but derivatives pass through its later ones.
         pairs = zip(carries, step.output_schema, strict=False)
         passed = [
             at for at, x in pairs if x.differentiable and not step.input_schema[at].differentiable
         ]
-        runner = (
-            generator().differentiable_in(step, passed)
-            if passed and step.supports_autograd
-            else step
-        )
-        recipe = step._recipe._replace(interfaces=interfaces, options=options)
-        self._set_up(recipe, _Kernels(self, runner._kernels, time))
-
-    def _require(self, mode: str) -> None:
-        _require_first_order(self.name, mode)
-        super()._require(mode)
-
-    def _at(self, inputs: Sequence[Any], params: dict[str, Any]) -> Evaluation:
-        checked = self._checker.inputs(inputs, params)
-        return _Evaluation(self._checker, self._kernels, self._options.modes, checked)
+        runner = _differentiable_in(step, passed) if passed and step.supports_autograd else step
+        recipe = recipe._replace(interfaces=interfaces, options=options)
+        self._set_up(recipe, _Kernels(recipe, self._roles, engine_of(runner).kernels, time))
 
     @cached_property
     def _unit_cotangents(self) -> list[float | None]:
         """The objective is a scalar of each step, summed over time; or else the one carry."""
         slots = list(enumerate(self.step.output_schema))
-        stacked = [at for at, slot in slots[len(self._carries) :] if slot.differentiable]
+        stacked = [at for at, slot in slots[len(self._roles.carries) :] if slot.differentiable]
         chosen = stacked or [at for at, slot in slots if slot.differentiable]
         if [slots[at][1].dims for at in chosen] != [()]:
             raise ShapeError(
@@ -78,48 +71,9 @@ class Scan(Op):
             )
         return [1.0 if at in chosen else None for at, _ in slots]
 
-    @staticmethod
-    def _jacobians(evaluation: Evaluation, _: object, option: tuple[Any, str]) -> Results:
-        """The directions become a leading batch axis, since the time axis has their place."""
-        inputs, shapes = evaluation.inputs, evaluation.inputs.shapes
-        positions, edges, stage = columns_of(evaluation, *option)
-        arrays, columns = new_jacobians(evaluation, edges[-1]), list(map(slice, edges, edges[1:]))
-        values = evaluation.value()
-        evaluation.runs = []  # The driver alone cannot repeat this.
-
-        def units(items: Sequence[tuple[int, ...]], at: int) -> list[Array | None]:
-            rows = unit_items(items[at], np.finfo(inputs.dtype).dtype)
-            spread = rows.reshape(len(rows), *[1] * len(shapes.batch), *items[at])
-            return [spread if each == at else None for each in range(len(items))]
-
-        def flat(result: Any, item: tuple[int, ...]) -> Any:
-            """From directions, batch and item to batch, directions and entries."""
-            return np.moveaxis(result.reshape(len(result), *shapes.batch, math.prod(item)), 0, -2)
-
-        def widened(count: int) -> Evaluation:
-            batch = (count, *shapes.batch)
-            spread = [
-                np.broadcast_to(x, batch + item)
-                for x, item in zip(inputs.arrays, shapes.inputs, strict=True)
-            ]
-            return evaluation.with_inputs(
-                inputs._replace(arrays=spread, shapes=shapes._replace(batch=batch))
-            )
-
-        if stage == "jvp":
-            for at, column in zip(positions, columns, strict=True):
-                tangents = widened(math.prod(shapes.inputs[at])).jvp(units(shapes.inputs, at))
-                for array, tangent, item in zip(arrays, tangents, shapes.outputs, strict=True):
-                    if array is not None:
-                        array[..., column] = flat(tangent, item).mT
-        for output, array in enumerate(arrays if stage == "vjp" else ()):
-            if array is not None:
-                gradients = finished(
-                    widened(array.shape[-2]).vjp(units(shapes.outputs, output), positions)
-                )
-                for at, column in zip(positions, columns, strict=True):
-                    array[..., column] = flat(gradients[at], shapes.inputs[at]).conj()
-        return [*values, *arrays]
+    @property
+    def sizes(self) -> tuple[dict[str, int], ...]:
+        return self.step.sizes
 
     @property
     def definition(self) -> NoReturn:
@@ -128,52 +82,61 @@ class Scan(Op):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scan, (self.step, self._carries, self._sequences)
+        return Scan, (self.step, *self._roles)
 
 
-def _require_first_order(op: str, mode: str) -> None:
-    if mode == "hvp":
-        raise BuildError(f"{op}: a scan has first derivatives only, so no hvp or Hessian")
+def roles_of(scan: Scan) -> Roles:
+    return scan._roles
 
 
-class _Evaluation(Evaluation):
-    def require(self, mode: str) -> None:
-        _require_first_order(self.interface.name, mode)
-        super().require(mode)
-
-    def retain(self) -> list[Array]:
-        """Every step's intermediate values would take far more memory than its carries."""
-        return self.value()
+def _differentiable_in(op: Op, positions: Sequence[int]) -> Op:
+    """The same op, with derivatives in these nondiff inputs too."""
+    recipe = engine_of(op).recipe
+    interfaces = {
+        field: interface._replace(
+            inputs=tuple(
+                slot._replace(differentiable=slot.differentiable or at in positions)
+                for at, slot in enumerate(interface.inputs)
+            )
+        )
+        for field, interface in recipe.interfaces.items()
+    }
+    recipe = recipe._replace(interfaces=interfaces)
+    return Jit(recipe) if isinstance(op, Jit) else Op(generator().rebuild(recipe))
 
 
 class _Kernels(KernelSet):
     """The step's kernels, for sizes that include the time."""
 
-    def __init__(self, scan: Scan, step: KernelSet, time: str) -> None:
-        self._scan, self._time, self._step = scan, time, step
+    is_scan = True
+
+    def __init__(self, recipe: Recipe, roles: Roles, step: KernelSet, time: str) -> None:
+        super().__init__(recipe.interface.name, recipe.options.modes, step.kernels)
+        self._interfaces, self._roles, self._time, self._step = recipe.interfaces, roles, time, step
+
+    def require(self, mode: Mode) -> None:
+        if mode is Mode.HVP:
+            raise BuildError(f"{self.name}: a scan has first derivatives only, so no hvp or Hessian")
+        super().require(mode)
 
     def _without_time(self, sizes: Sizes) -> Sizes:
         return {name: size for name, size in sizes.items() if name != self._time}
 
-    def choose(self, dtype: str, sizes: Sizes, items: int) -> Kernel:
-        return self._step.choose(dtype, self._without_time(sizes), items)
+    def choose(self, need: Need, sizes: Sizes, items: int) -> Kernel:
+        return self._step.choose(need, self._without_time(sizes), items)
 
-    def launch(self, code: str, sizes: Sizes, items: int) -> Launch:
-        launch, scan = self._step.launch(code, self._without_time(sizes), items), self._scan
-        interface = scan._recipe.interfaces[field_of(np.dtype(code).name)]
-        slots = interface.inputs
-        sparse = not all(slot.differentiable for slot in interface.outputs[: len(scan._carries)])
-        carries = tuple(
-            (
-                at,
-                (2 - slots[at].is_real) * math.prod(evaluate(dim, sizes) for dim in slots[at].dims),
-            )
-            for at in scan._carries
+    def launch(self, need: Need, sizes: Sizes, items: int) -> Launch:
+        launch = self._step.launch(need, self._without_time(sizes), items)
+        interface = self._interfaces[field_of(launch.kernel.binary.dtype)]
+        (carries, sequences), steps = self._roles, sizes[self._time]
+        sparse = not all(slot.differentiable for slot in interface.outputs[: len(carries)])
+        reals = tuple(
+            (at, (2 - slot.is_real) * math.prod(evaluate(dim, sizes) for dim in slot.dims))
+            for at, slot in zip(carries, interface.outputs, strict=False)
         )
-        steps = sizes[self._time]
         return launch._replace(
             block_work=launch.block_work * max(steps, 1),
-            recurrence=(steps, scan._sequences, carries, sparse),
+            recurrence=(steps, sequences, reals, sparse),
         )
 
 

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
@@ -10,8 +11,15 @@ import numpy as np
 _NUMPY_INVALID_FLAG = 8
 
 
-def report_invalid(op: str) -> None:
-    message = f"invalid value encountered in {op}"
+def describe_item(index: Sequence[Any]) -> str:
+    return f"item {index[0] if len(index) == 1 else tuple(map(int, index))}"
+
+
+def report_invalid(op: str, index: Sequence[Any], mode: str = "forward") -> None:
+    """`index` is that of the first bad item. It is empty with no batch, or for a sum over one."""
+    where = f", first at {describe_item(index)}" if index else ""
+    option = f", mode={mode!r}" if mode != "forward" else ""
+    message = f"invalid value encountered in {op}{where}. op.explain(*inputs{option}) says why."
     action = np.geterr()["invalid"]
     handler: Any = np.geterrcall()
     if action == "raise":
