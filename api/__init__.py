@@ -20,7 +20,7 @@ from symkern.core.errors import (
 if _typing.TYPE_CHECKING:
     from symkern import ops, symbolic
     from symkern._bridges import to_jax, to_torch
-    from symkern._building import compile
+    from symkern._building import compile, jit
     from symkern._scanning import scan
     from symkern._statistics import spd_mean
     from symkern._verification.checks import verify
@@ -50,6 +50,7 @@ __all__ = [
     "define",
     "from_sympy",
     "get_num_threads",
+    "jit",
     "ops",
     "scan",
     "set_num_threads",
@@ -71,6 +72,7 @@ _HOMES = {
     "define": "symbolic.definitions.frontend",
     "from_sympy": "symbolic.definitions.frontend",
     "get_num_threads": "runtime.threads",
+    "jit": "_building",
     "scan": "_scanning",
     "set_num_threads": "runtime.threads",
     "spd_mean": "_statistics",

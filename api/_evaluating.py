@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from symkern.core.manifest import Recipe
-from symkern.runtime.arguments import Checker
-from symkern.runtime.memory import allocate
+from symkern.runtime.arguments import Checker, dtype_of
+from symkern.runtime.memory import require_room
 from symkern.runtime.outputs import pack
 from symkern.runtime.reporting import report_invalid
 from symkern.symbolic.differentiation.linearization import for_interpreter
@@ -29,10 +29,11 @@ def evaluate(
         np.broadcast_to(array, shapes.batch + item)
         for array, item in zip(inputs.arrays, shapes.inputs, strict=True)
     ]
-    outputs = [
-        allocate(interface.name, shapes.batch + item, inputs.dtype_of(slot))
-        for slot, item in zip(interface.outputs, shapes.outputs, strict=True)
-    ]
+    outputs = []
+    for slot, shape in zip(interface.outputs, shapes.outputs, strict=True):
+        dtype = dtype_of(slot, inputs.dtype)
+        require_room(interface.name, "a result", shapes.batch + shape, dtype.itemsize)
+        outputs.append(np.empty(shapes.batch + shape, dtype))
     bad = []
     for at in np.ndindex(shapes.batch):
         item = [*(array[at] for array in arrays), *inputs.params]
@@ -44,5 +45,5 @@ def evaluate(
         if is_outside or (is_finite and any(np.isnan(each).any() for each in results)):
             bad.append(at)
     if bad:
-        report_invalid(interface.name)
+        report_invalid(interface.name, bad[0])
     return pack(interface.outputs, outputs)

@@ -8,12 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from symkern.core.errors import DefinitionError
-from symkern.core.interface import MODES, BuildOptions, Interface, Slot, field_of
-from symkern.core.manifest import Recipe
-from symkern.runtime.arguments import Array, Checker, Inputs
+from symkern.core.interface import MODES, Slot, field_of
+from symkern.runtime.arguments import Array, Checker, Inputs, dtype_of
+from symkern.runtime.reporting import describe_item
 from symkern.symbolic.differentiation.linearization import for_interpreter, linearize
 from symkern.symbolic.programs.causes import describe_cause, non_finite
 from symkern.symbolic.programs.interpreter import RoundedRun
@@ -26,16 +25,14 @@ _ENTRIES_AT_ONCE = 2**20
 class _Question(NamedTuple):
     op: Any
     mode: str
-    wrt: list[int]
+    wrt: tuple[int, ...]
     params: Mapping[str, float]
 
 
 def explain(
-    op: Any, /, *inputs: ArrayLike, mode: str = "forward", wrt: Any = None, **params: float
+    op: Any, checker: Checker, inputs: Sequence[Any], mode: str, wrt: Any, params: dict[str, float]
 ) -> str | None:
-    """The work of ``Op.explain``. It uses the op's public interface and its definition only."""
-    op.validate_inputs(*inputs, **params)
-    checker = _checker(op)
+    """The work of ``Op.explain``."""
     checker.option("mode", mode, list(_PROGRAMS))
     checked = checker.inputs(inputs, params)
     question = _Question(op, mode, checker.wrt(wrt), params)
@@ -44,15 +41,8 @@ def explain(
     if found is None:
         return None
     index, result, item = found
-    where = f" of item {index[0] if len(index) == 1 else index}" if index else ""
+    where = f" of {describe_item(index)}" if index else ""
     return f"{op.name}: {result}{where} is not finite.\n{_cause(question, checked, result, item)}"
-
-
-def _checker(op: Any) -> Checker:
-    slots = op.input_schema, op.output_schema
-    interface = Interface(op.name, "", *slots, op.params, (), op.checkpoint_hint)
-    options = BuildOptions((), tuple(each.name for each in op.dtypes), op.modes, ())
-    return Checker(Recipe(dict.fromkeys(options.fields, interface), options, {}), "")
 
 
 def _bad_items(
@@ -67,7 +57,7 @@ def _bad_items(
     for start in range(0, total, step):
         indices = np.unravel_index(np.arange(start, min(start + step, total)), batch)
         part = [
-            np.broadcast_to(array, batch + item)[indices].astype(inputs.dtype_of(slot))
+            np.broadcast_to(array, batch + item)[indices].astype(dtype_of(slot, inputs.dtype))
             for array, item, slot in zip(inputs.arrays, shapes.inputs, slots, strict=True)
         ]
         finite = {

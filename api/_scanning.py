@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from symkern.core.errors import ParamError
-from symkern.runtime.op import Op, generator
+from symkern.runtime.op import Op
 from symkern.runtime.recurrence import Scan
 
 if TYPE_CHECKING:
@@ -20,4 +20,8 @@ def scan(op: "Op | Definition", *, carry: Sequence[str], sequence: Sequence[str]
     """
     if isinstance(op, Scan):
         raise ParamError(f"{op.name} is a scan, and cannot be the step of another")
-    return Scan(op if isinstance(op, Op) else generator().compile(op), carry, sequence)
+    if not isinstance(op, Op):
+        from symkern._building import compile  # Imports SymPy, which a built step does not need.
+
+        op = compile(op)
+    return Scan(op, carry, sequence)

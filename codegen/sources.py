@@ -18,9 +18,8 @@ BUILT_IN_SOURCE = "symkern.symbolic.ops"
 def definitions_in(module: ModuleType) -> list[Definition]:
     """Every definition among a module's globals, or among those that its ``__all__`` lists."""
     names = getattr(module, "__all__", None) or list(vars(module))
-    found = dict.fromkeys(
-        each for name in names if isinstance(each := vars(module).get(name), Definition)
-    )
+    values = (getattr(each := vars(module).get(name), "__wrapped__", each) for name in names)  # jit
+    found = dict.fromkeys(each for each in values if isinstance(each, Definition))
     if not found:
         raise BuildError(
             f"{module.__name__} has no definitions. Make one with sk.define or sk.from_sympy."

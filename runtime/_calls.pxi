@@ -43,7 +43,7 @@ cdef object layout_key(tuple groups):
 
 
 cdef inline bint is_readable(int number) noexcept:
-    return number != cnp.NPY_HALF and number != cnp.NPY_LONGDOUBLE and number != cnp.NPY_CLONGDOUBLE
+    return number != cnp.NPY_FLOAT16 and number != cnp.NPY_LONGDOUBLE and number != cnp.NPY_CLONGDOUBLE
 
 
 cdef bint is_number(value) noexcept:

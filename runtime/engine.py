@@ -71,7 +71,7 @@ class Engine(Calls):
         """Check, plan and execute. With a key, the job will serve later calls."""
         may_be_lazy = key is None and out is None and not retained and request is not HESSIAN
         if may_be_lazy and (bridge := dask_bridge(values, cotangents, tangents)):
-            return list(bridge.results(self, request, values, params, cotangents, tangents, wrt))
+            return list(bridge.lazy_results(self, request, values, params, cotangents, tangents, wrt))
         checker, inputs = self.checker, self.checker.inputs(values, params)
         if not request.is_jacobian:  # That has yet to choose its mode.
             self.kernels.require(request.mode)

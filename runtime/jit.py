@@ -23,6 +23,9 @@ MOST_FIXED_SIZES = 4
 class Jit(Op):
     """What ``sk.jit`` returns."""
 
+    __wrapped__: Any
+    """What was decorated, by which ``symkern build`` finds the definition."""
+
     def __init__(self, recipe: Recipe, definition: Any = None) -> None:
         """Without the definition, it is read from the recipe when a kernel is first needed."""
         self._source = cache(lambda: definition or generator().definition_of(recipe))

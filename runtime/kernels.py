@@ -78,8 +78,8 @@ class KernelSet:
 
     is_scan = False
 
-    def __init__(self, name: str, modes: tuple[str, ...], kernels: Sequence[Kernel]) -> None:
-        self.name, self.modes, self.kernels = name, modes, kernels
+    def __init__(self, name: str, modes: tuple[str, ...], kernels: Sequence[Kernel], folder: str = "") -> None:
+        self.name, self.modes, self.kernels, self.folder = name, modes, kernels, folder
         self._launches: dict[tuple[Any, ...], Launch] = {}
 
     @classmethod
@@ -94,7 +94,7 @@ class KernelSet:
             if (x.isa, x.module) == (level.name, entry.module)
             and (x.has_fixed or not (entry.sizes or entry.has_jacobians))
         ]
-        return cls(manifest.recipe.interface.name, modes, kernels)
+        return cls(manifest.recipe.interface.name, modes, kernels, folder)
 
     @property
     def available(self) -> list[Kernel]:

@@ -47,8 +47,7 @@ class Op:
     _inside_definition = "Inside a definition, write op.definition(...) in place of op(...)."
 
     def __init__(self, folder: str | os.PathLike[str], package: str | None = None) -> None:
-        self._folder = os.path.abspath(folder)
-        self._package = package
+        self._folder, self._package = os.path.abspath(folder), package
         manifest = Manifest.read(self._folder)
         self._set_up(manifest.recipe, KernelSet.read(self._folder, manifest))
 
@@ -287,7 +286,7 @@ def pinned(op: Op, kernel: Kernel) -> Op:
     """The op with one kernel, so that each can be verified and timed."""
     other, engine = object.__new__(Op), op._engine
     options = engine.options._replace(dtypes=(kernel.binary.dtype,))
-    vars(other).update({"_package": None} | vars(op))
+    vars(other).update(vars(op))
     other._set_up(engine.recipe._replace(options=options), engine.kernels.only(kernel))
     return other
 

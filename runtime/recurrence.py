@@ -111,7 +111,7 @@ class _Kernels(KernelSet):
     is_scan = True
 
     def __init__(self, recipe: Recipe, roles: Roles, step: KernelSet, time: str) -> None:
-        super().__init__(recipe.interface.name, recipe.options.modes, step.kernels)
+        super().__init__(recipe.interface.name, recipe.options.modes, step.kernels, step.folder)
         self._interfaces, self._roles, self._time, self._step = recipe.interfaces, roles, time, step
 
     def require(self, mode: Mode) -> None:

@@ -12,6 +12,7 @@ import sympy as sp
 
 import symkern as sk
 from symkern import symbolic as sy
+from symkern.runtime.op import engine_of, pinned
 
 ROOT = Path(__file__).parent.parent
 TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
@@ -44,11 +45,11 @@ def each_kernel(op, dtype="float64", **sizes):
     """The op, pinned in turn to each kernel that can run these sizes."""
     kernels = [
         kernel
-        for kernel in op._kernels.available
+        for kernel in engine_of(op).kernels.available
         if kernel.binary.dtype == dtype and kernel.entry.sizes in (None, sizes)
     ]
     assert kernels
-    return [op._pinned(kernel) for kernel in kernels]
+    return [pinned(op, kernel) for kernel in kernels]
 
 
 def python(*arguments, env=None, cwd=None, check=True):

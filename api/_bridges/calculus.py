@@ -8,9 +8,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from symkern._bridges.requests import ByPosition, Request, request_for
+from symkern._bridges.flat import ByPosition, FlatRequest, request_for
 from symkern.core.errors import BuildError
-from symkern.core.interface import Interface
+from symkern.core.interface import Interface, Mode
 
 
 def third_derivative_error(op: str) -> BuildError:
@@ -22,43 +22,43 @@ class Calculus(NamedTuple):
 
     interface: Interface
     inputs: Sequence[Any]
-    apply: Callable[[Request, list[Any]], Sequence[Any]]
+    apply: Callable[[FlatRequest, list[Any]], Sequence[Any]]
     xp: Any
     """The framework's namespace of array functions."""
 
     def _mode(
-        self, mode: str, cotangents: ByPosition, tangents: ByPosition, wanted: Iterable[int] = ()
+        self, mode: Mode, cotangents: ByPosition, tangents: ByPosition, wanted: Iterable[int] = ()
     ) -> ByPosition:
         """The results by position. There are none if a kind of seed that it needs is absent."""
         request, arguments = request_for(mode, self.inputs, cotangents, tangents, list(wanted))
         slots = request.result_slots(self.interface)
-        if not slots or (mode != "jvp" and not cotangents) or (mode != "vjp" and not tangents):
+        if not slots or (mode.takes_cotangents and not cotangents) or (mode.takes_tangents and not tangents):
             return {}
         return dict(zip(slots, self.apply(request, arguments), strict=True))
 
-    def push(self, request: Request, arguments: Sequence[Any], moves: Sequence[Any]) -> ByPosition:
+    def push(self, request: FlatRequest, arguments: Sequence[Any], moves: Sequence[Any]) -> ByPosition:
         """The tangents of the results, from None or a tangent for each argument."""
         _, g, t = request.split(arguments)
         of_inputs, d_g, d_t = request.split(moves)
         d_x, d_g, d_t = self._moving(dict(enumerate(of_inputs))), _given(d_g), _given(d_t)
-        if request.mode == "forward":
-            return self._mode("jvp", {}, d_x)
-        if request.mode == "jvp":
-            return _total(self._mode("jvp", {}, d_t), self._second(t, d_x))
-        if request.mode == "vjp":
+        if request.mode is Mode.FORWARD:
+            return self._mode(Mode.JVP, {}, d_x)
+        if request.mode is Mode.JVP:
+            return _total(self._mode(Mode.JVP, {}, d_t), self._second(t, d_x))
+        if request.mode is Mode.VJP:
             return _total(
-                self._mode("vjp", d_g, {}, request.wanted),
-                self._mode("hvp", g, d_x, request.wanted),
+                self._mode(Mode.VJP, d_g, {}, request.wanted),
+                self._mode(Mode.HVP, g, d_x, request.wanted),
             )
         if d_x:
             raise third_derivative_error(self.interface.name)
         return _total(
-            self._mode("hvp", d_g, t, request.wanted), self._mode("hvp", g, d_t, request.wanted)
+            self._mode(Mode.HVP, d_g, t, request.wanted), self._mode(Mode.HVP, g, d_t, request.wanted)
         )
 
     def pull(
         self,
-        request: Request,
+        request: FlatRequest,
         arguments: Sequence[Any],
         cotangents: Sequence[Any],
         needed: Sequence[bool],
@@ -77,15 +77,15 @@ class Calculus(NamedTuple):
         of_x = self._moving({at: need or None for at, need in enumerate(of_inputs)})
         of_t = {at: need for at, need in of_t.items() if need}
         x_bar, g_bar, t_bar = {}, {}, {}
-        if request.mode == "forward":
-            x_bar = self._mode("vjp", u, {}, of_x)
-        elif request.mode == "jvp":
-            x_bar, t_bar = self._mode("hvp", u, t, of_x), self._mode("vjp", u, {}, of_t)
-        elif request.mode == "vjp":
-            x_bar = self._mode("hvp", g, u, of_x)
-            g_bar = self._mode("jvp", {}, u) if any(of_g.values()) else {}
+        if request.mode is Mode.FORWARD:
+            x_bar = self._mode(Mode.VJP, u, {}, of_x)
+        elif request.mode is Mode.JVP:
+            x_bar, t_bar = self._mode(Mode.HVP, u, t, of_x), self._mode(Mode.VJP, u, {}, of_t)
+        elif request.mode is Mode.VJP:
+            x_bar = self._mode(Mode.HVP, g, u, of_x)
+            g_bar = self._mode(Mode.JVP, {}, u) if any(of_g.values()) else {}
         else:
-            t_bar = self._mode("hvp", g, u, of_t)
+            t_bar = self._mode(Mode.HVP, g, u, of_t)
             g_bar = self._second(t, u) if any(of_g.values()) else {}
         gradients = [
             *map(x_bar.get, range(len(self.inputs))),
@@ -105,7 +105,7 @@ class Calculus(NamedTuple):
         if not (first and second):
             return {}
         xp, interface, results = self.xp, self.interface, {}
-        request = Request("jvp", tangents=(*first, *second))
+        request = FlatRequest(Mode.JVP, tangents=(*first, *second))
         arguments = (*self.inputs, *first.values(), *second.values())
         shapes = request.result_shapes(interface, [x.shape for x in arguments], xp.broadcast_shapes)
         for (at, slot), shape in zip(request.result_slots(interface).items(), shapes, strict=True):
@@ -124,7 +124,7 @@ class Calculus(NamedTuple):
                 position: xp.broadcast_to(x, spread[position].shape)
                 for position, x in first.items()
             }
-            pulled = self._replace(inputs=spread)._mode("hvp", seeds, along, second)
+            pulled = self._replace(inputs=spread)._mode(Mode.HVP, seeds, along, second)
             terms = ((x.conj() * second[position]).real for position, x in pulled.items())
             entries: Any = sum(
                 x.reshape((*leading, math.prod(x.shape[1 + split :]))).sum(-1) for x in terms

@@ -2,79 +2,65 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from symkern._bridges.requests import Request, request_for
+from symkern._bridges.flat import FlatRequest, request_for
 from symkern.core.errors import DTypeError, ShapeError
-from symkern.runtime import tasks, threads
-from symkern.runtime.arguments import Array
-from symkern.runtime.op import Op
-from symkern.runtime.shortcuts import Task
-
-_MODES: dict[Task, tuple[str, ...]] = {
-    tasks.value: ("forward",),
-    tasks.value_and_jvp: ("forward", "jvp"),
-    tasks.vjp: ("vjp",),
-    tasks.value_and_vjp: ("forward", "vjp"),
-    tasks.hvp: ("hvp",),
-}
+from symkern.core.interface import Mode
+from symkern.runtime import threads
+from symkern.runtime.arguments import Array, Inputs, dtype_of
+from symkern.runtime.engine import Engine
+from symkern.runtime.requests import Request
 
 
 def lazy_results(
-    op: Op, task: Task, inputs: Any, seeds: Any, wrt: Any, params: dict[str, Any]
+    engine: Engine,
+    request: Request,
+    inputs: Any,
+    params: dict[str, Any],
+    cotangents: Any,
+    tangents: Any,
+    wrt: Any,
 ) -> list[Any]:
     """The same checks as an eager call makes, on stand-ins, and then a graph."""
-    if task not in _MODES:
-        raise DTypeError(
-            f"{op.name}: a Jacobian takes no Dask array. Compute it, or use map_blocks."
-        )
-    checker = op._checker
-    checker.count("inputs", inputs, op.input_schema)
-    checked = checker.inputs([_stand_in(op, each) for each in inputs], params)
-    interface, shapes = checked.interface, checked.shapes
+    checker, name = engine.checker, engine.interface.name
+    if request.is_jacobian:
+        raise DTypeError(f"{name}: a Jacobian takes no Dask array. Compute it, or use map_blocks.")
+    checked = checker.inputs(_stand_in(name, inputs), params)
+    engine.kernels.require(request.mode)
+    interface = checked.interface
     arrays = [
-        _lazy(given, array).astype(checked.dtype_of(slot))
+        _lazy(given, array).astype(dtype_of(slot, checked.dtype))
         for given, array, slot in zip(inputs, checked.arrays, interface.inputs, strict=True)
     ]
-
-    def whole(what: str, given: Any, slots: Sequence[Any], items: Any) -> dict[int, Any]:
-        checker.count(f"{what}s", given, slots)
-        stand_ins = [_stand_in(op, each) for each in given]
-        converted, _ = checker.seeds(what, stand_ins, slots, items, shapes.batch)
-        return {at: _lazy(given[at], seed) for at, seed in enumerate(converted) if seed is not None}
-
-    results: list[Any] = []
-    for mode in _MODES[task]:
-        op._require(mode)
-        cotangents, tangents, wanted = {}, {}, []
-        if mode in ("vjp", "hvp"):
-            given = seeds[: op.num_outputs] if mode == "hvp" else seeds
-            cotangents = whole("cotangent", given, interface.outputs, shapes.outputs)
-            wanted = list(set(checker.wrt(wrt)))
-        if mode in ("jvp", "hvp"):
-            given = seeds[op.num_outputs :] if mode == "hvp" else seeds
-            tangents = whole("tangent", given, interface.inputs, shapes.inputs)
-        request, arguments = request_for(mode, arrays, cotangents, tangents, wanted)
-        found = _graph(op, request, arguments, params, checked)
-        results += map(
-            found.get, range(op.num_inputs if request.gives_gradients else op.num_outputs)
-        )
-    return results
+    whole = checker.seeds(request, checked, _stand_in(name, cotangents), _stand_in(name, tangents))
+    pulled, pushed = (
+        {at: _lazy(given[at], seed) for at, seed in enumerate(seeds) if seed is not None}
+        for given, seeds in zip((cotangents, tangents), whole, strict=True)
+    )
+    lazy: list[Any] = []
+    if request.with_value:
+        lazy += _graph(engine, FlatRequest(Mode.FORWARD), arrays, params, checked)
+    if request.mode is not Mode.FORWARD:
+        wanted = list(set(checker.wrt(wrt))) if request.mode.takes_cotangents else []
+        flat, arguments = request_for(request.mode, arrays, pulled, pushed, wanted)
+        lazy += _graph(engine, flat, arguments, params, checked)
+    return lazy
 
 
-def _stand_in(op: Op, value: Any) -> Any:
-    if not isinstance(value, da.Array):
-        return value
-    if any(map(math.isnan, value.shape)):
-        raise ShapeError(
-            f"{op.name}: a Dask array has unknown chunk sizes. Call compute_chunk_sizes()."
-        )
-    return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+def _stand_in(op: str, group: Any) -> Any:
+    def of(value: Any) -> Any:
+        if any(map(math.isnan, value.shape)):
+            raise ShapeError(f"{op}: a Dask array has unknown chunk sizes. Call compute_chunk_sizes().")
+        return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+
+    if not isinstance(group, (tuple, list)):
+        return group  # The checker refuses it.
+    return [of(each) if isinstance(each, da.Array) else each for each in group]
 
 
 def _lazy(given: Any, checked: Array) -> Any:
@@ -83,14 +69,15 @@ def _lazy(given: Any, checked: Array) -> Any:
     return da.from_array(checked, chunks=-1)
 
 
-def _block(op: Op, request: Request, params: dict[str, Any], *blocks: Array) -> list[Array]:
+def _block(engine: Engine, request: FlatRequest, params: dict[str, Any], *blocks: Array) -> list[Array]:
     with threads.on_this_thread_alone():
-        return request.run(op, blocks, params)
+        return request.run(engine, blocks, params)
 
 
 def _graph(
-    op: Op, request: Request, arguments: list[Any], params: dict[str, Any], checked: Any
-) -> dict[int, Any]:
+    engine: Engine, request: FlatRequest, arguments: list[Any], params: dict[str, Any], checked: Inputs
+) -> list[Any]:
+    """A result or None for each output, or for each input."""
     interface = checked.interface
     slots = request.argument_slots(interface)
     rank = max(x.ndim - len(slot.dims) for x, slot in zip(arguments, slots, strict=True))
@@ -108,18 +95,18 @@ def _graph(
             (*batch[rank - split :], *(next(own_axes) for _ in slot.dims)),
         ]
     calls = da.blockwise(
-        partial(_block, op, request, params),
+        partial(_block, engine, request, params),
         batch,
         *indexed,
         concatenate=True,
         meta=np.empty((0,) * rank, object),
-        token=op.name,
+        token=interface.name,
     )
 
-    results = {}
+    lazy = [None] * len(interface.inputs if request.mode.takes_cotangents else interface.outputs)
     shapes = request.result_shapes(interface, [x.shape for x in arguments], np.broadcast_shapes)
     for position, (at, slot) in enumerate(request.result_slots(interface).items()):
-        shape, dtype = shapes[position], checked.dtype_of(slot)
+        shape, dtype = shapes[position], dtype_of(slot, checked.dtype)
         missing = rank + len(slot.dims) - len(shape)
         padded = (1,) * missing + shape
         summed = tuple(axis for axis in batch if padded[axis] != calls.shape[axis])
@@ -134,8 +121,8 @@ def _graph(
         )
         if summed:
             parts = parts.sum(summed, np.promote_types(dtype, float), keepdims=True).astype(dtype)
-        results[at] = parts[(0,) * missing] if missing else parts
-    return results
+        lazy[at] = parts[(0,) * missing] if missing else parts
+    return lazy
 
 
 def _pick(position: int, missing_axes: int, results: list[Array]) -> Array:

@@ -16,10 +16,10 @@ from jax.interpreters import ad, batching, mlir
 
 from symkern._bridges import xla
 from symkern._bridges.calculus import Calculus
-from symkern._bridges.requests import Request, with_leading_axis
+from symkern._bridges.flat import FlatRequest, with_leading_axis
 from symkern.core.errors import DTypeError, ParamError
-from symkern.core.interface import Interface
-from symkern.runtime.op import Op
+from symkern.core.interface import Interface, Mode
+from symkern.runtime.op import Op, engine_of
 from symkern.runtime.outputs import pack
 
 _run = Primitive("symkern")
@@ -32,11 +32,11 @@ def _split(op: Op, operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any
 
 
 def _field(op: Op, operands: Sequence[Any]) -> tuple[np.dtype[Any], Interface]:
-    return op._checker.dtype_for(*(np.dtype(each.dtype) for each in operands[: op.num_inputs]))
+    return engine_of(op).checker.dtype_for(*(np.dtype(each.dtype) for each in operands[: op.num_inputs]))
 
 
-def _results(*operands: Any, op: Op, request: Request) -> list[Any]:
-    op._require(request.mode)
+def _results(*operands: Any, op: Op, request: FlatRequest) -> list[Any]:
+    engine_of(op).kernels.require(request.mode)
     dtype, interface = _field(op, operands)
     shapes = request.result_shapes(
         interface, [x.shape for x in _split(op, operands)[0]], np.broadcast_shapes
@@ -47,21 +47,21 @@ def _results(*operands: Any, op: Op, request: Request) -> list[Any]:
     ]
 
 
-def _execute(*operands: Any, op: Op, request: Request) -> Any:
+def _execute(*operands: Any, op: Op, request: FlatRequest) -> Any:
     results = [
         jax.ShapeDtypeStruct(x.shape, x.dtype) for x in _results(*operands, op=op, request=request)
     ]
-    return xla.execute(op, request, operands, results)
+    return xla.execute(engine_of(op), request, operands, results)
 
 
 def _calculus(op: Op, operands: Sequence[Any]) -> Calculus:
-    def apply(request: Request, arguments: list[Any]) -> Any:
+    def apply(request: FlatRequest, arguments: list[Any]) -> Any:
         return _run.bind(*arguments, *_split(op, operands)[1], op=op, request=request)
 
     return Calculus(_field(op, operands)[1], operands[: op.num_inputs], apply, jnp)
 
 
-def _jvp(operands: Any, tangents: Any, *, op: Op, request: Request) -> tuple[Any, Any]:
+def _jvp(operands: Any, tangents: Any, *, op: Op, request: FlatRequest) -> tuple[Any, Any]:
     moves, of_params = _split(op, [None if type(x) is ad.Zero else x for x in tangents])
     for name, move in zip(op.params, of_params, strict=True):
         if move is not None:
@@ -76,7 +76,7 @@ def _jvp(operands: Any, tangents: Any, *, op: Op, request: Request) -> tuple[Any
     ]
 
 
-def _transpose(cotangents: Any, *operands: Any, op: Op, request: Request) -> list[Any]:
+def _transpose(cotangents: Any, *operands: Any, op: Op, request: FlatRequest) -> list[Any]:
     arguments, params = _split(op, operands)
     given = [None if type(x) is ad.Zero else jnp.conj(x) for x in cotangents]
     linear = list(map(ad.is_undefined_primal, arguments))
@@ -84,7 +84,7 @@ def _transpose(cotangents: Any, *operands: Any, op: Op, request: Request) -> lis
     return [None if x is None else jnp.conj(x) for x in gradients] + [None] * len(params)
 
 
-def _batch(operands: Any, axes: Any, *, op: Op, request: Request) -> tuple[Any, Any]:
+def _batch(operands: Any, axes: Any, *, op: Op, request: FlatRequest) -> tuple[Any, Any]:
     """The mapped axis becomes the first of the batch. An input gets it only if its gradient must
     not be summed over it, since XLA would make a copy for each index."""
     (arguments, params), (own_axes, param_axes) = _split(op, operands), _split(op, axes)
@@ -95,7 +95,7 @@ def _batch(operands: Any, axes: Any, *, op: Op, request: Request) -> tuple[Any, 
         ]
         results = jax.lax.map(lambda each: _run.bind(*each, op=op, request=request), stacked)
         return results, [0] * len(results)
-    slots = request.argument_slots(op._interface)
+    slots = request.argument_slots(engine_of(op).interface)
     mapped = [
         batching.bdim_at_front(x, axis, size if at in request.wanted else 1)
         for at, (x, axis) in enumerate(zip(arguments, own_axes, strict=True))
@@ -103,7 +103,7 @@ def _batch(operands: Any, axes: Any, *, op: Op, request: Request) -> tuple[Any, 
     rank = max(x.ndim - 1 - len(slot.dims) for x, slot in zip(mapped, slots, strict=True))
     aligned = [with_leading_axis(x, slot, rank) for x, slot in zip(mapped, slots, strict=True)]
     results = _run.bind(*aligned, *params, op=op, request=request)
-    if request.gives_gradients:
+    if request.mode.takes_cotangents:
         results = [
             x.reshape(mapped[at].shape) for x, at in zip(results, request.wanted, strict=True)
         ]
@@ -120,7 +120,7 @@ batching.primitive_batchers[_run] = _batch
 
 def bridge(op: Op) -> Callable[..., Any]:
     xla.register_adapter()
-    checker = op._checker
+    checker = engine_of(op).checker
 
     def function(*values: Any, **params: Any) -> Any:
         checker.count("inputs", values, op.input_schema)
@@ -146,7 +146,7 @@ def bridge(op: Op) -> Callable[..., Any]:
         )
         settings = (jnp.asarray(each, real) for each in (op.params | params).values())
         return pack(
-            interface.outputs, _run.bind(*inputs, *settings, op=op, request=Request("forward"))
+            interface.outputs, _run.bind(*inputs, *settings, op=op, request=FlatRequest(Mode.FORWARD))
         )
 
     return function

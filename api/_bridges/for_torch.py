@@ -19,21 +19,23 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from symkern._bridges.calculus import Calculus, third_derivative_error
-from symkern._bridges.requests import Request, with_leading_axis
+from symkern._bridges.flat import FlatRequest, with_leading_axis
 from symkern.core.errors import DTypeError, ShapeError, SymkernError
-from symkern.core.interface import CheckpointHint, Interface
-from symkern.runtime.evaluation import Evaluation, finished
-from symkern.runtime.op import Op
+from symkern.core.interface import CheckpointHint, Interface, Mode
+from symkern.runtime.op import Op, engine_of
 from symkern.runtime.outputs import tuple_type
+from symkern.runtime.recurrence import Scan, roles_of
 
 _OPS: dict[str, Op] = {}
 """By a digest of the recipe, since compiled graphs hold the key and are cached on disk."""
+_MODES = {mode.value: mode for mode in Mode}
+"""The operator takes a mode by its name."""
 
 
 class _Kept:
     """What a forward call leaves for its backward one. The operator gets it by its id."""
 
-    evaluation: Evaluation | None = None
+    call: Callable[..., list[Any]] | None = None
 
 
 _KEPT: "weakref.WeakValueDictionary[int, _Kept]" = weakref.WeakValueDictionary()
@@ -49,19 +51,16 @@ def _run(
     wanted: list[int],
     kept: int,
 ) -> list[Tensor]:
-    op, request = _OPS[key], Request(mode, tuple(cotangents), tuple(tangents), tuple(wanted))
+    engine = engine_of(_OPS[key])
+    flat = FlatRequest(_MODES[mode], tuple(cotangents), tuple(tangents), tuple(wanted))
     arrays = [each.numpy(force=True) for each in tensors]
-    named, holder = dict(zip(op.params, params, strict=True)), _KEPT.get(kept)
-    results: Sequence[Any]
-    if holder and mode == "forward":
-        holder.evaluation = op._at(arrays, named)
-        results = holder.evaluation.retain()
-    elif holder and holder.evaluation:
-        results = finished(
-            request.task(holder.evaluation, request.seeds(op, arrays), request.wanted)
-        )
+    named, holder = dict(zip(engine.interface.params, params, strict=True)), _KEPT.get(kept)
+    if holder and flat.mode is Mode.FORWARD:
+        results, holder.call = engine.linearize(arrays, named, retain=True)
+    elif holder and holder.call:
+        results = holder.call(flat.request, *flat.seeds(engine.interface, arrays), flat.wanted)
     else:
-        results = request.run(op, arrays, named)
+        results = flat.run(engine, arrays, named)
     return [torch.from_numpy(each) for each in results if each is not None]
 
 
@@ -84,12 +83,12 @@ class _Call:
 
     key: str
     params: tuple[float, ...]
-    request: Request
+    request: FlatRequest
     kept: _Kept | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, key: str, params: list[float], mode: str, *positions: Any) -> "_Call":
-        return cls(key, tuple(params), Request(mode, *map(tuple, positions[:3])))
+        return cls(key, tuple(params), FlatRequest(_MODES[mode], *map(tuple, positions[:3])))
 
     def bare(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         mode, *positions = self.request
@@ -97,20 +96,20 @@ class _Call:
         plain = not torch.is_grad_enabled() and _is_plain(tensors)
         function: Callable[..., list[Tensor]] = _run if plain else run
         return function(
-            list(tensors), self.key, list(self.params), mode, *map(list, positions), kept
+            list(tensors), self.key, list(self.params), str(mode), *map(list, positions), kept
         )
 
     def interface(self, tensors: Sequence[Tensor]) -> tuple[Interface, torch.dtype]:
         """And the op's dtype, which the inputs have already been given."""
-        op = _OPS[self.key]
+        interfaces = engine_of(_OPS[self.key]).recipe.interfaces
         dtype = functools.reduce(torch.promote_types, (each.dtype for each in tensors))
-        if "real" not in op._recipe.interfaces:
+        if "real" not in interfaces:
             dtype = dtype.to_complex()
-        return op._recipe.interfaces["complex" if dtype.is_complex else "real"], dtype
+        return interfaces["complex" if dtype.is_complex else "real"], dtype
 
     def calculus(self, tensors: Sequence[Tensor], bare: bool = False) -> Calculus:
-        def apply(request: Request, arguments: list[Tensor]) -> Sequence[Tensor]:
-            first_order = self.request.mode == "forward" and request.mode != "hvp"
+        def apply(request: FlatRequest, arguments: list[Tensor]) -> Sequence[Tensor]:
+            first_order = self.request.mode is Mode.FORWARD and request.mode is not Mode.HVP
             call = _Call(self.key, self.params, request, self.kept if first_order else None)
             return call.bare(arguments) if bare else call.differentiable(arguments)
 
@@ -130,8 +129,8 @@ class _Call:
 
     @property
     def is_last_order(self) -> bool:
-        return self.request.mode == "hvp" or (
-            self.request.mode != "forward" and "hvp" not in _OPS[self.key].modes
+        return self.request.mode is Mode.HVP or (
+            self.request.mode is not Mode.FORWARD and Mode.HVP not in _OPS[self.key].modes
         )
 
 
@@ -158,7 +157,7 @@ def _(info: Any, axes: Any, tensors: list[Tensor], *options: Any) -> tuple[list[
     """The mapped axis becomes the first of the batch, in shared arguments too, so that their
     gradients are not summed over it."""
     call = _Call.of(*options)
-    slots = call.request.argument_slots(_OPS[call.key]._interface)
+    slots = call.request.argument_slots(engine_of(_OPS[call.key]).interface)
     mapped = [
         each.expand(info.batch_size, *each.shape) if axis is None else each.movedim(axis, 0)
         for each, axis in zip(tensors, axes[0], strict=True)
@@ -168,7 +167,7 @@ def _(info: Any, axes: Any, tensors: list[Tensor], *options: Any) -> tuple[list[
     results = call.bare(
         [with_leading_axis(x, slot, rank) for x, slot in zip(mapped, slots, strict=True)]
     )
-    if call.request.gives_gradients:
+    if call.request.mode.takes_cotangents:
         results = [
             x.reshape(mapped[at].shape) for x, at in zip(results, call.request.wanted, strict=True)
         ]
@@ -178,7 +177,7 @@ def _(info: Any, axes: Any, tensors: list[Tensor], *options: Any) -> tuple[list[
 def _save(ctx: Any, call: _Call, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     ctx.call = call
     ctx.save_for_backward(*tensors)
-    if call.request.mode == "forward":
+    if call.request.mode is Mode.FORWARD:
         slots = call.interface(tensors)[0].outputs
         ctx.mark_non_differentiable(
             *(x for x, slot in zip(results, slots, strict=True) if slot.auxiliary)
@@ -192,7 +191,7 @@ def _set_up_operator(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
 
 def _operator_backward(ctx: Any, cotangents: list[Any]) -> tuple[Any, ...]:
     call, tensors = ctx.call, ctx.saved_tensors
-    if call.request.mode == "hvp":
+    if call.request.mode is Mode.HVP:
         raise third_derivative_error(_OPS[call.key].name)
     gradients = call.calculus(tensors, bare=True).pull(
         call.request, tensors, cotangents, ctx.needs_input_grad[0]
@@ -269,7 +268,7 @@ class _Refusal(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *_: Any) -> Any:
-        ctx.op._require("hvp")
+        engine_of(ctx.op).kernels.require(Mode.HVP)
         raise third_derivative_error(ctx.op.name)
 
     jvp = backward
@@ -277,7 +276,7 @@ class _Refusal(torch.autograd.Function):
 
 @torch.compiler.allow_in_graph
 def _in_graph(key: str, params: list[float], *tensors: Tensor) -> Sequence[Tensor]:
-    return _Call(key, tuple(params), Request("forward")).differentiable(tensors)
+    return _Call(key, tuple(params), FlatRequest(Mode.FORWARD)).differentiable(tensors)
 
 
 def _casts(op: Op) -> dict[torch.dtype, list[torch.dtype]]:
@@ -288,7 +287,7 @@ def _casts(op: Op) -> dict[torch.dtype, list[torch.dtype]]:
             np.finfo(code).dtype if slot.is_real else np.dtype(code) for slot in op.input_schema
         ]
         try:
-            dtype, interface = op._checker.dtype_for(*kinds)
+            dtype, interface = engine_of(op).checker.dtype_for(*kinds)
         except SymkernError:
             continue
         own = getattr(torch, dtype.name)
@@ -308,8 +307,8 @@ _NUMPY_CODES = {
 
 def bridge(op: Op) -> Callable[..., Any]:
     """The function is plain Python on plain values, so that ``torch.compile`` can trace it."""
-    step = getattr(op, "step", op)
-    identity = [op._recipe.to_json(), getattr(op, "_carries", None), step._folder]
+    engine, roles = engine_of(op), roles_of(op) if isinstance(op, Scan) else None
+    identity, checker = [engine.recipe.to_json(), roles, engine.kernels.folder], engine.checker
     key = f"{op.name}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]}"
     _OPS[key] = op
     name, defaults, casts = op.name, op.params, _casts(op)
@@ -351,7 +350,7 @@ def bridge(op: Op) -> Callable[..., Any]:
         if any(
             each not in defaults or not isinstance(x, (int, float)) for each, x in params.items()
         ):
-            op._checker.params(params)
+            checker.params(params)
         settings = [float(params.get(each, default)) for each, default in defaults.items()]
         if torch.compiler.is_compiling():
             results = _in_graph(key, settings, *tensors)
@@ -360,7 +359,7 @@ def bridge(op: Op) -> Callable[..., Any]:
             if retains and torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
                 kept = _Kept()
                 _KEPT[id(kept)] = kept
-            results = _Call(key, tuple(settings), Request("forward"), kept).differentiable(tensors)
+            results = _Call(key, tuple(settings), FlatRequest(Mode.FORWARD), kept).differentiable(tensors)
         return results[0] if len(results) == 1 else outputs(*results)
 
     return function

@@ -12,15 +12,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from symkern._bridges.requests import Request
+from symkern._bridges.flat import FlatRequest
 from symkern.codegen.cache import cache_folder
 from symkern.codegen.folders import entry_name, writing_to
 from symkern.codegen.toolchain import Toolchain
 from symkern.core.errors import BuildError
 from symkern.runtime import threads
-from symkern.runtime._driver import Shortcut
-from symkern.runtime.op import Op
-from symkern.runtime.shortcuts import record
+from symkern.runtime._driver import Job
+from symkern.runtime.engine import Engine
+from symkern.runtime.layouts import Layout, Layouts
 
 _TARGET = "symkern"
 _SOURCE = Path(__file__).with_name("xla_adapter.c")
@@ -57,33 +57,29 @@ def _compiled_adapter() -> Path:
 
 
 @cache
-def _shortcut(op: Op, request: Request, layouts: tuple[Any, ...]) -> Shortcut | None:
-    """Never dropped, since compiled programs hold its address. No array is read or written."""
-    arrays = [np.empty(shape, dtype) for shape, dtype in layouts]
-    split = len(arrays) - len(op.params)
-    evaluation = op._at(arrays[: op.num_inputs], {})
-    evaluation.inputs.params[:] = arrays[split:]
-    evaluation.runs, evaluation.only_planning = [], True
-    seeds = request.seeds(op, arrays[:split])
-    return record(evaluation, seeds, request.task(evaluation, seeds, request.wanted))
+def _job(engine: Engine, flat: FlatRequest, operands: tuple[Any, ...]) -> Job:
+    """For buffers of these dtypes and shapes. It is never dropped, since programs hold its address."""
+    interface, buffers = engine.interface, [Layout.packed(at, *x) for at, x in enumerate(operands)]
+    split, inputs = len(buffers) - len(interface.params), buffers[: len(interface.inputs)]
+    dtype, _ = engine.checker.dtype_for(*(each.dtype for each in inputs))
+    seeds = flat.seeds(interface, buffers[:split])
+    layouts = Layouts(dtype, len(buffers), inputs, buffers[split:], *seeds)
+    return engine.plan(flat.request._replace(wanted=flat.wanted), layouts)
 
 
-def execute(op: Op, request: Request, operands: Sequence[Any], results: Sequence[Any]) -> Any:
+def execute(engine: Engine, flat: FlatRequest, operands: Sequence[Any], results: Any) -> Any:
     """The operands are the request's arguments, and then the parameters."""
-    split = len(operands) - len(op.params)
+    names = engine.interface.params
+    split = len(operands) - len(names)
 
     def in_python(*values: Any) -> Any:
         arrays = list(map(np.asarray, values))
         with np.errstate(invalid="ignore"):
-            return request.run(
-                op, arrays[:split], dict(zip(op.params, arrays[split:], strict=True))
-            )
+            return flat.run(engine, arrays[:split], dict(zip(names, arrays[split:], strict=True)))
 
     if not register_adapter():
         return jax.pure_callback(in_python, results, *operands)
-    shortcut = _shortcut(op, request, tuple((each.shape, each.dtype) for each in operands))
-    if shortcut is None:  # The batch is empty.
-        return [jax.numpy.zeros(each.shape, each.dtype) for each in results]
-    entry, plan = map(np.int64, shortcut.entry_point())
-    count = np.int64(min(shortcut.useful_threads, threads.get_num_threads()))
-    return jax.ffi.ffi_call(_TARGET, results)(*operands, entry=entry, plan=plan, threads=count)
+    job = _job(engine, flat, tuple((np.dtype(each.dtype), each.shape) for each in operands))
+    entry, address = map(np.int64, job.entry_point())
+    count = np.int64(min(job.useful_threads, threads.get_num_threads()))
+    return jax.ffi.ffi_call(_TARGET, results)(*operands, entry=entry, job=address, threads=count)

@@ -1,10 +1,10 @@
-/* The one handler that XLA calls for every op. It hands the buffers to a plan of the driver. */
+/* The one handler that XLA calls for every op. It hands the buffers to a job of the driver. */
 #include "xla/ffi/api/c_api.h"
 
-typedef int Follow(const void *plan, char **addresses, int threads);
+typedef int Execute(const void *job, char **addresses, int threads);
 
 /* XLA sorts attributes by name. */
-enum { ENTRY, PLAN, THREADS };
+enum { ENTRY, JOB, THREADS };
 
 static int64_t attribute(const XLA_FFI_CallFrame *frame, int position) {
     return *(const int64_t *)((const XLA_FFI_Scalar *)frame->attrs.attrs[position])->value;
@@ -27,8 +27,8 @@ __attribute__((visibility("default"))) XLA_FFI_Error *symkern_handler(XLA_FFI_Ca
             at < arguments ? frame->args.args[at] : frame->rets.rets[at - arguments];
         addresses[at] = buffer->data;
     }
-    Follow *follow = (Follow *)attribute(frame, ENTRY);
-    if (!follow((const void *)attribute(frame, PLAN), addresses, attribute(frame, THREADS)))
+    Execute *execute = (Execute *)attribute(frame, ENTRY);
+    if (!execute((const void *)attribute(frame, JOB), addresses, attribute(frame, THREADS)))
         return NULL;
     XLA_FFI_Error_Create_Args error = {XLA_FFI_Error_Create_Args_STRUCT_SIZE, NULL,
                                        "symkern cannot allocate a kernel's workspace",

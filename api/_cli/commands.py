@@ -9,6 +9,7 @@ import symkern as sk
 from symkern._cli import console, targets
 from symkern._tables import table
 from symkern.core.interface import format_sizes
+from symkern.runtime.op import engine_of
 
 _PREFERRED = ("complex64", "complex128", "float32", "float64")
 """The dtype to time is the last of these that an op has."""
@@ -64,11 +65,10 @@ def bench(arguments: Namespace) -> Outcome:
     rows: list[dict[str, Any]] = []
     for op in map(targets.compiled, targets.resolve(arguments.targets)):
         console.note(f"Timing {op.name}")
-        for sizes in requested_sizes(
-            op._interface, arguments.size or op.sizes or [general_sizes(op._interface)]
-        ):
-            for dtype in arguments.dtype or [max(op._options.dtypes, key=_PREFERRED.index)]:
-                op._checker.option("dtype", dtype, op._options.dtypes)
+        interface, options = targets.facts(op)
+        for sizes in requested_sizes(interface, arguments.size or op.sizes or [general_sizes(interface)]):
+            for dtype in arguments.dtype or [max(options.dtypes, key=_PREFERRED.index)]:
+                engine_of(op).checker.option("dtype", dtype, options.dtypes)
                 rows += timing.time_op(op, sizes, dtype, arguments.batch)
     cells = (
         (
@@ -84,27 +84,27 @@ def bench(arguments: Namespace) -> Outcome:
 
 
 def list_ops(arguments: Namespace) -> Outcome:
-    ops = targets.resolve(arguments.targets)
+    ops = list(map(targets.facts, targets.resolve(arguments.targets)))
     cells = (
         (
             each.name,
-            each.signature,
-            " ".join("×".join(map(str, sizes.values())) for sizes in each._options.sizes) or "-",
+            str(each.signature),
+            " ".join("×".join(map(str, sizes.values())) for sizes in options.sizes) or "-",
             each.description.partition("\n")[0],
         )
-        for each in ops
+        for each, options in ops
     )
     data = [
         {
             "name": each.name,
-            "signature": each.signature,
+            "signature": str(each.signature),
             "description": each.description,
-            "inputs": [slot.name for slot in each._interface.inputs],
-            "outputs": [slot.name for slot in each._interface.outputs],
-            "params": each._interface.params,
-            **each._options._asdict(),
+            "inputs": [slot.name for slot in each.inputs],
+            "outputs": [slot.name for slot in each.outputs],
+            "params": each.params,
+            **options._asdict(),
         }
-        for each in ops
+        for each, options in ops
     ]
     return Outcome(table(("op", "signature", "fixed sizes", "description"), cells), {"ops": data})
 
@@ -118,7 +118,7 @@ def show(arguments: Namespace) -> Outcome:
         definition = target.definition if isinstance(target, sk.Op) else target
         program = definition.program(arguments.mode or "forward")
         if arguments.format == "pyx":
-            options = target._options
+            _, options = targets.facts(target)
             if arguments.mode:
                 options = options._replace(modes=tuple(dict.fromkeys(("forward", arguments.mode))))
             text = "\n\n".join(module.source for module in generate(definition, options))

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 import symkern as sk
 from symkern.core.errors import choices
-from symkern.runtime.op import Op
+from symkern.core.interface import BuildOptions, Interface
+from symkern.runtime.jit import Jit
+from symkern.runtime.op import Op, engine_of
 
 if TYPE_CHECKING:
     from symkern.symbolic.definitions.definition import Definition
@@ -46,13 +48,19 @@ def resolve(words: Sequence[str]) -> "list[Op | Definition]":
 
     module = sources.import_source(source)
     exported = (getattr(module, name, None) for name in getattr(module, "__all__", ()))
-    ops = [each for each in exported if isinstance(each, Op)]
+    ops = [each for each in exported if isinstance(each, Op) and not isinstance(each, Jit)]
     found: Sequence[Op | Definition] = ops or sources.definitions_in(module)
     return _pick({each.name: each for each in found}, names)
 
 
 def compiled(target: "Op | Definition") -> Op:
     return target if isinstance(target, Op) else sk.compile(target)
+
+
+def facts(target: "Op | Definition") -> tuple[Interface, BuildOptions]:
+    if isinstance(target, Op):
+        return engine_of(target).interface, engine_of(target).options
+    return target._interface, target._options
 
 
 def _pick(known: "dict[str, Op | Definition]", names: Sequence[str]) -> "list[Op | Definition]":

@@ -8,7 +8,7 @@ import numpy as np
 
 from symkern._verification.sampling import slot_dtype
 from symkern.core.interface import Sizes, field_of
-from symkern.runtime.op import Op
+from symkern.runtime.op import Op, engine_of
 from symkern.symbolic.definitions import domains
 
 _DISTINCT_ITEMS = 256
@@ -19,7 +19,7 @@ _ROUNDS = 5
 def time_op(op: Op, sizes: Sizes, dtype: str, batch: int) -> Iterator[dict[str, Any]]:
     """The best time of each mode, on inputs sampled from the op's domain."""
     rng, declared = np.random.default_rng(0), op.definition._domain
-    interface = op._recipe.interfaces[field_of(dtype)]
+    interface = engine_of(op).recipe.interfaces[field_of(dtype)]
     picks = np.arange(batch) % _DISTINCT_ITEMS
     inputs = tuple(
         np.array(
@@ -32,10 +32,8 @@ def time_op(op: Op, sizes: Sizes, dtype: str, batch: int) -> Iterator[dict[str, 
         for slot in interface.inputs
     )
     tangents = tuple(rng.standard_normal(each.shape).astype(each.dtype) for each in inputs)
-    seeds = [
-        rng.standard_normal(each.shape).astype(each.dtype)
-        for each in op._at(inputs, {}).new_outputs()
-    ]
+    outputs = zip(interface.outputs, op.output_shapes(*(x.shape for x in inputs)), strict=True)
+    seeds = [rng.standard_normal(shape).astype(slot_dtype(slot, dtype)) for slot, shape in outputs]
     cotangents = seeds[0] if len(seeds) == 1 else seeds
     calls: dict[str, Callable[[], object]] = {
         "forward": lambda: op(*inputs),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symkern._building import compile
 from symkern._verification.comparison import Expectation, compare, worst
 from symkern._verification.reference import Point, Reference
 from symkern._verification.report import Report, Row
@@ -19,11 +20,11 @@ from symkern._verification.sequences import (
 )
 from symkern.core.errors import ParamError, VerificationError
 from symkern.core.interface import Interface, Sizes, Slot, field_of, is_single
-from symkern.runtime.evaluation import finished
-from symkern.runtime.jacobian import jacobians
+from symkern.runtime.jit import Jit
 from symkern.runtime.kernels import Kernel
-from symkern.runtime.op import Op
-from symkern.runtime.recurrence import Scan
+from symkern.runtime.op import Op, engine_of, pinned
+from symkern.runtime.recurrence import Scan, roles_of
+from symkern.runtime.requests import HVP, JACOBIANS, VALUE, VALUE_AND_JVP, VJP
 from symkern.symbolic.definitions.domains import Array, general_sizes
 from symkern.symbolic.definitions.options import as_list, dtype_name, requested_sizes
 
@@ -31,6 +32,8 @@ _SINGLE_TOLERANCE, _DOUBLE_TOLERANCE = 2e-5, 1e-12
 _ADJOINT_TOLERANCE = 1e-25
 _ROUNDING_ALLOWANCE = 8
 """A formula that cancels may be off by this multiple of what rounding alone does to it."""
+_REQUESTS = {each.mode.value: each for each in (VALUE, VALUE_AND_JVP, VJP, HVP)}
+"""Their results are those of each mode's program."""
 
 
 def verify(
@@ -58,15 +61,20 @@ def verify(
             f"{op.name}: reference must be a function of one item, got {type(reference).__name__}"
         )
     checks = _Checks(op, reference, seed)
-    op = checks.op
-    names = op._options.dtypes if dtypes is None else list(map(dtype_name, as_list(dtypes)))
+    op, engine = checks.op, engine_of(checks.op)
+    built = engine.options.dtypes
+    names = built if dtypes is None else list(map(dtype_name, as_list(dtypes)))
     for name in names:
-        op._checker.option("dtype", name, op._options.dtypes)
+        engine.checker.option("dtype", name, built)
+    every_kernel = engine.kernels.available
+    if isinstance(op, Jit):  # One build has all modes, and far sooner than one for each would.
+        whole = compile(op, sizes=None if sizes is None else requested_sizes(engine.interface, sizes), dtypes=names)
+        checks.op, every_kernel = whole, [*engine_of(whole).kernels.available, *engine.kernels.kernels]
     with np.errstate(all="ignore"):
         for field in dict.fromkeys(map(field_of, names)):
             programs = Reference(op.definition, field, op.modes)
             own = [name for name in names if field_of(name) == field]
-            kernels = [each for each in op._kernels.available if each.binary.dtype in own]
+            kernels = [each for each in every_kernel if each.binary.dtype in own]
             for size, fitting in (
                 _default_cases(op, kernels) if sizes is None else _chosen_cases(op, kernels, sizes)
             ):
@@ -134,7 +142,7 @@ class _Checks:
                         )
 
     def _interface(self, dtype: str) -> Interface:
-        return (self.scan or self.op)._recipe.interfaces[field_of(dtype)]
+        return engine_of(self.scan or self.op).recipe.interfaces[field_of(dtype)]
 
     def _expectations(
         self, programs: Reference, points: list[Point], dtype: str
@@ -151,7 +159,7 @@ class _Checks:
 
     def _derivatives_are_slopes(self, programs: Reference, points: list[Point]) -> bool:
         """They are not where the definition asks to leave out a part of them."""
-        carried = programs.interface.outputs[: len(self.scan._carries)] if self.scan else ()
+        carried = programs.interface.outputs[: len(roles_of(self.scan).carries)] if self.scan else ()
         return not any(slot.auxiliary for slot in carried) and not any(
             map(programs.stops_gradient, points)
         )
@@ -160,9 +168,9 @@ class _Checks:
         self, kernel: Kernel, rows: list[Row], groups: list[list[Expectation]], derivatives: bool
     ) -> None:
         """For each of the kernel's own rows. The points of a group share the scale of errors."""
-        op, steps, first = self.op._pinned(kernel), 1, groups[0][0].point
+        op, steps, first = pinned(self.op, kernel), 1, groups[0][0].point
         if self.scan:
-            op = Scan(op, self.scan._carries, self.scan._sequences)
+            op = Scan(op, *roles_of(self.scan))
             first = max(
                 (each.point for group in groups for each in group), key=partial(steps_in, self.scan)
             )
@@ -186,13 +194,13 @@ def _default_cases(op: Op, kernels: list[Kernel]) -> Iterator[tuple[Sizes, list[
     fixed = (kernel.entry.sizes for kernel in kernels)
     for sizes in {repr(each): each for each in fixed}.values():
         fitting = [kernel for kernel in kernels if kernel.entry.sizes == sizes]
-        yield general_sizes(op._interface) if sizes is None else sizes, fitting
+        yield general_sizes(engine_of(op).interface) if sizes is None else sizes, fitting
 
 
 def _chosen_cases(
     op: Op, kernels: list[Kernel], sizes: Any
 ) -> Iterator[tuple[Sizes, list[Kernel]]]:
-    return ((each, _fitting(kernels, each)) for each in requested_sizes(op._interface, sizes))
+    return ((each, _fitting(kernels, each)) for each in requested_sizes(engine_of(op).interface, sizes))
 
 
 def _check_rules(reference: Reference, points: list[Point]) -> Iterator[Row]:
@@ -213,7 +221,7 @@ def _check_kernel(
     """With `together`, errors are relative to a result's largest entry at any of the points."""
     info, dtype = kernel.info, kernel.binary.dtype
     label = f"{info.kind} {info.isa} {f'{info.lanes} lanes' if kernel.entry.in_lanes else 'BLAS'}"
-    for mode in op.modes:
+    for mode in kernel.modes:
         exact = {point: reference.exact(point, mode) for point in points}
         scales = {
             point: _scales([exact[each] for each in (points if together else [point])])
@@ -221,7 +229,7 @@ def _check_kernel(
         }
         error = max(
             _error(results, exact[point], scales[point], dtype)
-            for point, results in _run(op._pinned(kernel), kernel, mode, points)
+            for point, results in _run(pinned(op, kernel), kernel, mode, points)
         )
         tolerance = _SINGLE_TOLERANCE if is_single(dtype) else _DOUBLE_TOLERANCE
         if error > tolerance:
@@ -247,14 +255,14 @@ def _run(
             chosen[at % len(chosen)] for at in range(max(2 * kernel.info.lanes + 1, len(chosen)))
         ]
 
-        interface, dtype = op._recipe.interfaces[field_of(kernel.binary.dtype)], kernel.binary.dtype
+        interface, dtype = engine_of(op).recipe.interfaces[field_of(kernel.binary.dtype)], kernel.binary.dtype
         inputs = _stacked([dict(enumerate(each.inputs)) for each in batch], interface.inputs, dtype)
         tangents = _stacked([each.tangents for each in batch], interface.inputs, dtype)
         cotangents = _stacked([each.cotangents for each in batch], interface.outputs, dtype)
         results = _results(op, mode, inputs, params, tangents, cotangents)
         for at, point in enumerate(batch):
             yield point, [result[at] for result in results]
-        if mode in ("jvp", "vjp") and op._at(inputs, params).with_jacobians():
+        if mode in ("jvp", "vjp") and engine_of(op).kernels.with_jacobians:
             results = _by_jacobians(op, mode, inputs, params, tangents, cotangents)
             for at, point in enumerate(batch):
                 yield point, [result[at] for result in results]
@@ -280,15 +288,9 @@ def _results(
     cotangents: list[Any],
 ) -> list[Array]:
     """In the order of the mode's program."""
-    evaluation = op._at(inputs, params)
-    if mode == "forward":
-        return evaluation.value()
-    if mode == "hvp":
-        return [each for each in finished(evaluation.hvp(tangents, cotangents)) if each is not None]
-    if mode == "vjp":
-        return [each for each in finished(evaluation.vjp(cotangents, None)) if each is not None]
-    outputs = evaluation.new_outputs()
-    return outputs + [each for each in evaluation.jvp(tangents, outputs) if each is not None]
+    request = _REQUESTS[mode]
+    seeds = cotangents * request.mode.takes_cotangents, tangents * request.mode.takes_tangents
+    return [each for each in engine_of(op).call(request, inputs, params, *seeds) if each is not None]
 
 
 def _by_jacobians(
@@ -300,7 +302,7 @@ def _by_jacobians(
     cotangents: list[Any],
 ) -> list[Array]:
     """The same from a kernel that writes whole Jacobians, multiplied in double precision."""
-    results: list[Any] = finished(jacobians(op._at(inputs, params), (), (None, "auto")))
+    results = engine_of(op).call(JACOBIANS["auto"], inputs, params)
     outputs, arrays = results[: op.num_outputs], results[op.num_outputs :]
     columns, rows = (
         [each.reshape(len(each), -1).astype(float) for each in seeds if each is not None]

@@ -8,7 +8,7 @@ import numpy as np
 from symkern._verification.reference import Point, Reference
 from symkern.core.errors import VerificationError
 from symkern.core.interface import Interface, Sizes, Slot, format_sizes
-from symkern.runtime.op import Op
+from symkern.runtime.op import Op, engine_of
 from symkern.symbolic.definitions import domains
 from symkern.symbolic.definitions.domains import Array
 from symkern.symbolic.programs.shapes import entry_count, resize
@@ -75,7 +75,7 @@ def given_points(
     op: Op, interface: Interface, values: Any, dtype: str, rng: np.random.Generator
 ) -> list[Point]:
     """Each item of a user's inputs, rounded to the dtype, unless that overflows."""
-    arrays, _, _, shapes, _ = op._checker.inputs(values, {})
+    arrays, _, _, shapes, _ = engine_of(op).checker.inputs(values, {})
     slots = interface.inputs
     if any(slot.is_real and x.dtype.kind == "c" for slot, x in zip(slots, arrays, strict=True)):
         return []

@@ -8,13 +8,15 @@ from symkern._verification.reference import Point
 from symkern._verification.sampling import cast, given_points, seeded
 from symkern.core.errors import ShapeError
 from symkern.core.interface import Interface
-from symkern.runtime.recurrence import Scan
+from symkern.runtime.op import engine_of
+from symkern.runtime.recurrence import Scan, roles_of
+from symkern.runtime.requests import VALUE
 
 _STEPS = 3
 
 
 def steps_in(scan: Scan, point: Point) -> int:
-    return len(point.inputs[scan._sequences[0]])
+    return len(point.inputs[roles_of(scan).sequences[0]])
 
 
 def sampled_sequences(
@@ -28,15 +30,14 @@ def sampled_sequences(
     for start, point in enumerate(points):
         for steps in range(_STEPS, 0, -1):
             inputs = list(point.inputs)
-            for at in scan._sequences:
+            for at in roles_of(scan).sequences:
                 items = [points[(start + step) % len(points)].inputs[at] for step in range(steps)]
                 inputs[at] = np.array(items)
-            outputs = scan._at(
-                cast(dict(enumerate(inputs)), interface.inputs, dtype), point.params
-            ).value()
+            arrays = cast(dict(enumerate(inputs)), interface.inputs, dtype)
+            outputs = engine_of(scan).call(VALUE, arrays, point.params)
             if all(np.isfinite(each).all() for each in outputs):
                 break
-        sizes = scan._checker.inputs(inputs, {}).shapes.sizes
+        sizes = engine_of(scan).checker.inputs(inputs, {}).shapes.sizes
         sequences.append(seeded(interface, sizes, inputs, point.params, rng))
     return sequences
 
@@ -54,7 +55,7 @@ def for_the_step(scan: Scan, values: Any) -> Any:
     if not _takes(scan, values):
         return values
     return [
-        each if at in scan._sequences else np.expand_dims(each, -1 - len(slot.dims))
+        each if at in roles_of(scan).sequences else np.expand_dims(each, -1 - len(slot.dims))
         for at, (each, slot) in enumerate(zip(values, scan.input_schema, strict=True))
     ]
 
@@ -65,7 +66,7 @@ def given_sequences(
     """Inputs of the step are sequences of one item."""
     if not _takes(scan, values):
         values = [
-            np.expand_dims(each, -1 - len(slot.dims)) if at in scan._sequences else each
+            np.expand_dims(each, -1 - len(slot.dims)) if at in roles_of(scan).sequences else each
             for at, (each, slot) in enumerate(zip(values, scan.step.input_schema, strict=True))
         ]
     return given_points(scan, interface, values, dtype, rng)

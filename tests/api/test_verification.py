@@ -4,6 +4,7 @@ import sympy as sp
 from support import compile64, propagate
 
 import symkern as sk
+from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
 from symkern.codegen import expm_scheme
 from symkern.codegen.passes import unrolling
@@ -20,7 +21,7 @@ def test_every_built_in_kernel(name):
     for size in op.sizes:
         for dtype in ("float32", "float64"):
             assert {(tuple(size.items()), dtype, mode) for mode in op.modes} <= checked
-    assert len(report.rows) == len(op._kernels.available) * len(op.modes)
+    assert len(report.rows) == len(engine_of(op).kernels.available) * len(op.modes)
     assert {row.mode for row in report.symbolic} == {"jvp", "vjp", "hvp"}
 
 

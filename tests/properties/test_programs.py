@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support import ALL_TOLERANCES, assert_close, each_kernel, normal
 
 import symkern as sk
+from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
 
 PROGRAMS_IN_AN_OP = 6
@@ -180,5 +181,5 @@ def test_random_jacobians_written_out(order, scalar_steps, mode):
 
     note(str(random.program()))
     op = sk.compile(random)
-    assert op._kernels.with_jacobians
+    assert engine_of(op).kernels.with_jacobians
     sk.verify(op).raise_on_failure()

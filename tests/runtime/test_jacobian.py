@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from support import TOLERANCE, assert_close, each_kernel, several
 
 import symkern as sk
+from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
 from symkern.generated import bimap, expm
 
@@ -92,7 +93,7 @@ def test_written_out_whole_for_any_inputs_in_any_order(shared, dtype, rng):
         whole[at][:] = whole[at][0]
     inputs = [(each[0] if at in shared else each).astype(dtype) for at, each in enumerate(whole)]
     blocks = model_jacobians(*whole)
-    assert model()._at(inputs, {}).with_jacobians()
+    assert engine_of(model()).kernels.with_jacobians
     for wrt in (names for count in (1, 2, 3) for names in permutations(blocks, count)):
         for _ in range(2):  # The driver repeats the second call on its own.
             first, auxiliary, last = model().jacobian(*inputs, wrt=wrt)
@@ -124,5 +125,5 @@ def test_scalar_code_around_a_factorization_is_written_out(rng):
         return sy.solve(mass, sp.Matrix([force[0] * sp.sin(q[1]), force[1] * q[0] * q[2] ** 3]))
 
     op = sk.compile(accelerations)
-    assert op._kernels.with_jacobians
+    assert engine_of(op).kernels.with_jacobians
     sk.verify(op).raise_on_failure()

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from support import TOLERANCE, assert_close, each_kernel
 
 import symkern as sk
+from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
 from symkern.core import isa
 from symkern.generated import bimap, matmul
@@ -94,7 +95,7 @@ def test_joined_stages_for_every_choice_of_operands(rng):
         return gain * x * y, sy.auxiliary(data), sp.sin(x) * data
 
     op = sk.compile(short)
-    assert op._kernels.available[0].entry.joined
+    assert engine_of(op).kernels.available[0].entry.joined
     x, data, y, first, last = rng.normal(size=(5, 100))
     for one, other, spread in product((first, None, 0.5), (last, None), (y, y[::-1])):
         u, v = (np.zeros(100) + (0 if each is None else each) for each in (one, other))

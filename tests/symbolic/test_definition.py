@@ -11,6 +11,7 @@ from support import assert_close, compile64, propagate
 from sympy.codegen.ast import Assignment
 
 import symkern as sk
+from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
 from symkern.symbolic import tracing
 
@@ -77,7 +78,7 @@ def test_a_rule_of_ones_own_survives_nesting_and_storing():
         return dv
 
     outer = sk.define("(k)->()")(lambda v: sy.dot(rounded(2 * v, step=0.5), v))
-    stored = sk.Definition._from_recipe(compile64(outer)._recipe)
+    stored = sk.Definition._from_recipe(engine_of(compile64(outer)).recipe)
     v = np.array([0.3, 1.4])
     for op in (compile64(outer), compile64(stored)):
         assert_close(op(v), [0.5, 2.5] @ v)

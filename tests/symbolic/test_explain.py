@@ -13,7 +13,6 @@ from support import running_product
 import symkern as sk
 from symkern import _explaining
 from symkern import symbolic as sy
-from symkern._explaining import explain
 from symkern.codegen.generator import generate
 
 MODES = ("forward", "jvp", "vjp", "hvp")
@@ -62,12 +61,12 @@ def source_of(text):
 
 @pytest.mark.parametrize("mode", [*MODES, "jacobian"])
 def test_finite_results_need_no_explanation(mode):
-    assert explain(compiled(scalars), *at(a=[2, 3]), mode=mode) is None
-    assert explain(compiled(scalars), *at(a=[]), mode=mode) is None
+    assert compiled(scalars).explain(*at(a=[2, 3]), mode=mode) is None
+    assert compiled(scalars).explain(*at(a=[]), mode=mode) is None
 
 
 def test_the_first_item_the_step_its_operands_and_its_line():
-    text = explain(compiled(scalars), *at(a=[2, 3, 0.5, 0], b=[1, 1, 1, -1]))
+    text = compiled(scalars).explain(*at(a=[2, 3, 0.5, 0], b=[1, 1, 1, -1]))
     assert text.splitlines()[:5] == [
         "scalars: p of item 2 is not finite.",
         "It stems from this step, where log_total is nan, because it is outside its domain:",
@@ -82,7 +81,7 @@ def test_an_item_of_a_batch_with_two_axes_in_a_later_part(monkeypatch):
     monkeypatch.setattr(_explaining, "_ENTRIES_AT_ONCE", 20)
     a = np.full((5, 4), 2.0)
     a[3, 1:] = 1
-    text = explain(compiled(scalars), *at(a=a))
+    text = compiled(scalars).explain(*at(a=a))
     assert "p of item (3, 1) is" in text and "is -inf, because it is at a pole" in text
 
 
@@ -97,22 +96,22 @@ def test_an_item_of_a_batch_with_two_axes_in_a_later_part(monkeypatch):
     ],
 )
 def test_the_step_is_the_first_that_reaches_the_result(changes, line):
-    assert source_of(explain(compiled(scalars), *at(**changes))) == line
+    assert source_of(compiled(scalars).explain(*at(**changes))) == line
 
 
 def test_overflow_depends_on_the_dtype_and_the_parameters():
     op = compiled(scalars)
-    assert explain(op, *at(c=50), gain=2) is None
-    text = explain(op, *np.float32(at(c=50)), gain=2)
+    assert op.explain(*at(c=50), gain=2) is None
+    text = op.explain(*np.float32(at(c=50)), gain=2)
     assert "r is not finite" in text and "overflows float32" in text and "= 100." in text
 
 
 def test_a_non_finite_input_or_parameter_is_named():
     op = compiled(scalars)
-    assert explain(op, *at(b=np.inf)).endswith("an input: b is inf in float64.")
-    assert explain(op, *at(), gain=np.nan).endswith("an input: gain is nan in float64.")
-    assert explain(op, *np.float32(at()), gain=1e300).endswith("gain is inf in float32.")
-    text = explain(compiled(matrices), [[1, 0], [np.nan, 1]], np.eye(2), [1, 1])
+    assert op.explain(*at(b=np.inf)).endswith("an input: b is inf in float64.")
+    assert op.explain(*at(), gain=np.nan).endswith("an input: gain is nan in float64.")
+    assert op.explain(*np.float32(at()), gain=1e300).endswith("gain is inf in float32.")
+    text = compiled(matrices).explain([[1, 0], [np.nan, 1]], np.eye(2), [1, 1])
     assert text.endswith("an input: A[1, 0] is nan in float64.")
 
 
@@ -127,21 +126,21 @@ def test_a_non_finite_input_or_parameter_is_named():
 )
 def test_a_derivative_at_a_finite_value(mode, result):
     op, inputs = compiled(scalars), at(b=[1, 0])
-    assert explain(op, *inputs) is None
-    text = explain(op, *inputs, mode=mode)
+    assert op.explain(*inputs) is None
+    text = op.explain(*inputs, mode=mode)
     assert f"{result} of item 1 is" in text and "in the derivative of sqrt" in text
     assert source_of(text) == "root = sp.sqrt(b)"
-    assert explain(op, *inputs, mode=mode, wrt=["a", "c"]) is None
+    assert op.explain(*inputs, mode=mode, wrt=["a", "c"]) is None
 
 
 def test_a_second_derivative_alone():
-    assert explain(compiled(scalars), *at(c=2), mode="vjp") is None
-    text = explain(compiled(scalars), *at(c=2), mode="hvp")
+    assert compiled(scalars).explain(*at(c=2), mode="vjp") is None
+    text = compiled(scalars).explain(*at(c=2), mode="hvp")
     assert "the hvp in c" in text and "derivative of power" in text
 
 
 def test_a_shared_input_has_a_gradient_for_each_item():
-    text = explain(compiled(scalars), *at(a=[2, 2, 1]), mode="vjp")
+    text = compiled(scalars).explain(*at(a=[2, 2, 1]), mode="vjp")
     assert "the gradient in a of item 2" in text
 
 
@@ -151,27 +150,27 @@ def test_a_hessian_and_complex_values():
         return z**1.5 + 1 / (z**2 + 1)
 
     op = sk.compile(power)
-    assert explain(op, [1, 2], mode="hessian") is None
-    assert "the Hessian of item 1" in explain(op, [1, 0], mode="hessian")
-    assert explain(op, -4 + 0j) is None
-    text = explain(op, [2j, 1j])
+    assert op.explain([1, 2], mode="hessian") is None
+    assert "the Hessian of item 1" in op.explain([1, 0], mode="hessian")
+    assert op.explain(-4 + 0j) is None
+    text = op.explain([2j, 1j])
     assert "output of item 1" in text and "total = 0.+0.j" in text
 
 
 def test_failed_factorizations():
     op, good, v = compiled(matrices), np.eye(2), [1, 2]
-    text = explain(op, [good, [[1, 2], [2, 4]]], good, v)
+    text = op.explain([good, [[1, 2], [2, 4]]], good, v)
     assert "y of item 1" in text and "the matrix is singular" in text
     assert "A = [[1., 2.],\n         [2., 4.]]\n    v = [1., 2.]" in text
     assert source_of(text) == "y = sy.solve(A, v)"
-    text = explain(op, good, [[1, 2], [2, 1]], v)
+    text = op.explain(good, [[1, 2], [2, 1]], v)
     assert "not positive definite" in text and source_of(text) == "L = sy.cholesky(X)"
 
 
 def test_an_entry_that_is_never_read_is_not_blamed():
     op, good = compiled(matrices), np.eye(3)
-    assert explain(op, good, good, [-1, 1, 1]) is None
-    assert "log_entry[2] is -inf" in explain(op, good, good, [-1, 1, 0])
+    assert op.explain(good, good, [-1, 1, 1]) is None
+    assert "log_entry[2] is -inf" in op.explain(good, good, [-1, 1, 0])
 
 
 @pytest.mark.parametrize(
@@ -184,12 +183,12 @@ def test_an_entry_that_is_never_read_is_not_blamed():
     ],
 )
 def test_built_in_ops(name, matrix, cause):
-    text = explain(sk.ops.get(name), matrix)
+    text = sk.ops.get(name).explain(matrix)
     assert cause in text and text.endswith("Its line of source is not known.")
 
 
 def test_the_derivative_of_a_matrix_function_is_one_step():
-    text = explain(sk.ops.logeig, [[1, 0], [0, -1]], mode="vjp")
+    text = sk.ops.logeig.explain([[1, 0], [0, -1]], mode="vjp")
     assert "outside its domain" in text and "= spectral_derivative(Lambda(λ, log(λ))" in text
 
 
@@ -198,7 +197,7 @@ def test_a_stored_op_has_no_source():
     stored = pickle.dumps(op)
     assert b"test_explain" not in stored
     assert "test_explain" not in Path(op._folder, "manifest.json").read_text("utf-8")
-    found, expected = (explain(each, *at(a=0)).splitlines() for each in (pickle.loads(stored), op))
+    found, expected = (each.explain(*at(a=0)).splitlines() for each in (pickle.loads(stored), op))
     assert found == [*expected[:-2], "Its line of source is not known."]
 
 
@@ -229,21 +228,21 @@ def test_lines_inside_another_definition_and_a_rule():
         return inner(x), root
 
     op = sk.compile(outer)
-    assert source_of(explain(op, -1, [[1]])) == "return sp.log(x)"
-    assert source_of(explain(op, 2, [[1]], mode="vjp")) == "return dx / (x - 2)"
-    assert source_of(explain(op, 1, [[-1]])) == "root = sk.ops.sqrtm.definition(X)"
+    assert source_of(op.explain(-1, [[1]])) == "return sp.log(x)"
+    assert source_of(op.explain(2, [[1]], mode="vjp")) == "return dx / (x - 2)"
+    assert source_of(op.explain(1, [[-1]])) == "root = sk.ops.sqrtm.definition(X)"
 
 
 def test_a_scan_names_the_item():
-    text = explain(running_product(), 1.0, [[1, 2], [1e200, 1e200]])
+    text = running_product().explain(1.0, [[1, 2], [1e200, 1e200]])
     assert "of item 1 is not finite" in text and "op.step.explain" in text
 
 
 def test_bad_arguments():
     op = compiled(matrices)
     with pytest.raises(sk.ParamError, match="unknown mode 'reverse'"):
-        explain(op, [[1]], [[1]], [1], mode="reverse")
+        op.explain([[1]], [[1]], [1], mode="reverse")
     with pytest.raises(sk.ShapeError, match="expected 3 inputs"):
-        explain(op, [[1]])
+        op.explain([[1]])
     with pytest.raises(sk.BuildError, match="hvp"):
-        explain(op, [[1]], [[1]], [1], mode="hvp")
+        op.explain([[1]], [[1]], [1], mode="hvp")

@@ -15,6 +15,7 @@ from support import TOLERANCE, assert_close, each_kernel, normal
 from sympy.codegen import cfunctions
 
 import symkern as sk
+from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
 from symkern.codegen.generator import generate
 
@@ -433,7 +434,7 @@ def test_a_stored_definition_generates_the_same_code(table, build, group):
     op = build(tuple(table)[group::GROUPS])
     stored = sk.Op(op._folder).definition
     # Line by line, since pytest would take many minutes to show how whole modules differ.
-    modules = (generate(each, op._options) for each in (stored, op.definition))
+    modules = (generate(each, engine_of(op).options) for each in (stored, op.definition))
     for found, expected in zip(*modules, strict=True):
         for line, expected_line in zip_longest(*(x.source.splitlines() for x in (found, expected))):
             assert line == expected_line

@@ -1,41 +1,31 @@
 """One mode of an op as a function from a flat list of arrays to another, as frameworks want it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from symkern.core.interface import Interface, Slot
+from symkern.core.interface import Interface, Mode, Slot
 from symkern.core.signature import evaluate
-from symkern.runtime import tasks
 from symkern.runtime.arguments import Array, Shape
-from symkern.runtime.op import Op
-from symkern.runtime.shortcuts import Task
-
-_TASKS: dict[str, Task] = {
-    "forward": tasks.value,
-    "jvp": tasks.jvp,
-    "vjp": tasks.vjp,
-    "hvp": tasks.hvp,
-}
+from symkern.runtime.engine import Engine
+from symkern.runtime.requests import HVP, JVP, VALUE, VJP, Request
 
 ByPosition = dict[int, Any]
 
+_REQUESTS = {each.mode: each for each in (VALUE, JVP, VJP, HVP)}
 
-class Request(NamedTuple):
+
+class FlatRequest(NamedTuple):
     """Its arguments are the inputs, then these cotangents, then these tangents."""
 
-    mode: str
+    mode: Mode
     cotangents: tuple[int, ...] = ()
     tangents: tuple[int, ...] = ()
     wanted: tuple[int, ...] = ()
     """The inputs whose gradients a vjp or an hvp gives."""
 
     @property
-    def gives_gradients(self) -> bool:
-        return self.mode in ("vjp", "hvp")
-
-    @property
-    def task(self) -> Task:
-        return _TASKS[self.mode]
+    def request(self) -> Request:
+        return _REQUESTS[self.mode]
 
     def split(self, arguments: Sequence[Any]) -> tuple[list[Any], ByPosition, ByPosition]:
         """The inputs, the cotangents and the tangents."""
@@ -52,16 +42,16 @@ class Request(NamedTuple):
         return [*interface.inputs, *cotangents, *(interface.inputs[at] for at in self.tangents)]
 
     def result_slots(self, interface: Interface) -> dict[int, Slot]:
-        if self.gives_gradients:
+        if self.mode.takes_cotangents:
             return {at: interface.inputs[at] for at in self.wanted}
         outputs = enumerate(interface.outputs)
-        return {at: slot for at, slot in outputs if slot.differentiable or self.mode == "forward"}
+        return {at: slot for at, slot in outputs if slot.differentiable or self.mode is Mode.FORWARD}
 
     def result_shapes(
         self, interface: Interface, shapes: Sequence[Shape], broadcast: Callable[..., Any]
     ) -> list[Shape]:
         """From the arguments' shapes, whose lengths may be a framework's symbols."""
-        if self.gives_gradients:
+        if self.mode.takes_cotangents:
             return [tuple(shapes[at]) for at in self.wanted]
         sizes: dict[str, Any] = {}
         batches = []
@@ -74,29 +64,30 @@ class Request(NamedTuple):
             for slot in self.result_slots(interface).values()
         ]
 
-    def seeds(self, op: Op, arguments: Sequence[Any]) -> list[Any]:
-        """As the task takes them, with None for those that are absent."""
+    def seeds(self, interface: Interface, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """The cotangents and the tangents as a call takes them, with None for the absent ones."""
         _, cotangents, tangents = self.split(arguments)
-        return [
-            *map(cotangents.get, range(op.num_outputs * self.gives_gradients)),
-            *map(tangents.get, range(op.num_inputs * (self.mode in ("jvp", "hvp")))),
-        ]
+        return (
+            list(map(cotangents.get, range(len(interface.outputs) * self.mode.takes_cotangents))),
+            list(map(tangents.get, range(len(interface.inputs) * self.mode.takes_tangents))),
+        )
 
-    def run(self, op: Op, arguments: Sequence[Any], params: Mapping[str, Any]) -> list[Array]:
-        inputs, seeds = arguments[: op.num_inputs], self.seeds(op, arguments)
-        results = op._call(self.task, inputs, seeds, self.wanted, dict(params))
+    def run(self, engine: Engine, arguments: Sequence[Any], params: dict[str, Any]) -> list[Array]:
+        inputs = arguments[: len(engine.interface.inputs)]
+        seeds = self.seeds(engine.interface, arguments)
+        results = engine.call(self.request, inputs, params, *seeds, self.wanted)
         return [each for each in results if each is not None]
 
 
 def request_for(
-    mode: str,
+    mode: Mode,
     inputs: Sequence[Any],
     cotangents: ByPosition,
     tangents: ByPosition,
     wanted: Sequence[int] = (),
-) -> tuple[Request, list[Any]]:
+) -> tuple[FlatRequest, list[Any]]:
     """A request, and its arguments."""
-    request = Request(
+    request = FlatRequest(
         mode, tuple(sorted(cotangents)), tuple(sorted(tangents)), tuple(sorted(wanted))
     )
     seeds = [*map(cotangents.get, request.cotangents), *map(tangents.get, request.tangents)]
