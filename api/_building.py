@@ -31,7 +31,10 @@ def compile(
     definition = _definition("compile", definition_or_op)
     if isinstance(definition_or_op, Op):
         current = engine_of(definition_or_op).options
-        added = [*definition_or_op.sizes[len(current.sizes) :], *as_list(() if sizes is None else sizes)]
+        added = [
+            *definition_or_op.sizes[len(current.sizes) :],
+            *as_list(() if sizes is None else sizes),
+        ]
         # An op that keeps its complex dtypes general goes on doing so, unless dtypes are named.
         alike = current.sizes == current.complex_sizes or dtypes is not None
         fixed: list[Any] = [[*current.sizes, *added], [*current.complex_sizes, *added * alike]]

@@ -209,7 +209,9 @@ class Checker:
         mode, interface, shapes = request.mode, inputs.interface, inputs.shapes
         batches, pulled, pushed = {"the inputs": shapes.batch}, [], []
         if mode.takes_cotangents and not request.is_jacobian:
-            pulled = self._seeds("cotangent", cotangents, interface.outputs, shapes.outputs, batches)
+            pulled = self._seeds(
+                "cotangent", cotangents, interface.outputs, shapes.outputs, batches
+            )
         if mode.takes_tangents and not request.is_matrix:
             pushed = self._seeds("tangent", tangents, interface.inputs, shapes.inputs, batches)
         self._broadcast(batches)

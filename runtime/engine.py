@@ -71,7 +71,9 @@ class Engine(Calls):
         """Check, plan and execute. With a key, the job will serve later calls."""
         may_be_lazy = key is None and out is None and not retained and request is not HESSIAN
         if may_be_lazy and (bridge := dask_bridge(values, cotangents, tangents)):
-            return list(bridge.lazy_results(self, request, values, params, cotangents, tangents, wrt))
+            return list(
+                bridge.lazy_results(self, request, values, params, cotangents, tangents, wrt)
+            )
         checker, inputs = self.checker, self.checker.inputs(values, params)
         if not request.is_jacobian:  # That has yet to choose its mode.
             self.kernels.require(request.mode)
@@ -93,9 +95,8 @@ class Engine(Calls):
             return [x if x is None else Layout.of(at, x) for at, x in enumerate(group, first)]
 
         # In the order in which the driver lists the arguments of a later call.
-        of_inputs, of_cotangents, of_tangents, of_retained, of_params = map(
-            owned, (arrays, *seeds, retained, inputs.params)
-        )
+        groups: list[Any] = [arrays, *seeds, retained, inputs.params]
+        of_inputs, of_cotangents, of_tangents, of_retained, of_params = map(owned, groups)
         layouts = Layouts(
             inputs.dtype,
             len(arguments),

@@ -78,7 +78,9 @@ class KernelSet:
 
     is_scan = False
 
-    def __init__(self, name: str, modes: tuple[str, ...], kernels: Sequence[Kernel], folder: str = "") -> None:
+    def __init__(
+        self, name: str, modes: tuple[str, ...], kernels: Sequence[Kernel], folder: str = ""
+    ) -> None:
         self.name, self.modes, self.kernels, self.folder = name, modes, kernels, folder
         self._launches: dict[tuple[Any, ...], Launch] = {}
 
@@ -114,8 +116,9 @@ class KernelSet:
         """A set that runs this kernel whatever the batch, and its module's for the other modes."""
         place = kernel.path, kernel.entry.sizes
         whole = [each for each in self.with_jacobians if (each.path, each.entry.sizes) == place]
-        beside = [each for each in self.second_order if each.path == kernel.path]
-        return KernelSet(self.name, self.modes, [kernel, *whole, *(beside or self.second_order)])
+        second = self.second_order if kernel.entry.order == 1 else []
+        beside = [each for each in second if each.path == kernel.path]
+        return KernelSet(self.name, self.modes, [kernel, *whole, *(beside or second)])
 
     def require(self, mode: Mode) -> None:
         if mode not in self.modes:
@@ -131,7 +134,9 @@ class KernelSet:
         dtype, first_order = np.dtype(need.code).name, self.with_jacobians * need.for_jacobians
         fitting = [
             each
-            for each in (self.second_order if need.mode is Mode.HVP else first_order + self.available)
+            for each in (
+                self.second_order if need.mode is Mode.HVP else first_order + self.available
+            )
             if each.binary.dtype == dtype and each.entry.sizes in (None, sizes)
         ]
         if not fitting:

@@ -30,7 +30,9 @@ def plan_jacobians(planner: Planner, request: Request, outputs: Sequence[Layout 
         return
     forward = planner.forward(outputs)
     if planner.launch(batch).kernel.entry.has_jacobians:
-        starts = tuple(columns[at].start if at in columns else -1 for at in range(len(shapes.inputs)))
+        starts = tuple(
+            columns[at].start if at in columns else -1 for at in range(len(shapes.inputs))
+        )
         results = [*forward.results, *(each and (each, 2, Role.RESULT, 1) for each in matrices)]
         planner.sweep(batch, [forward._replace(results=results)], columns=(starts, width))
         return
@@ -120,7 +122,9 @@ def _passes(planner: Planner, blocks: dict[tuple[int, int], Layout], role: Role)
         sources: list[Operand] = [None] * len(seeds)
         sources[seed] = operand(_unit_items(planner, seeds[seed][1]), seeds[seed][0], Role.SOURCE)
         results = [
-            operand(blocks[seed, at].unflattened(item), slot, role) if (seed, at) in blocks else None
+            operand(blocks[seed, at].unflattened(item), slot, role)
+            if (seed, at) in blocks
+            else None
             for at, (slot, item) in enumerate(inputs if mode.takes_cotangents else outputs)
         ]
         yield Pass(mode, sources, results, math.prod(seeds[seed][1]))

@@ -72,7 +72,14 @@ class Op:
         return pack(slots, results[: len(slots)]), pack(slots, results[len(slots) :])
 
     def vjp(
-        self, /, primals: Sequence[ArrayLike], cotangents: Any, *, wrt: Wrt = None, out: Any = None, **params: float
+        self,
+        /,
+        primals: Sequence[ArrayLike],
+        cotangents: Any,
+        *,
+        wrt: Wrt = None,
+        out: Any = None,
+        **params: float,
     ) -> tuple[Array | None, ...]:
         """The gradient for each input in that input's shape, or None if `wrt` leaves it out.
 
@@ -138,7 +145,13 @@ class Op:
         return Linearized(self._engine, inputs, params, checkpoint)
 
     def jacobian(
-        self, /, *inputs: ArrayLike, wrt: Wrt = 0, mode: str = "auto", out: Any = None, **params: float
+        self,
+        /,
+        *inputs: ArrayLike,
+        wrt: Wrt = 0,
+        mode: str = "auto",
+        out: Any = None,
+        **params: float,
     ) -> Any:
         """A Jacobian, or a named tuple with one for each output (None for an auxiliary one).
 

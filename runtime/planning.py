@@ -51,7 +51,12 @@ def _usable_retained(planner: Planner, batch: Shape) -> Layout | None:
 
 def _derivative(planner: Planner, request: Request, outputs: Sequence[Layout | None]) -> None:
     """A jvp, a vjp or an hvp. Its seeds may have a larger batch than the inputs."""
-    mode, layouts, interface, shapes = request.mode, planner.layouts, planner.interface, planner.shapes
+    mode, layouts, interface, shapes = (
+        request.mode,
+        planner.layouts,
+        planner.interface,
+        planner.shapes,
+    )
     batch = shapes.batch
     for seeds, items in (layouts.cotangents, shapes.outputs), (layouts.tangents, shapes.inputs):
         for seed, item in zip(seeds, items, strict=False):

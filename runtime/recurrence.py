@@ -116,7 +116,9 @@ class _Kernels(KernelSet):
 
     def require(self, mode: Mode) -> None:
         if mode is Mode.HVP:
-            raise BuildError(f"{self.name}: a scan has first derivatives only, so no hvp or Hessian")
+            raise BuildError(
+                f"{self.name}: a scan has first derivatives only, so no hvp or Hessian"
+            )
         super().require(mode)
 
     def _without_time(self, sizes: Sizes) -> Sizes:

@@ -32,11 +32,17 @@ class Calculus(NamedTuple):
         """The results by position. There are none if a kind of seed that it needs is absent."""
         request, arguments = request_for(mode, self.inputs, cotangents, tangents, list(wanted))
         slots = request.result_slots(self.interface)
-        if not slots or (mode.takes_cotangents and not cotangents) or (mode.takes_tangents and not tangents):
+        if (
+            not slots
+            or (mode.takes_cotangents and not cotangents)
+            or (mode.takes_tangents and not tangents)
+        ):
             return {}
         return dict(zip(slots, self.apply(request, arguments), strict=True))
 
-    def push(self, request: FlatRequest, arguments: Sequence[Any], moves: Sequence[Any]) -> ByPosition:
+    def push(
+        self, request: FlatRequest, arguments: Sequence[Any], moves: Sequence[Any]
+    ) -> ByPosition:
         """The tangents of the results, from None or a tangent for each argument."""
         _, g, t = request.split(arguments)
         of_inputs, d_g, d_t = request.split(moves)
@@ -53,7 +59,8 @@ class Calculus(NamedTuple):
         if d_x:
             raise third_derivative_error(self.interface.name)
         return _total(
-            self._mode(Mode.HVP, d_g, t, request.wanted), self._mode(Mode.HVP, g, d_t, request.wanted)
+            self._mode(Mode.HVP, d_g, t, request.wanted),
+            self._mode(Mode.HVP, g, d_t, request.wanted),
         )
 
     def pull(

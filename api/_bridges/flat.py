@@ -45,7 +45,9 @@ class FlatRequest(NamedTuple):
         if self.mode.takes_cotangents:
             return {at: interface.inputs[at] for at in self.wanted}
         outputs = enumerate(interface.outputs)
-        return {at: slot for at, slot in outputs if slot.differentiable or self.mode is Mode.FORWARD}
+        return {
+            at: slot for at, slot in outputs if slot.differentiable or self.mode is Mode.FORWARD
+        }
 
     def result_shapes(
         self, interface: Interface, shapes: Sequence[Shape], broadcast: Callable[..., Any]

@@ -55,7 +55,9 @@ def lazy_results(
 def _stand_in(op: str, group: Any) -> Any:
     def of(value: Any) -> Any:
         if any(map(math.isnan, value.shape)):
-            raise ShapeError(f"{op}: a Dask array has unknown chunk sizes. Call compute_chunk_sizes().")
+            raise ShapeError(
+                f"{op}: a Dask array has unknown chunk sizes. Call compute_chunk_sizes()."
+            )
         return np.broadcast_to(np.zeros((), value.dtype), value.shape)
 
     if not isinstance(group, (tuple, list)):
@@ -69,13 +71,19 @@ def _lazy(given: Any, checked: Array) -> Any:
     return da.from_array(checked, chunks=-1)
 
 
-def _block(engine: Engine, request: FlatRequest, params: dict[str, Any], *blocks: Array) -> list[Array]:
+def _block(
+    engine: Engine, request: FlatRequest, params: dict[str, Any], *blocks: Array
+) -> list[Array]:
     with threads.on_this_thread_alone():
         return request.run(engine, blocks, params)
 
 
 def _graph(
-    engine: Engine, request: FlatRequest, arguments: list[Any], params: dict[str, Any], checked: Inputs
+    engine: Engine,
+    request: FlatRequest,
+    arguments: list[Any],
+    params: dict[str, Any],
+    checked: Inputs,
 ) -> list[Any]:
     """A result or None for each output, or for each input."""
     interface = checked.interface

@@ -32,7 +32,9 @@ def _split(op: Op, operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any
 
 
 def _field(op: Op, operands: Sequence[Any]) -> tuple[np.dtype[Any], Interface]:
-    return engine_of(op).checker.dtype_for(*(np.dtype(each.dtype) for each in operands[: op.num_inputs]))
+    return engine_of(op).checker.dtype_for(
+        *(np.dtype(each.dtype) for each in operands[: op.num_inputs])
+    )
 
 
 def _results(*operands: Any, op: Op, request: FlatRequest) -> list[Any]:
@@ -146,7 +148,8 @@ def bridge(op: Op) -> Callable[..., Any]:
         )
         settings = (jnp.asarray(each, real) for each in (op.params | params).values())
         return pack(
-            interface.outputs, _run.bind(*inputs, *settings, op=op, request=FlatRequest(Mode.FORWARD))
+            interface.outputs,
+            _run.bind(*inputs, *settings, op=op, request=FlatRequest(Mode.FORWARD)),
         )
 
     return function

@@ -359,7 +359,9 @@ def bridge(op: Op) -> Callable[..., Any]:
             if retains and torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
                 kept = _Kept()
                 _KEPT[id(kept)] = kept
-            results = _Call(key, tuple(settings), FlatRequest(Mode.FORWARD), kept).differentiable(tensors)
+            results = _Call(key, tuple(settings), FlatRequest(Mode.FORWARD), kept).differentiable(
+                tensors
+            )
         return results[0] if len(results) == 1 else outputs(*results)
 
     return function

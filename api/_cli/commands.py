@@ -66,7 +66,9 @@ def bench(arguments: Namespace) -> Outcome:
     for op in map(targets.compiled, targets.resolve(arguments.targets)):
         console.note(f"Timing {op.name}")
         interface, options = targets.facts(op)
-        for sizes in requested_sizes(interface, arguments.size or op.sizes or [general_sizes(interface)]):
+        for sizes in requested_sizes(
+            interface, arguments.size or op.sizes or [general_sizes(interface)]
+        ):
             for dtype in arguments.dtype or [max(options.dtypes, key=_PREFERRED.index)]:
                 engine_of(op).checker.option("dtype", dtype, options.dtypes)
                 rows += timing.time_op(op, sizes, dtype, arguments.batch)

@@ -68,8 +68,15 @@ def verify(
         engine.checker.option("dtype", name, built)
     every_kernel = engine.kernels.available
     if isinstance(op, Jit):  # One build has all modes, and far sooner than one for each would.
-        whole = compile(op, sizes=None if sizes is None else requested_sizes(engine.interface, sizes), dtypes=names)
-        checks.op, every_kernel = whole, [*engine_of(whole).kernels.available, *engine.kernels.kernels]
+        whole = compile(
+            op,
+            sizes=None if sizes is None else requested_sizes(engine.interface, sizes),
+            dtypes=names,
+        )
+        checks.op, every_kernel = (
+            whole,
+            [*engine_of(whole).kernels.available, *engine.kernels.kernels],
+        )
     with np.errstate(all="ignore"):
         for field in dict.fromkeys(map(field_of, names)):
             programs = Reference(op.definition, field, op.modes)
@@ -159,7 +166,9 @@ class _Checks:
 
     def _derivatives_are_slopes(self, programs: Reference, points: list[Point]) -> bool:
         """They are not where the definition asks to leave out a part of them."""
-        carried = programs.interface.outputs[: len(roles_of(self.scan).carries)] if self.scan else ()
+        carried = (
+            programs.interface.outputs[: len(roles_of(self.scan).carries)] if self.scan else ()
+        )
         return not any(slot.auxiliary for slot in carried) and not any(
             map(programs.stops_gradient, points)
         )
@@ -168,6 +177,8 @@ class _Checks:
         self, kernel: Kernel, rows: list[Row], groups: list[list[Expectation]], derivatives: bool
     ) -> None:
         """For each of the kernel's own rows. The points of a group share the scale of errors."""
+        if kernel.entry.has_jacobians:  # One of a jit op, which serves no other call.
+            return
         op, steps, first = pinned(self.op, kernel), 1, groups[0][0].point
         if self.scan:
             op = Scan(op, *roles_of(self.scan))
@@ -200,7 +211,9 @@ def _default_cases(op: Op, kernels: list[Kernel]) -> Iterator[tuple[Sizes, list[
 def _chosen_cases(
     op: Op, kernels: list[Kernel], sizes: Any
 ) -> Iterator[tuple[Sizes, list[Kernel]]]:
-    return ((each, _fitting(kernels, each)) for each in requested_sizes(engine_of(op).interface, sizes))
+    return (
+        (each, _fitting(kernels, each)) for each in requested_sizes(engine_of(op).interface, sizes)
+    )
 
 
 def _check_rules(reference: Reference, points: list[Point]) -> Iterator[Row]:
@@ -221,7 +234,7 @@ def _check_kernel(
     """With `together`, errors are relative to a result's largest entry at any of the points."""
     info, dtype = kernel.info, kernel.binary.dtype
     label = f"{info.kind} {info.isa} {f'{info.lanes} lanes' if kernel.entry.in_lanes else 'BLAS'}"
-    for mode in kernel.modes:
+    for mode in kernel.modes[kernel.entry.has_jacobians :]:  # That one has no mode for values.
         exact = {point: reference.exact(point, mode) for point in points}
         scales = {
             point: _scales([exact[each] for each in (points if together else [point])])
@@ -255,18 +268,21 @@ def _run(
             chosen[at % len(chosen)] for at in range(max(2 * kernel.info.lanes + 1, len(chosen)))
         ]
 
-        interface, dtype = engine_of(op).recipe.interfaces[field_of(kernel.binary.dtype)], kernel.binary.dtype
+        interface, dtype = (
+            engine_of(op).recipe.interfaces[field_of(kernel.binary.dtype)],
+            kernel.binary.dtype,
+        )
         inputs = _stacked([dict(enumerate(each.inputs)) for each in batch], interface.inputs, dtype)
         tangents = _stacked([each.tangents for each in batch], interface.inputs, dtype)
         cotangents = _stacked([each.cotangents for each in batch], interface.outputs, dtype)
-        results = _results(op, mode, inputs, params, tangents, cotangents)
-        for at, point in enumerate(batch):
-            yield point, [result[at] for result in results]
+        ways = [] if kernel.entry.has_jacobians else [_results]
         if mode in ("jvp", "vjp") and engine_of(op).kernels.with_jacobians:
-            results = _by_jacobians(op, mode, inputs, params, tangents, cotangents)
+            ways.append(_by_jacobians)
+        for way in ways:
+            results = way(op, mode, inputs, params, tangents, cotangents)
             for at, point in enumerate(batch):
                 yield point, [result[at] for result in results]
-        if mode == "vjp":
+        if mode == "vjp" and _results in ways:
             repeated = [None if each is None else each[[0] * len(batch)] for each in cotangents]
             sums = _results(op, mode, [each[0] for each in inputs], params, tangents, repeated)
             yield batch[0], [total / len(batch) for total in sums]
@@ -290,7 +306,9 @@ def _results(
     """In the order of the mode's program."""
     request = _REQUESTS[mode]
     seeds = cotangents * request.mode.takes_cotangents, tangents * request.mode.takes_tangents
-    return [each for each in engine_of(op).call(request, inputs, params, *seeds) if each is not None]
+    return [
+        each for each in engine_of(op).call(request, inputs, params, *seeds) if each is not None
+    ]
 
 
 def _by_jacobians(

@@ -4,10 +4,10 @@ import sympy as sp
 from support import compile64, propagate
 
 import symkern as sk
-from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
 from symkern.codegen import expm_scheme
 from symkern.codegen.passes import unrolling
+from symkern.runtime.op import engine_of
 from symkern.symbolic.primitives import exponential, matrices
 from symkern.symbolic.programs.values import MINUS_ONE
 

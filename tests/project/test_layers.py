@@ -1,9 +1,11 @@
 """Imports follow the layers in docs/architecture.md, and form no circle.
 
-An import inside a function or under TYPE_CHECKING counts like any other.
+An import inside a function or under TYPE_CHECKING counts like any other. One by `import_module` may
+reach a higher layer, but must not close a circle.
 """
 
 import ast
+import re
 import sys
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
@@ -98,8 +100,24 @@ def test_a_stage_of_symbolic_imports_none_above_it():
             assert not folders(imported(module), "symkern.symbolic") & above, module
 
 
+def imported_by_name(module):
+    source = MODULES[module].read_text(encoding="utf-8")
+    return set(re.findall(r'import_module\("(symkern[\w.]*)"\)', source))
+
+
 def graph_of(package):
-    return {module: imported(module) for module in modules_in(package)}
+    return {module: imported(module) | imported_by_name(module) for module in modules_in(package)}
+
+
+def test_the_runtime_reaches_higher_layers_through_its_hooks_alone():
+    modules = modules_in("symkern.runtime")
+    assert [module for module in modules if imported_by_name(module)] == ["symkern.runtime.hooks"]
+
+
+def test_api_uses_an_op_through_its_public_members_and_its_engine():
+    private = r"\b(op|scan|step|engine)\._[a-z]"
+    for path in (ROOT / "api").rglob("*.py"):
+        assert not re.search(private, path.read_text(encoding="utf-8")), path
 
 
 @pytest.mark.parametrize("package", ["symkern.symbolic", "symkern"])

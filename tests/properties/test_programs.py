@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import ALL_TOLERANCES, assert_close, each_kernel, normal
 
 import symkern as sk
-from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
+from symkern.runtime.op import engine_of
 
 PROGRAMS_IN_AN_OP = 6
 

@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 from support import TOLERANCE, assert_close, each_kernel, several
 
 import symkern as sk
-from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
 from symkern.generated import bimap, expm
+from symkern.runtime.op import engine_of
 
 MODES = ["auto", "forward", "reverse"]
 

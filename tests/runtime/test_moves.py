@@ -9,10 +9,10 @@ from numpy.testing import assert_array_equal
 from support import TOLERANCE, assert_close, each_kernel
 
 import symkern as sk
-from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
 from symkern.core import isa
 from symkern.generated import bimap, matmul
+from symkern.runtime.op import engine_of
 
 LEVELS = [level.name for level in isa.usable()]
 

@@ -11,8 +11,8 @@ from support import assert_close, compile64, propagate
 from sympy.codegen.ast import Assignment
 
 import symkern as sk
-from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
+from symkern.runtime.op import engine_of
 from symkern.symbolic import tracing
 
 x, y = sp.symbols("x y")

@@ -15,9 +15,9 @@ from support import TOLERANCE, assert_close, each_kernel, normal
 from sympy.codegen import cfunctions
 
 import symkern as sk
-from symkern.runtime.op import engine_of
 from symkern import symbolic as sy
 from symkern.codegen.generator import generate
+from symkern.runtime.op import engine_of
 
 MODES = ("forward", "jvp", "vjp", "hvp")
 HALF = sp.Rational(1, 2)

@@ -30,7 +30,7 @@ def test_other_values_in_the_same_layouts(call, rng):
     repeated = [call(*each) for each in arguments]
     for each, found in zip(arguments, repeated, strict=True):
         for op in (bimap, det, scale, several()):
-            op._set_up(op._recipe, op._kernels)  # Forgets the shortcuts.
+            op._set_up(op._engine.recipe, op._engine.kernels)  # Forgets the jobs.
         assert_equal(found, call(*each))
 
 
