@@ -10,7 +10,6 @@ from symkern.core.manifest import Recipe
 from symkern.runtime import threads
 from symkern.runtime._driver import Calls, Job
 from symkern.runtime.arguments import Array, Checker, Shape
-from symkern.runtime.hooks import dask_bridge
 from symkern.runtime.kernels import KernelSet
 from symkern.runtime.layouts import Layout, Layouts
 from symkern.runtime.planning import plan
@@ -26,9 +25,17 @@ class Engine(Calls):
     the first two for layouts that it has seen. ``plan`` and ``linearize`` are for the bridges.
     """
 
-    def __init__(self, op: object, recipe: Recipe, kernels: KernelSet, inside: str) -> None:
-        self.recipe, self.interface, self.options = recipe, recipe.interface, recipe.options
-        self.checker, self.kernels, self._op = Checker(recipe, inside), kernels, op
+    def __init__(
+        self,
+        op: object,
+        recipe: Recipe,
+        checker: Checker,
+        kernels: KernelSet,
+        lazy: Callable[..., Any],
+    ) -> None:
+        """`lazy` is offered each call on values that are not plain. It gives results, or None."""
+        self.recipe, self.interface, self.options = recipe, checker.interface, recipe.options
+        self.checker, self.kernels, self._op, self._lazy = checker, kernels, op, lazy
         inputs, rank = self.interface.inputs, len(self.interface.outputs[0].dims)
         overwritable = tuple(at for at, slot in enumerate(inputs) if len(slot.dims) == rank)
         super().__init__(dict(self.interface.params), overwritable)
@@ -69,11 +76,10 @@ class Engine(Calls):
         retained: Sequence[Array | None],
     ) -> list[Any]:
         """Check, plan and execute. With a key, the job will serve later calls."""
-        may_be_lazy = key is None and out is None and not retained and request is not HESSIAN
-        if may_be_lazy and (bridge := dask_bridge(values, cotangents, tangents)):
-            return list(
-                bridge.lazy_results(self, request, values, params, cotangents, tangents, wrt)
-            )
+        if key is None and out is None and not retained and request is not HESSIAN:
+            lazy = self._lazy(self, request, values, params, cotangents, tangents, wrt)
+            if lazy is not None:
+                return list(lazy)
         checker, inputs = self.checker, self.checker.inputs(values, params)
         if not request.is_jacobian:  # That has yet to choose its mode.
             self.kernels.require(request.mode)

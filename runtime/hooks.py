@@ -1,6 +1,6 @@
 """The runtime's only ways to the layers above it, each imported on first use.
 
-None of those modules imports ``op.py``, so no circle arises.
+None of those modules imports a module that uses these hooks, so no circle arises.
 """
 
 import sys
@@ -17,10 +17,13 @@ def explainer() -> Any:
     return import_module("symkern._explaining")
 
 
-def dask_bridge(*groups: Any) -> Any:
-    """None unless one of these groups of arguments has a Dask array."""
-    dask = sys.modules.get("dask.array")
+def on_dask(
+    engine: Any, request: Any, inputs: Any, params: Any, cotangents: Any, tangents: Any, wrt: Any
+) -> Any:
+    """A call's results as Dask arrays, or None unless one of its arguments is one."""
+    dask, groups = sys.modules.get("dask.array"), (inputs, cotangents, tangents)
     values = (each for group in groups if isinstance(group, (tuple, list)) for each in group)
     if dask is None or not any(isinstance(each, dask.Array) for each in values):
         return None
-    return import_module("symkern._bridges.for_dask")
+    bridge = import_module("symkern._bridges.for_dask")
+    return bridge.lazy_results(engine, request, inputs, params, cotangents, tangents, wrt)

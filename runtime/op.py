@@ -16,9 +16,9 @@ from numpy.typing import ArrayLike
 from symkern.core.errors import BuildError, ShapeError
 from symkern.core.interface import CheckpointHint, Mode, Slot
 from symkern.core.manifest import Json, Manifest, Recipe, check_format
-from symkern.runtime.arguments import Array, Shape
+from symkern.runtime.arguments import Array, Checker, Shape
 from symkern.runtime.engine import Engine
-from symkern.runtime.hooks import explainer, generator
+from symkern.runtime.hooks import explainer, generator, on_dask
 from symkern.runtime.jacobian import Jacobian
 from symkern.runtime.kernels import Kernel, KernelInfo, KernelSet, Need
 from symkern.runtime.linearized import Linearized
@@ -52,8 +52,9 @@ class Op:
         self._set_up(manifest.recipe, KernelSet.read(self._folder, manifest))
 
     def _set_up(self, recipe: Recipe, kernels: KernelSet) -> None:
-        self._engine = engine = Engine(self, recipe, kernels, self._inside_definition)
-        self._interface, self._checker, self._call = engine.interface, engine.checker, engine.call
+        self._checker = Checker(recipe, self._inside_definition)
+        self._engine = Engine(self, recipe, self._checker, kernels, on_dask)
+        self._interface, self._call = self._engine.interface, self._engine.call
         self.__doc__ = self.description
 
     def forward(self, /, *inputs: ArrayLike, out: Any = None, **params: float) -> Any:

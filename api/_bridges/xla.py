@@ -58,7 +58,7 @@ def _compiled_adapter() -> Path:
 
 @cache
 def _job(engine: Engine, flat: FlatRequest, operands: tuple[Any, ...]) -> Job:
-    """For buffers of these dtypes and shapes. It is never dropped, since programs hold its address."""
+    """For buffers of these dtypes and shapes. Never dropped, since programs hold its address."""
     interface, buffers = engine.interface, [Layout.packed(at, *x) for at, x in enumerate(operands)]
     split, inputs = len(buffers) - len(interface.params), buffers[: len(interface.inputs)]
     dtype, _ = engine.checker.dtype_for(*(each.dtype for each in inputs))
