@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 import sympy as sp
-from support import compile64, each_kernel
+from support import compile64, each_kernel, running_product
 
 import symkern as sk
 from symkern import symbolic as sy
@@ -172,3 +172,59 @@ def test_a_scan_whose_state_overflows():
     stacked = sk.scan(compile64(weigh), carry="p", sequence="x")
     assert reports(stacked, 1.0, ones_but((11, 5), {(9, 3): 0})) == 1
     assert reports(stacked, 1.0, ones_but((11, 5), {(9, 3): np.nan})) == 0
+
+
+def warning_of(call, *arguments, **options):
+    with pytest.warns(RuntimeWarning) as caught:
+        call(*arguments, **options)
+    (warning,) = caught
+    return str(warning.message)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("first", [0, 5, 8, 70_003, 199_990])
+def test_the_warning_gives_the_first_bad_item(first, threads, set_threads):
+    set_threads(threads)
+    op, x = difference(), ones_but(200_000, {first: 800, first + 2: 800, -1: 800})
+    x[:first:1000] = np.nan  # Quiet.
+    for call in (
+        lambda: op(x, x),
+        lambda: op(own := x.copy(), x, out=own),
+        lambda: op.jvp((x, x), (1.0, 1.0)),
+        lambda: op.value_and_grad(x, x),
+        lambda: op.jacobian(x, x),
+        lambda: op.linearize(x, x, checkpoint="retain"),
+    ) * 2:
+        assert f"difference, first at item {first}. op.explain(" in warning_of(call)
+
+
+@pytest.mark.parametrize("n", [3, 5, 21])
+def test_the_index_has_the_axes_of_the_batch(n):
+    x, X = ones_but((2, 15, n), {(1, 4, -1): 0, (1, 9, 0): 0}), np.tile(np.eye(n), (2, 15, 1, 1))
+    X[1, 4] = X[1, 9] = -1
+    for op in each_kernel(wave(), n=n):
+        linearized = op.linearize(x, 2.0, checkpoint="retain")
+        for call, mode in (
+            (lambda op=op: op.vjp((x, 2.0), 1.0), "vjp"),
+            (lambda at=linearized: at.vjp(1.0), "vjp"),
+            (lambda op=op: op.hessian(x, 2.0, wrt="w"), "hessian"),
+        ):
+            assert f"item (1, 4). op.explain(*inputs, mode={mode!r})" in warning_of(call)
+    assert "item (1, 4)" in warning_of(sk.ops.cholesky, X)
+    assert "item (1, 4)" in warning_of(sk.ops.cholesky, X, out=X)
+    assert "first at" not in warning_of(sk.ops.cholesky, -np.eye(n))
+
+
+def test_finding_the_item_changes_no_result(rng):
+    X = np.eye(3) * rng.uniform(1, 2, size=(50, 1, 1))
+    expected = sk.ops.cholesky.vjp((X,), X)[0]
+    X[21] = -np.eye(3)
+    with pytest.warns(RuntimeWarning, match="item 21"):
+        (found,) = sk.ops.cholesky.vjp((X,), X)
+    np.testing.assert_equal(np.delete(found, 21, 0), np.delete(expected, 21, 0))
+
+
+def test_the_item_of_a_scan_is_a_sequence():
+    x = ones_but((11, 3), {(9, 0): 1e200, (9, 1): 1e200, (9, 2): 0})
+    for call in running_product(), running_product().jacobian:
+        assert "first at item 9." in warning_of(call, 1.0, x)
