@@ -134,3 +134,9 @@ def mixed_inputs(rng, dtype="float64"):
 def running_product():
     step = sk.define("(),()->(),()", name="times")(lambda p, x: (p * x, sp.sin(p)))
     return sk.scan(step, carry="p", sequence="x")
+
+
+def cubes():
+    """A fresh jit op. It retains, so that a backward pass reads what the forward one left."""
+    define = sk.define("(n)->()", name="cubes", checkpoint_hint="expensive_replay")
+    return sk.jit(define(lambda x: sy.sum(sy.elementwise(lambda entry: entry**3, x))))

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import assert_close, mixed, normal, run_script, running_product
+from support import assert_close, cubes, mixed, normal, run_script, running_product
 
 import symkern as sk
 from symkern.runtime import threads
@@ -81,3 +81,10 @@ def test_on_worker_processes_with_more_data_than_their_memory():
     size, diagonal, other = map(float, run_script(script).split())
     assert size > 1e9
     assert_close([diagonal, other], [1 / 3 + 3 / 4, 1], 1e-3)
+
+
+def test_an_op_that_builds_on_demand(rng):
+    x = rng.normal(size=(12, 2))
+    (gradient,) = cubes().vjp((da.from_array(x, (3, 2)),), 1.0)
+    for scheduler in "threads", "processes":
+        assert_close(gradient.compute(scheduler=scheduler, num_workers=2), 3 * x**2)

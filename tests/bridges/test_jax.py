@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import assert_close, mixed, mixed_inputs, run_script, running_product, several
+from support import assert_close, cubes, mixed, mixed_inputs, run_script, running_product, several
 
 import symkern as sk
 
@@ -131,3 +131,9 @@ def test_with_no_compiler_it_warns_and_uses_a_callback(tmp_path):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(sk.to_jax(sk.ops.expm))
+
+
+def test_an_op_that_builds_on_demand():
+    x, function = jnp.array([0.5, 2.0]), sk.to_jax(cubes())
+    assert_close(jax.jit(jax.grad(function))(x), [0.75, 12])
+    assert_close(jax.hessian(function)(x), np.diag([3.0, 12]))

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import assert_close, mixed, mixed_inputs, run_script, running_product, several
+from support import assert_close, cubes, mixed, mixed_inputs, run_script, running_product, several
 
 import symkern as sk
 
@@ -165,3 +165,10 @@ def test_a_missing_framework_is_named(name):
             print(error)
     """
     assert f"pip install 'symkern[{name}]'" in run_script(script)
+
+
+def test_an_op_that_builds_on_demand():
+    x = torch.tensor([0.5, 2.0], dtype=torch.float64, requires_grad=True)
+    function = sk.to_torch(cubes())
+    assert torch.autograd.gradcheck(function, (x,), check_forward_ad=True)
+    assert_close(torch.func.hessian(function)(x).detach(), np.diag([3.0, 12]))

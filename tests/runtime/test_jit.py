@@ -62,7 +62,9 @@ def test_each_use_builds_one_kernel(builds):
     assert [mode for _, _, mode in builds] == ["vjp", "jvp", "hvp", "vjp", "forward"]
     assert op.explain(X, 2.0, explain=np.inf).endswith("explain is inf in float64.")
 
-    report = sk.verify(op, dtypes=["float64"], reference=lambda x, w, explain: w * np.sin(x).sum())
+    report = sk.verify(
+        op, dtypes=["float64"], reference=lambda x, w, explain: explain * w * np.sin(x).sum()
+    )
     assert report.ok
     at_three = [row.mode for row in report.rows if row.size == {"n": 3}]
     assert (at_three.count("vjp"), at_three.count("hvp")) == (3, 2)  # With sk.compile's kernel.
