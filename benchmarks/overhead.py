@@ -1,4 +1,4 @@
-"""What a call costs beside its arithmetic: starting up, workspace, and keeping or replaying."""
+"""What a call costs beside its arithmetic: starting up, repeats, workspace, and keeping or replaying."""
 
 import subprocess
 import sys
@@ -40,6 +40,17 @@ def main():
     print(f"`import symkern` and a first 4×4 `expm`: {1e3 * first_call_seconds():.0f} ms\n")
     rng, expm = np.random.default_rng(0), sk.ops.expm
 
+    harness.print_header("one 4×4 `expm`, repeated", "µs", "with `out=`, µs")
+    A, out, J = rng.standard_normal((4, 4)) / 2, np.empty((4, 4)), np.empty((16, 16))
+    for name, fresh, into in (
+        ("value", lambda: expm(A), lambda: expm(A, out=out)),
+        ("`vjp`", lambda: expm.vjp((A,), A), lambda: expm.vjp((A,), A, out=out)),
+        ("`jacobian`", lambda: expm.jacobian(A), lambda: expm.jacobian(A, out=J)),
+    ):
+        seconds = harness.race({"fresh": fresh, "into": into})
+        harness.print_row(name, *(f"{1e6 * each:.1f}" for each in seconds.values()))
+
+    print()
     harness.print_header("4×4 `expm`, items", "workspace of value, kB", "of vjp, kB")
     for items in (10**3, 10**5, 10**6):
         A = rng.standard_normal((items, 4, 4)) / 2

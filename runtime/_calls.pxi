@@ -3,7 +3,6 @@
 
 cdef enum:
     KEY_WORDS = 512
-    MOST_JOBS = 64
 
 cdef object FLOAT64 = np.float64
 
@@ -12,7 +11,7 @@ cdef extern from *:
     cdef object new_array "PyArray_Empty"(int ndim, cnp.npy_intp* shape, cnp.dtype dtype, int fortran)
 
 
-cdef object layout_key(tuple groups):
+cpdef object layout_key(tuple groups):
     # None unless each is an array that the driver reads as it is, a plain number, or None.
     cdef Py_ssize_t[KEY_WORDS] words
     cdef int axis, count = 0
@@ -25,7 +24,9 @@ cdef object layout_key(tuple groups):
         for argument in group:
             if count > KEY_WORDS - 2 * MAX_AXES - 1 - len(groups):
                 return None
-            if type(argument) is cnp.ndarray and is_readable(cnp.PyArray_TYPE(argument)):
+            if type(argument) is cnp.ndarray and cnp.PyArray_TYPE(argument) not in (
+                cnp.NPY_FLOAT16, cnp.NPY_LONGDOUBLE, cnp.NPY_CLONGDOUBLE
+            ):
                 array = <cnp.ndarray> argument
                 words[count] = (
                     (cnp.PyArray_TYPE(array) << 16) + (array.ndim << 8) + (cnp.PyArray_ISWRITEABLE(array) << 2)
@@ -40,10 +41,6 @@ cdef object layout_key(tuple groups):
                 return None
             count += 1
     return PyBytes_FromStringAndSize(<char*> words, count * sizeof(Py_ssize_t))
-
-
-cdef inline bint is_readable(int number) noexcept:
-    return number != cnp.NPY_FLOAT16 and number != cnp.NPY_LONGDOUBLE and number != cnp.NPY_CLONGDOUBLE
 
 
 cdef bint is_number(value) noexcept:
@@ -103,7 +100,8 @@ cdef object allocate(tuple result):
 cdef class Calls:
     """The calls of one op. A subclass provides `first_time`, `require_disjoint`, `thread_limit` and `report`."""
 
-    cdef dict jobs, positions
+    cdef readonly dict jobs
+    cdef dict positions
     cdef tuple defaults, overwritable
 
     def __init__(self, dict params, tuple overwritable):
@@ -144,11 +142,6 @@ cdef class Calls:
                 if may_overlap(out[first], out[second]):
                     self.require_disjoint(request, out[first], out[second])
         return apart(inputs, out, () if cotangents or len(out) > 1 else self.overwritable), apart(cotangents, out, ())
-
-    def remember(self, key, Job job):
-        if len(self.jobs) >= MOST_JOBS:
-            self.jobs.clear()
-        self.jobs[key] = job
 
     cpdef list run(self, Job job, request, tuple arguments, out):
         """On arguments and `out` arrays of the layouts that the job was planned for."""

@@ -1,6 +1,7 @@
 """What is behind an Op, and all that the rest of symkern may use beside its public members."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,15 @@ import numpy as np
 from symkern.core.errors import ParamError
 from symkern.core.manifest import Recipe
 from symkern.runtime import threads
-from symkern.runtime._driver import Calls, Job
+from symkern.runtime._driver import Calls, Job, layout_key
 from symkern.runtime.arguments import Array, Checker, Shape
 from symkern.runtime.kernels import KernelSet
-from symkern.runtime.layouts import Layout, Layouts
+from symkern.runtime.layouts import Layouts
 from symkern.runtime.planning import plan
 from symkern.runtime.reporting import report_invalid
 from symkern.runtime.requests import HESSIAN, RETAINED_VALUE, VALUE, Request
+
+_MOST_JOBS = 64
 
 
 class Engine(Calls):
@@ -75,48 +78,30 @@ class Engine(Calls):
         out: Any,
         retained: Sequence[Array | None],
     ) -> list[Any]:
-        """Check, plan and execute. With a key, the job will serve later calls."""
-        if key is None and out is None and not retained and request is not HESSIAN:
-            lazy = self._lazy(self, request, values, params, cotangents, tangents, wrt)
-            if lazy is not None:
-                return list(lazy)
+        """Check, plan and execute. There is a key if the driver takes the arguments as they are."""
+        may_be_lazy = key is None and out is None and not retained and request is not HESSIAN
+        given = values, params, cotangents, tangents, wrt
+        if may_be_lazy and (lazy := self._lazy(self, request, *given)):
+            return list(lazy)
         checker, inputs = self.checker, self.checker.inputs(values, params)
         if not request.is_jacobian:  # That has yet to choose its mode.
             self.kernels.require(request.mode)
-        arrays, seeds = inputs.arrays, checker.seeds(request, inputs, cotangents, tangents)
-        if out is not None:
-            out = checker.out(request, out)
-            arrays, cotangents = self.apart(request, arrays, seeds[0], out)
-            seeds = cotangents, seeds[1]
-        if request.mode.takes_cotangents or request.is_matrix:
-            planned = request._replace(wanted=checker.wrt(wrt))
-        else:
-            planned = request
-
-        arguments: list[Array | None] = []
-
-        def owned(group: Sequence[Array | None]) -> list[Any]:
-            first = len(arguments)
-            arguments.extend(group)
-            return [x if x is None else Layout.of(at, x) for at, x in enumerate(group, first)]
+        cotangents, tangents = checker.seeds(request, inputs, cotangents, tangents)
+        arrays, out = inputs.arrays, () if out is None else checker.out(request, out)
+        arrays, cotangents = self.apart(request, arrays, cotangents, out)
+        wanted = checker.wrt(wrt) if request.mode.takes_cotangents or request.is_matrix else ()
 
         # In the order in which the driver lists the arguments of a later call.
-        groups: list[Any] = [arrays, *seeds, retained, inputs.params]
-        of_inputs, of_cotangents, of_tangents, of_retained, of_params = map(owned, groups)
-        layouts = Layouts(
-            inputs.dtype,
-            len(arguments),
-            of_inputs,
-            of_params,
-            of_cotangents,
-            of_tangents,
-            of_retained[0] if retained else None,
-            [x if x is None else Layout.of(0, x) for x in out or ()],
-        )
-        job = self.plan(planned, layouts)
-        if key is not None:
-            self.remember(key, job)
-        return self.run(job, request, tuple(arguments), out)
+        groups = arrays, cotangents, tangents, retained, inputs.params
+        if key is None and (converted := layout_key((*groups, out))):
+            key = request, wanted, converted, inputs.dtype
+        if (job := self.jobs.get(key)) is None:
+            job = self.plan(request._replace(wanted=wanted), Layouts.of(inputs.dtype, *groups, out))
+            if len(self.jobs) >= _MOST_JOBS:
+                self.jobs.clear()
+            if key:
+                self.jobs[key] = job
+        return self.run(job, request, tuple(chain(*groups)), out)
 
     def require_disjoint(self, request: Request, first: Array, second: Array) -> None:
         """For two `out` arrays whose bounds overlap. Unwanted outputs may share a place."""

@@ -1,6 +1,7 @@
 """Arrays without their addresses, which is all that planning knows of them."""
 
 from collections.abc import Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +19,6 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     offset: int = 0
     aligned: bool = True
-
-    @classmethod
-    def of(cls, owner: int, array: Array) -> "Layout":
-        return cls(owner, array.dtype, array.shape, array.strides, 0, array.flags.aligned)
 
     @classmethod
     def packed(cls, owner: int, dtype: np.dtype[Any], shape: Shape, offset: int = 0) -> "Layout":
@@ -55,12 +52,26 @@ class Layouts(NamedTuple):
     argument_count: int
     """The results own the addresses from this one on."""
     inputs: Sequence[Layout]
+    cotangents: Sequence[Layout | None]
+    tangents: Sequence[Layout | None]
+    retained: Sequence[Layout | None]
+    """The last result of a call that retained, if this one may read it."""
     params: Sequence[Layout]
-    cotangents: Sequence[Layout | None] = ()
-    tangents: Sequence[Layout | None] = ()
-    retained: Layout | None = None
     out: Sequence[Layout | None] = ()
     """The caller's array or None for each result, or nothing."""
+
+    @classmethod
+    def of(cls, dtype: np.dtype[Any], *groups: Sequence[Array | None]) -> "Layouts":
+        """From the arrays of each field from `inputs` on, which own addresses in that order."""
+        owners, described = count(), list[Any]()
+        for group in groups:
+            described.append(
+                [
+                    x if x is None else Layout(at, x.dtype, x.shape, x.strides, 0, x.flags.aligned)
+                    for x, at in zip(group, owners, strict=False)
+                ]
+            )
+        return cls(dtype, sum(map(len, groups[:-1])), *described)
 
 
 def row_major(shape: Shape, stride: int) -> tuple[int, ...]:

@@ -42,11 +42,11 @@ def _room_to_retain(planner: Planner) -> Layout | None:
 
 def _usable_retained(planner: Planner, batch: Shape) -> Layout | None:
     """Only the kernel that wrote it can read it, and a jit op has another one for the jvp."""
-    if not planner.layouts.retained or batch != planner.shapes.batch:
+    if not any(planner.layouts.retained) or batch != planner.shapes.batch:
         return None
     need, sizes = planner.need._replace(mode=Mode.VJP), planner.shapes.sizes
     writer = planner.kernels.launch(need, sizes, math.prod(batch)).kernel
-    return planner.layouts.retained if writer == planner.launch(batch).kernel else None
+    return planner.layouts.retained[0] if writer == planner.launch(batch).kernel else None
 
 
 def _derivative(planner: Planner, request: Request, outputs: Sequence[Layout | None]) -> None:

@@ -63,7 +63,7 @@ def _job(engine: Engine, flat: FlatRequest, operands: tuple[Any, ...]) -> Job:
     split, inputs = len(buffers) - len(interface.params), buffers[: len(interface.inputs)]
     dtype, _ = engine.checker.dtype_for(*(each.dtype for each in inputs))
     seeds = flat.seeds(interface, buffers[:split])
-    layouts = Layouts(dtype, len(buffers), inputs, buffers[split:], *seeds)
+    layouts = Layouts(dtype, len(buffers), inputs, *seeds, (), buffers[split:])
     return engine.plan(flat.request._replace(wanted=flat.wanted), layouts)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from symkern._verification.sequences import (
 )
 from symkern.core.errors import ParamError, VerificationError
 from symkern.core.interface import Interface, Sizes, Slot, field_of, is_single
+from symkern.runtime.engine import Engine
 from symkern.runtime.jit import Jit
 from symkern.runtime.kernels import Kernel
 from symkern.runtime.op import Op, engine_of, pinned
@@ -68,15 +69,9 @@ def verify(
         engine.checker.option("dtype", name, built)
     every_kernel = engine.kernels.available
     if isinstance(op, Jit):  # One build has all modes, and far sooner than one for each would.
-        whole = compile(
-            op,
-            sizes=None if sizes is None else requested_sizes(engine.interface, sizes),
-            dtypes=names,
-        )
-        checks.op, every_kernel = (
-            whole,
-            [*engine_of(whole).kernels.available, *engine.kernels.kernels],
-        )
+        added = None if sizes is None else requested_sizes(engine.interface, sizes)
+        checks.op = compile(op, sizes=added, dtypes=names)
+        every_kernel = [*engine_of(checks.op).kernels.available, *engine.kernels.kernels]
     with np.errstate(all="ignore"):
         for field in dict.fromkeys(map(field_of, names)):
             programs = Reference(op.definition, field, op.modes)
@@ -234,7 +229,8 @@ def _check_kernel(
     """With `together`, errors are relative to a result's largest entry at any of the points."""
     info, dtype = kernel.info, kernel.binary.dtype
     label = f"{info.kind} {info.isa} {f'{info.lanes} lanes' if kernel.entry.in_lanes else 'BLAS'}"
-    for mode in kernel.modes[kernel.entry.has_jacobians :]:  # That one has no mode for values.
+    # A jit op's kernel for Jacobians runs only for a derivative.
+    for mode in kernel.modes[1:] if kernel.entry.has_jacobians else kernel.modes:
         exact = {point: reference.exact(point, mode) for point in points}
         scales = {
             point: _scales([exact[each] for each in (points if together else [point])])
@@ -242,7 +238,7 @@ def _check_kernel(
         }
         error = max(
             _error(results, exact[point], scales[point], dtype)
-            for point, results in _run(pinned(op, kernel), kernel, mode, points)
+            for point, results in _run(engine_of(pinned(op, kernel)), kernel, mode, points)
         )
         tolerance = _SINGLE_TOLERANCE if is_single(dtype) else _DOUBLE_TOLERANCE
         if error > tolerance:
@@ -259,33 +255,31 @@ def _check_kernel(
 
 
 def _run(
-    op: Op, kernel: Kernel, mode: str, points: list[Point]
+    engine: Engine, kernel: Kernel, mode: str, points: list[Point]
 ) -> Iterator[tuple[Point, list[Array]]]:
     """Each point's results: in every lane, in a partial block, and shared by a whole batch."""
+    request, dtype = _REQUESTS[mode], kernel.binary.dtype
+    interface = engine.recipe.interfaces[field_of(dtype)]
     for params, group in groupby(points, key=lambda point: point.params):
         chosen = list(group)
         batch = [
             chosen[at % len(chosen)] for at in range(max(2 * kernel.info.lanes + 1, len(chosen)))
         ]
-
-        interface, dtype = (
-            engine_of(op).recipe.interfaces[field_of(kernel.binary.dtype)],
-            kernel.binary.dtype,
-        )
         inputs = _stacked([dict(enumerate(each.inputs)) for each in batch], interface.inputs, dtype)
         tangents = _stacked([each.tangents for each in batch], interface.inputs, dtype)
         cotangents = _stacked([each.cotangents for each in batch], interface.outputs, dtype)
-        ways = [] if kernel.entry.has_jacobians else [_results]
-        if mode in ("jvp", "vjp") and engine_of(op).kernels.with_jacobians:
-            ways.append(_by_jacobians)
-        for way in ways:
-            results = way(op, mode, inputs, params, tangents, cotangents)
-            for at, point in enumerate(batch):
-                yield point, [result[at] for result in results]
-        if mode == "vjp" and _results in ways:
+        pulled = cotangents * request.mode.takes_cotangents
+        pushed, found = tangents * request.mode.takes_tangents, []
+        if not kernel.entry.has_jacobians:
+            found.append(_given(engine.call(request, inputs, params, pulled, pushed)))
+        if mode in ("jvp", "vjp") and engine.kernels.with_jacobians:
+            found.append(_by_jacobians(engine, inputs, params, pulled, pushed))
+        for results, (at, point) in product(found, enumerate(batch)):
+            yield point, [result[at] for result in results]
+        if mode == "vjp" and not kernel.entry.has_jacobians:
             repeated = [None if each is None else each[[0] * len(batch)] for each in cotangents]
-            sums = _results(op, mode, [each[0] for each in inputs], params, tangents, repeated)
-            yield batch[0], [total / len(batch) for total in sums]
+            sums = engine.call(request, [each[0] for each in inputs], params, repeated)
+            yield batch[0], [total / len(batch) for total in _given(sums)]
 
 
 def _stacked(items: list[dict[int, Array]], slots: Sequence[Slot], dtype: str) -> list[Any]:
@@ -295,42 +289,24 @@ def _stacked(items: list[dict[int, Array]], slots: Sequence[Slot], dtype: str) -
     ]
 
 
-def _results(
-    op: Op,
-    mode: str,
-    inputs: list[Array],
-    params: dict[str, float],
-    tangents: list[Any],
-    cotangents: list[Any],
-) -> list[Array]:
-    """In the order of the mode's program."""
-    request = _REQUESTS[mode]
-    seeds = cotangents * request.mode.takes_cotangents, tangents * request.mode.takes_tangents
-    return [
-        each for each in engine_of(op).call(request, inputs, params, *seeds) if each is not None
-    ]
+def _given(arrays: Sequence[Array | None]) -> list[Array]:
+    return [each for each in arrays if each is not None]
 
 
 def _by_jacobians(
-    op: Op,
-    mode: str,
-    inputs: list[Array],
-    params: dict[str, float],
-    tangents: list[Any],
-    cotangents: list[Any],
+    engine: Engine, inputs: list[Array], params: dict[str, float], cotangents: Any, tangents: Any
 ) -> list[Array]:
-    """The same from a kernel that writes whole Jacobians, multiplied in double precision."""
-    results = engine_of(op).call(JACOBIANS["auto"], inputs, params)
-    outputs, arrays = results[: op.num_outputs], results[op.num_outputs :]
-    columns, rows = (
-        [each.reshape(len(each), -1).astype(float) for each in seeds if each is not None]
-        for seeds in (tangents, cotangents)
-    )
-    arrays = [each for each in arrays if each is not None]
-    if mode == "jvp":
-        return outputs + [np.einsum("bij,bj->bi", each, np.hstack(columns)) for each in arrays]
-    gradients = np.einsum("bi,bij->bj", np.hstack(rows), np.hstack(arrays))
-    return np.hsplit(gradients, np.cumsum([each.shape[1] for each in columns[:-1]], dtype=int))
+    """A jvp or a vjp from a kernel that writes whole Jacobians, multiplied in double precision."""
+    results, count = engine.call(JACOBIANS["auto"], inputs, params), len(engine.interface.outputs)
+    outputs, arrays = results[:count], _given(results[count:])
+    seeds = np.hstack([x.reshape(len(x), -1).astype(float) for x in _given(tangents or cotangents)])
+    if tangents:
+        return outputs + [np.einsum("bij,bj->bi", each, seeds) for each in arrays]
+    gradients = np.einsum("bi,bij->bj", seeds, np.hstack(arrays))
+    widths = [
+        x[0].size for x, s in zip(inputs, engine.interface.inputs, strict=True) if s.differentiable
+    ]
+    return np.hsplit(gradients, np.cumsum(widths[:-1], dtype=int))
 
 
 def _scales(results: list[list[Array]]) -> list[float]:

@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 from support import assert_close, cubes, mixed, mixed_inputs, run_script, running_product, several
@@ -91,7 +93,9 @@ def test_no_copies_and_the_hint_decides_what_is_kept(name, retains):
     kept = result.grad_fn.call.kept
     assert (kept is not None) == retains
     if retains:
-        assert np.shares_memory(kept.evaluation.inputs.arrays[0], A.detach().numpy())
+        assert np.shares_memory(
+            inspect.getclosurevars(kept.call).nonlocals["inputs"][0], A.detach().numpy()
+        )
     with torch.no_grad():
         A += 1
     with pytest.raises(RuntimeError, match="inplace"):
@@ -99,11 +103,11 @@ def test_no_copies_and_the_hint_decides_what_is_kept(name, retains):
 
 
 def test_only_the_gradients_that_are_needed_are_computed(monkeypatch):
-    from symkern._bridges.requests import Request
+    from symkern._bridges.flat import FlatRequest
 
-    requests, run = [], Request.run
+    requests, run = [], FlatRequest.run
     monkeypatch.setattr(
-        Request, "run", lambda self, *rest: requests.append(self) or run(self, *rest)
+        FlatRequest, "run", lambda self, *rest: requests.append(self) or run(self, *rest)
     )
     sk.to_torch(sk.ops.bimap)(torch.eye(2), torch.eye(2, requires_grad=True)).sum().backward()
     assert [(each.mode, each.wanted) for each in requests] == [("forward", ()), ("vjp", (1,))]

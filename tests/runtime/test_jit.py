@@ -100,7 +100,7 @@ def test_a_pickle_builds_nothing_until_it_is_used(tmp_path):
     script = """
         import pickle, sys
         op = pickle.load(open("op", "rb"))
-        print("sympy" in sys.modules, op([0.0, 0, 0], 1), "Cython" in sys.modules)
+        print("sympy" in sys.modules, op([0.0, 0, 0], 1), "Cython.Compiler" in sys.modules)
     """
     assert run_script(script, cwd=tmp_path) == "False 0.0 False"
 

@@ -41,6 +41,17 @@ def test_a_repeated_call_skips_python(monkeypatch):
     assert_equal(det.vjp((2 * A,), 0.5), [2 * A])
 
 
+def test_converted_arguments_share_a_job_only_if_they_compute_alike():
+    x = np.ones(2, "f")
+    for _ in range(2):
+        assert sk.ops.maximum(x, True).dtype == "f"
+        assert sk.ops.maximum(x, [2.0, 0]).dtype == "d"
+        assert sk.ops.maximum(np.float32(1), 2.0).dtype == "f"
+        assert sk.ops.maximum(np.float32(1), np.array(2.0)).dtype == "d"
+        assert_equal(sk.ops.matmul.vjp(([[2]], [[3]]), 1, wrt=range(1)), (3, None))
+        assert_equal(sk.ops.matmul.vjp(([[2]], [[3]]), 1, wrt=range(1, 2)), (None, 2))
+
+
 def test_one_array_in_two_places_is_not_remembered_as_one():
     A = np.eye(2)
     sk.ops.matmul(A, A)
