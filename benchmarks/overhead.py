@@ -1,4 +1,4 @@
-"""What a call costs beside its arithmetic: starting up, repeats, workspace, and keeping or replaying."""
+"""What a call costs beside its arithmetic: starting up, repeats, workspace, and replaying."""
 
 import subprocess
 import sys
