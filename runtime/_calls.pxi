@@ -7,10 +7,6 @@ cdef enum:
 cdef object FLOAT64 = np.float64
 
 
-cdef extern from *:
-    cdef object new_array "PyArray_Empty"(int ndim, cnp.npy_intp* shape, cnp.dtype dtype, int fortran)
-
-
 cpdef object layout_key(tuple groups):
     # None unless each is an array that the driver reads as it is, a plain number, or None.
     cdef Py_ssize_t[KEY_WORDS] words
@@ -87,16 +83,6 @@ cdef object apart(sources, out, tuple overwritable):
     return sources
 
 
-cdef object allocate(tuple result):
-    cdef cnp.npy_intp[MAX_AXES] shape
-    cdef int ndim = 0
-    for length in <tuple> result[0]:
-        shape[ndim] = length
-        ndim += 1
-    Py_INCREF(result[1])  # NumPy takes over a reference.
-    return new_array(ndim, shape, result[1], False)
-
-
 cdef class Calls:
     """The calls of one op. A subclass provides `first_time`, `require_disjoint`, `thread_limit` and `report`."""
 
@@ -124,7 +110,8 @@ cdef class Calls:
         job = self.jobs.get(key)
         if job is None:
             return self.first_time(key, request, inputs, params, cotangents, tangents, wrt, out, retained)
-        return self.run(job, request, (*inputs, *cotangents, *tangents, *retained, *settings), targets)
+        arguments = tuple(inputs) + tuple(cotangents) + tuple(tangents) + tuple(retained) + settings
+        return (<Job> job).run(self, request, arguments, targets)
 
     cdef tuple settings(self, dict params):
         cdef list settings = list(self.defaults)
@@ -142,34 +129,6 @@ cdef class Calls:
                 if may_overlap(out[first], out[second]):
                     self.require_disjoint(request, out[first], out[second])
         return apart(inputs, out, () if cotangents or len(out) > 1 else self.overwritable), apart(cotangents, out, ())
-
-    cpdef list run(self, Job job, request, tuple arguments, out):
-        """On arguments and `out` arrays of the layouts that the job was planned for."""
-        cdef list results = list(out) if out else [None] * len(job.results)
-        cdef Py_ssize_t at, count = len(arguments) + len(results), sweeps = job.steps.sweep_count
-        cdef Memory memory = zeroed(count * (sizeof(char*) + sizeof(double)) + sweeps * sizeof(Suspects))
-        cdef double* numbers = <double*> memory.start
-        cdef char** addresses = <char**> (numbers + count)
-        cdef Suspects* suspects = <Suspects*> (addresses + count)
-        cdef int threads = min(job.useful_threads, self.thread_limit()) if job.useful_threads > 1 else 1
-        cdef Status status
-        for at, argument in enumerate(arguments):
-            if cnp.PyArray_Check(argument):
-                addresses[at] = cnp.PyArray_BYTES(argument)
-            elif argument is not None:
-                numbers[at], addresses[at] = argument, <char*> &numbers[at]
-        count = len(arguments)
-        for at, planned in enumerate(job.results):
-            if planned is not None:
-                if results[at] is None:
-                    results[at] = allocate(<tuple> planned)
-                addresses[count] = cnp.PyArray_BYTES(results[at])
-                count += 1
-        with nogil:
-            status = execute(&job.steps, addresses, threads, suspects)
-        if is_invalid(status) and np.geterr()["invalid"] != "ignore":
-            self.report(request, job.bad_items(addresses, suspects))
-        return results
 
 
 cdef bint is_plain(wrt):

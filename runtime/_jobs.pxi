@@ -95,6 +95,20 @@ cdef int is_invalid(Status status) except -1:
     return -1 if status == INTERRUPTED else status == INVALID  # A signal handler has raised.
 
 
+cdef extern from *:
+    cdef object new_array "PyArray_Empty"(int ndim, cnp.npy_intp* shape, cnp.dtype dtype, int fortran)
+
+
+cdef object allocate(tuple result):
+    cdef cnp.npy_intp[MAX_AXES] shape
+    cdef int ndim = 0
+    for length in <tuple> result[0]:
+        shape[ndim] = length
+        ndim += 1
+    Py_INCREF(result[1])  # NumPy takes over a reference.
+    return new_array(ndim, shape, result[1], False)
+
+
 cdef class PreparedSweep:
     cdef Sweep sweep
     cdef list kept  # all that the sweep points into
@@ -128,6 +142,34 @@ cdef class Job:
             describe_batch(&own.entries, result.shape, result.dtype.itemsize // parts)
             describe(&own.result, (result, 0, RESULT, parts), result.shape, &own.entries, False, False)
             own += 1
+
+    cpdef list run(self, caller, request, tuple arguments, out):
+        """On arguments and `out` arrays of the layouts that it was planned for."""
+        cdef list results = list(out) if out else [None] * len(self.results)
+        cdef Py_ssize_t at, count = len(arguments) + len(results), sweeps = self.steps.sweep_count
+        cdef Memory memory = zeroed(count * (sizeof(char*) + sizeof(double)) + sweeps * sizeof(Suspects))
+        cdef double* numbers = <double*> memory.start
+        cdef char** addresses = <char**> (numbers + count)
+        cdef Suspects* suspects = <Suspects*> (addresses + count)
+        cdef int threads = min(self.useful_threads, caller.thread_limit()) if self.useful_threads > 1 else 1
+        cdef Status status
+        for at, argument in enumerate(arguments):
+            if cnp.PyArray_Check(argument):
+                addresses[at] = cnp.PyArray_BYTES(argument)
+            elif argument is not None:
+                numbers[at], addresses[at] = argument, <char*> &numbers[at]
+        count = len(arguments)
+        for at, planned in enumerate(self.results):
+            if planned is not None:
+                if results[at] is None:
+                    results[at] = allocate(<tuple> planned)
+                addresses[count] = cnp.PyArray_BYTES(results[at])
+                count += 1
+        with nogil:
+            status = execute(&self.steps, addresses, threads, suspects)
+        if is_invalid(status) and np.geterr()["invalid"] != "ignore":
+            caller.report(request, self.bad_items(addresses, suspects))
+        return results
 
     def entry_point(self):
         """For compiled callers: the addresses of ``int f(job, char** addresses, int threads)``,

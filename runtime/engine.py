@@ -101,7 +101,7 @@ class Engine(Calls):
                 self.jobs.clear()
             if key:
                 self.jobs[key] = job
-        return self.run(job, request, tuple(chain(*groups)), out)
+        return job.run(self, request, tuple(chain(*groups)), out)
 
     def require_disjoint(self, request: Request, first: Array, second: Array) -> None:
         """For two `out` arrays whose bounds overlap. Unwanted outputs may share a place."""
