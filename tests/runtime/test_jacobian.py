@@ -127,3 +127,11 @@ def test_scalar_code_around_a_factorization_is_written_out(rng):
     op = sk.compile(accelerations)
     assert engine_of(op).kernels.with_jacobians
     sk.verify(op).raise_on_failure()
+
+
+def test_a_real_output_of_a_complex_op_gets_a_real_block_and_nothing_beyond_it():
+    define = sk.define("(),()->(),()", name="beside", dtypes=["complex128"], real=["t"])
+    op, room = sk.compile(define(lambda z, t: (z * z * t, t**2))), np.ones((3, 1, 1))
+    of_z, _ = op.jacobian([1 + 1j, 2], 3.0, mode="reverse", out=(None, room[:2]))
+    assert_close(of_z.array.ravel(), [6 + 6j, 12])
+    assert_close(room.ravel(), [0, 0, 1])
