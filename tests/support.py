@@ -12,6 +12,7 @@ import sympy as sp
 
 import symkern as sk
 from symkern import symbolic as sy
+from symkern.runtime.op import engine_of, pinned
 
 ROOT = Path(__file__).parent.parent
 TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
@@ -44,11 +45,11 @@ def each_kernel(op, dtype="float64", **sizes):
     """The op, pinned in turn to each kernel that can run these sizes."""
     kernels = [
         kernel
-        for kernel in op._kernels.available
+        for kernel in engine_of(op).kernels.available
         if kernel.binary.dtype == dtype and kernel.entry.sizes in (None, sizes)
     ]
     assert kernels
-    return [op._pinned(kernel) for kernel in kernels]
+    return [pinned(op, kernel) for kernel in kernels]
 
 
 def python(*arguments, env=None, cwd=None, check=True):
@@ -133,3 +134,9 @@ def mixed_inputs(rng, dtype="float64"):
 def running_product():
     step = sk.define("(),()->(),()", name="times")(lambda p, x: (p * x, sp.sin(p)))
     return sk.scan(step, carry="p", sequence="x")
+
+
+def cubes():
+    """A fresh jit op. It retains, so that a backward pass reads what the forward one left."""
+    define = sk.define("(n)->()", name="cubes", checkpoint_hint="expensive_replay")
+    return sk.jit(define(lambda x: sy.sum(sy.elementwise(lambda entry: entry**3, x))))

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any
 
 import numpy as np
 
+from symkern._building import compile
 from symkern._verification.comparison import Expectation, compare, worst
 from symkern._verification.reference import Point, Reference
 from symkern._verification.report import Report, Row
@@ -19,11 +20,12 @@ from symkern._verification.sequences import (
 )
 from symkern.core.errors import ParamError, VerificationError
 from symkern.core.interface import Interface, Sizes, Slot, field_of, is_single
-from symkern.runtime.evaluation import finished
-from symkern.runtime.jacobian import jacobians
+from symkern.runtime.engine import Engine
+from symkern.runtime.jit import Jit
 from symkern.runtime.kernels import Kernel
-from symkern.runtime.op import Op
-from symkern.runtime.recurrence import Scan
+from symkern.runtime.op import Op, engine_of, pinned
+from symkern.runtime.recurrence import Scan, roles_of
+from symkern.runtime.requests import HVP, JACOBIANS, VALUE, VALUE_AND_JVP, VJP
 from symkern.symbolic.definitions.domains import Array, general_sizes
 from symkern.symbolic.definitions.options import as_list, dtype_name, requested_sizes
 
@@ -31,6 +33,8 @@ _SINGLE_TOLERANCE, _DOUBLE_TOLERANCE = 2e-5, 1e-12
 _ADJOINT_TOLERANCE = 1e-25
 _ROUNDING_ALLOWANCE = 8
 """A formula that cancels may be off by this multiple of what rounding alone does to it."""
+_REQUESTS = {each.mode.value: each for each in (VALUE, VALUE_AND_JVP, VJP, HVP)}
+"""Their results are those of each mode's program."""
 
 
 def verify(
@@ -58,15 +62,21 @@ def verify(
             f"{op.name}: reference must be a function of one item, got {type(reference).__name__}"
         )
     checks = _Checks(op, reference, seed)
-    op = checks.op
-    names = op._options.dtypes if dtypes is None else list(map(dtype_name, as_list(dtypes)))
+    op, engine = checks.op, engine_of(checks.op)
+    built = engine.options.dtypes
+    names = built if dtypes is None else list(map(dtype_name, as_list(dtypes)))
     for name in names:
-        op._checker.option("dtype", name, op._options.dtypes)
+        engine.checker.option("dtype", name, built)
+    every_kernel = engine.kernels.available
+    if isinstance(op, Jit):  # One build has all modes, and far sooner than one for each would.
+        added = None if sizes is None else requested_sizes(engine.interface, sizes)
+        checks.op = compile(op, sizes=added, dtypes=names)
+        every_kernel = [*engine_of(checks.op).kernels.available, *engine.kernels.kernels]
     with np.errstate(all="ignore"):
         for field in dict.fromkeys(map(field_of, names)):
             programs = Reference(op.definition, field, op.modes)
             own = [name for name in names if field_of(name) == field]
-            kernels = [each for each in op._kernels.available if each.binary.dtype in own]
+            kernels = [each for each in every_kernel if each.binary.dtype in own]
             for size, fitting in (
                 _default_cases(op, kernels) if sizes is None else _chosen_cases(op, kernels, sizes)
             ):
@@ -134,7 +144,7 @@ class _Checks:
                         )
 
     def _interface(self, dtype: str) -> Interface:
-        return (self.scan or self.op)._recipe.interfaces[field_of(dtype)]
+        return engine_of(self.scan or self.op).recipe.interfaces[field_of(dtype)]
 
     def _expectations(
         self, programs: Reference, points: list[Point], dtype: str
@@ -151,7 +161,9 @@ class _Checks:
 
     def _derivatives_are_slopes(self, programs: Reference, points: list[Point]) -> bool:
         """They are not where the definition asks to leave out a part of them."""
-        carried = programs.interface.outputs[: len(self.scan._carries)] if self.scan else ()
+        carried = (
+            programs.interface.outputs[: len(roles_of(self.scan).carries)] if self.scan else ()
+        )
         return not any(slot.auxiliary for slot in carried) and not any(
             map(programs.stops_gradient, points)
         )
@@ -160,9 +172,11 @@ class _Checks:
         self, kernel: Kernel, rows: list[Row], groups: list[list[Expectation]], derivatives: bool
     ) -> None:
         """For each of the kernel's own rows. The points of a group share the scale of errors."""
-        op, steps, first = self.op._pinned(kernel), 1, groups[0][0].point
+        if kernel.entry.has_jacobians:  # One of a jit op, which serves no other call.
+            return
+        op, steps, first = pinned(self.op, kernel), 1, groups[0][0].point
         if self.scan:
-            op = Scan(op, self.scan._carries, self.scan._sequences)
+            op = Scan(op, *roles_of(self.scan))
             first = max(
                 (each.point for group in groups for each in group), key=partial(steps_in, self.scan)
             )
@@ -186,13 +200,15 @@ def _default_cases(op: Op, kernels: list[Kernel]) -> Iterator[tuple[Sizes, list[
     fixed = (kernel.entry.sizes for kernel in kernels)
     for sizes in {repr(each): each for each in fixed}.values():
         fitting = [kernel for kernel in kernels if kernel.entry.sizes == sizes]
-        yield general_sizes(op._interface) if sizes is None else sizes, fitting
+        yield general_sizes(engine_of(op).interface) if sizes is None else sizes, fitting
 
 
 def _chosen_cases(
     op: Op, kernels: list[Kernel], sizes: Any
 ) -> Iterator[tuple[Sizes, list[Kernel]]]:
-    return ((each, _fitting(kernels, each)) for each in requested_sizes(op._interface, sizes))
+    return (
+        (each, _fitting(kernels, each)) for each in requested_sizes(engine_of(op).interface, sizes)
+    )
 
 
 def _check_rules(reference: Reference, points: list[Point]) -> Iterator[Row]:
@@ -213,7 +229,8 @@ def _check_kernel(
     """With `together`, errors are relative to a result's largest entry at any of the points."""
     info, dtype = kernel.info, kernel.binary.dtype
     label = f"{info.kind} {info.isa} {f'{info.lanes} lanes' if kernel.entry.in_lanes else 'BLAS'}"
-    for mode in op.modes:
+    # A jit op's kernel for Jacobians runs only for a derivative.
+    for mode in kernel.modes[1:] if kernel.entry.has_jacobians else kernel.modes:
         exact = {point: reference.exact(point, mode) for point in points}
         scales = {
             point: _scales([exact[each] for each in (points if together else [point])])
@@ -221,7 +238,7 @@ def _check_kernel(
         }
         error = max(
             _error(results, exact[point], scales[point], dtype)
-            for point, results in _run(op._pinned(kernel), kernel, mode, points)
+            for point, results in _run(engine_of(pinned(op, kernel)), kernel, mode, points)
         )
         tolerance = _SINGLE_TOLERANCE if is_single(dtype) else _DOUBLE_TOLERANCE
         if error > tolerance:
@@ -238,30 +255,31 @@ def _check_kernel(
 
 
 def _run(
-    op: Op, kernel: Kernel, mode: str, points: list[Point]
+    engine: Engine, kernel: Kernel, mode: str, points: list[Point]
 ) -> Iterator[tuple[Point, list[Array]]]:
     """Each point's results: in every lane, in a partial block, and shared by a whole batch."""
+    request, dtype = _REQUESTS[mode], kernel.binary.dtype
+    interface = engine.recipe.interfaces[field_of(dtype)]
     for params, group in groupby(points, key=lambda point: point.params):
         chosen = list(group)
         batch = [
             chosen[at % len(chosen)] for at in range(max(2 * kernel.info.lanes + 1, len(chosen)))
         ]
-
-        interface, dtype = op._recipe.interfaces[field_of(kernel.binary.dtype)], kernel.binary.dtype
         inputs = _stacked([dict(enumerate(each.inputs)) for each in batch], interface.inputs, dtype)
         tangents = _stacked([each.tangents for each in batch], interface.inputs, dtype)
         cotangents = _stacked([each.cotangents for each in batch], interface.outputs, dtype)
-        results = _results(op, mode, inputs, params, tangents, cotangents)
-        for at, point in enumerate(batch):
+        pulled = cotangents * request.mode.takes_cotangents
+        pushed, found = tangents * request.mode.takes_tangents, []
+        if not kernel.entry.has_jacobians:
+            found.append(_given(engine.call(request, inputs, params, pulled, pushed)))
+        if mode in ("jvp", "vjp") and engine.kernels.with_jacobians:
+            found.append(_by_jacobians(engine, inputs, params, pulled, pushed))
+        for results, (at, point) in product(found, enumerate(batch)):
             yield point, [result[at] for result in results]
-        if mode in ("jvp", "vjp") and op._at(inputs, params).with_jacobians():
-            results = _by_jacobians(op, mode, inputs, params, tangents, cotangents)
-            for at, point in enumerate(batch):
-                yield point, [result[at] for result in results]
-        if mode == "vjp":
+        if mode == "vjp" and not kernel.entry.has_jacobians:
             repeated = [None if each is None else each[[0] * len(batch)] for each in cotangents]
-            sums = _results(op, mode, [each[0] for each in inputs], params, tangents, repeated)
-            yield batch[0], [total / len(batch) for total in sums]
+            sums = engine.call(request, [each[0] for each in inputs], params, repeated)
+            yield batch[0], [total / len(batch) for total in _given(sums)]
 
 
 def _stacked(items: list[dict[int, Array]], slots: Sequence[Slot], dtype: str) -> list[Any]:
@@ -271,46 +289,24 @@ def _stacked(items: list[dict[int, Array]], slots: Sequence[Slot], dtype: str) -
     ]
 
 
-def _results(
-    op: Op,
-    mode: str,
-    inputs: list[Array],
-    params: dict[str, float],
-    tangents: list[Any],
-    cotangents: list[Any],
-) -> list[Array]:
-    """In the order of the mode's program."""
-    evaluation = op._at(inputs, params)
-    if mode == "forward":
-        return evaluation.value()
-    if mode == "hvp":
-        return [each for each in finished(evaluation.hvp(tangents, cotangents)) if each is not None]
-    if mode == "vjp":
-        return [each for each in finished(evaluation.vjp(cotangents, None)) if each is not None]
-    outputs = evaluation.new_outputs()
-    return outputs + [each for each in evaluation.jvp(tangents, outputs) if each is not None]
+def _given(arrays: Sequence[Array | None]) -> list[Array]:
+    return [each for each in arrays if each is not None]
 
 
 def _by_jacobians(
-    op: Op,
-    mode: str,
-    inputs: list[Array],
-    params: dict[str, float],
-    tangents: list[Any],
-    cotangents: list[Any],
+    engine: Engine, inputs: list[Array], params: dict[str, float], cotangents: Any, tangents: Any
 ) -> list[Array]:
-    """The same from a kernel that writes whole Jacobians, multiplied in double precision."""
-    results: list[Any] = finished(jacobians(op._at(inputs, params), (), (None, "auto")))
-    outputs, arrays = results[: op.num_outputs], results[op.num_outputs :]
-    columns, rows = (
-        [each.reshape(len(each), -1).astype(float) for each in seeds if each is not None]
-        for seeds in (tangents, cotangents)
-    )
-    arrays = [each for each in arrays if each is not None]
-    if mode == "jvp":
-        return outputs + [np.einsum("bij,bj->bi", each, np.hstack(columns)) for each in arrays]
-    gradients = np.einsum("bi,bij->bj", np.hstack(rows), np.hstack(arrays))
-    return np.hsplit(gradients, np.cumsum([each.shape[1] for each in columns[:-1]], dtype=int))
+    """A jvp or a vjp from a kernel that writes whole Jacobians, multiplied in double precision."""
+    results, count = engine.call(JACOBIANS["auto"], inputs, params), len(engine.interface.outputs)
+    outputs, arrays = results[:count], _given(results[count:])
+    seeds = np.hstack([x.reshape(len(x), -1).astype(float) for x in _given(tangents or cotangents)])
+    if tangents:
+        return outputs + [np.einsum("bij,bj->bi", each, seeds) for each in arrays]
+    gradients = np.einsum("bi,bij->bj", seeds, np.hstack(arrays))
+    widths = [
+        x[0].size for x, s in zip(inputs, engine.interface.inputs, strict=True) if s.differentiable
+    ]
+    return np.hsplit(gradients, np.cumsum(widths[:-1], dtype=int))
 
 
 def _scales(results: list[list[Array]]) -> list[float]:

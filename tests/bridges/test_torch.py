@@ -1,6 +1,8 @@
+import inspect
+
 import numpy as np
 import pytest
-from support import assert_close, mixed, mixed_inputs, run_script, running_product, several
+from support import assert_close, cubes, mixed, mixed_inputs, run_script, running_product, several
 
 import symkern as sk
 
@@ -91,7 +93,9 @@ def test_no_copies_and_the_hint_decides_what_is_kept(name, retains):
     kept = result.grad_fn.call.kept
     assert (kept is not None) == retains
     if retains:
-        assert np.shares_memory(kept.evaluation.inputs.arrays[0], A.detach().numpy())
+        assert np.shares_memory(
+            inspect.getclosurevars(kept.call).nonlocals["inputs"][0], A.detach().numpy()
+        )
     with torch.no_grad():
         A += 1
     with pytest.raises(RuntimeError, match="inplace"):
@@ -99,11 +103,11 @@ def test_no_copies_and_the_hint_decides_what_is_kept(name, retains):
 
 
 def test_only_the_gradients_that_are_needed_are_computed(monkeypatch):
-    from symkern._bridges.requests import Request
+    from symkern._bridges.flat import FlatRequest
 
-    requests, run = [], Request.run
+    requests, run = [], FlatRequest.run
     monkeypatch.setattr(
-        Request, "run", lambda self, *rest: requests.append(self) or run(self, *rest)
+        FlatRequest, "run", lambda self, *rest: requests.append(self) or run(self, *rest)
     )
     sk.to_torch(sk.ops.bimap)(torch.eye(2), torch.eye(2, requires_grad=True)).sum().backward()
     assert [(each.mode, each.wanted) for each in requests] == [("forward", ()), ("vjp", (1,))]
@@ -165,3 +169,10 @@ def test_a_missing_framework_is_named(name):
             print(error)
     """
     assert f"pip install 'symkern[{name}]'" in run_script(script)
+
+
+def test_an_op_that_builds_on_demand():
+    x = torch.tensor([0.5, 2.0], dtype=torch.float64, requires_grad=True)
+    function = sk.to_torch(cubes())
+    assert torch.autograd.gradcheck(function, (x,), check_forward_ad=True)
+    assert_close(torch.func.hessian(function)(x).detach(), np.diag([3.0, 12]))

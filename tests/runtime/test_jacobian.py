@@ -11,6 +11,7 @@ from support import TOLERANCE, assert_close, each_kernel, several
 import symkern as sk
 from symkern import symbolic as sy
 from symkern.generated import bimap, expm
+from symkern.runtime.op import engine_of
 
 MODES = ["auto", "forward", "reverse"]
 
@@ -92,7 +93,7 @@ def test_written_out_whole_for_any_inputs_in_any_order(shared, dtype, rng):
         whole[at][:] = whole[at][0]
     inputs = [(each[0] if at in shared else each).astype(dtype) for at, each in enumerate(whole)]
     blocks = model_jacobians(*whole)
-    assert model()._at(inputs, {}).with_jacobians()
+    assert engine_of(model()).kernels.with_jacobians
     for wrt in (names for count in (1, 2, 3) for names in permutations(blocks, count)):
         for _ in range(2):  # The driver repeats the second call on its own.
             first, auxiliary, last = model().jacobian(*inputs, wrt=wrt)
@@ -124,5 +125,13 @@ def test_scalar_code_around_a_factorization_is_written_out(rng):
         return sy.solve(mass, sp.Matrix([force[0] * sp.sin(q[1]), force[1] * q[0] * q[2] ** 3]))
 
     op = sk.compile(accelerations)
-    assert op._kernels.with_jacobians
+    assert engine_of(op).kernels.with_jacobians
     sk.verify(op).raise_on_failure()
+
+
+def test_a_real_output_of_a_complex_op_gets_a_real_block_and_nothing_beyond_it():
+    define = sk.define("(),()->(),()", name="beside", dtypes=["complex128"], real=["t"])
+    op, room = sk.compile(define(lambda z, t: (z * z * t, t**2))), np.ones((3, 1, 1))
+    of_z, _ = op.jacobian([1 + 1j, 2], 3.0, mode="reverse", out=(None, room[:2]))
+    assert_close(of_z.array.ravel(), [6 + 6j, 12])
+    assert_close(room.ravel(), [0, 0, 1])

@@ -17,6 +17,7 @@ from sympy.codegen import cfunctions
 import symkern as sk
 from symkern import symbolic as sy
 from symkern.codegen.generator import generate
+from symkern.runtime.op import engine_of
 
 MODES = ("forward", "jvp", "vjp", "hvp")
 HALF = sp.Rational(1, 2)
@@ -433,7 +434,7 @@ def test_a_stored_definition_generates_the_same_code(table, build, group):
     op = build(tuple(table)[group::GROUPS])
     stored = sk.Op(op._folder).definition
     # Line by line, since pytest would take many minutes to show how whole modules differ.
-    modules = (generate(each, op._options) for each in (stored, op.definition))
+    modules = (generate(each, engine_of(op).options) for each in (stored, op.definition))
     for found, expected in zip(*modules, strict=True):
         for line, expected_line in zip_longest(*(x.source.splitlines() for x in (found, expected))):
             assert line == expected_line

@@ -30,7 +30,7 @@ def test_other_values_in_the_same_layouts(call, rng):
     repeated = [call(*each) for each in arguments]
     for each, found in zip(arguments, repeated, strict=True):
         for op in (bimap, det, scale, several()):
-            op._set_up(op._recipe, op._kernels)  # Forgets the shortcuts.
+            op._set_up(op._engine.recipe, op._engine.kernels)  # Forgets the jobs.
         assert_equal(found, call(*each))
 
 
@@ -39,6 +39,17 @@ def test_a_repeated_call_skips_python(monkeypatch):
     det.vjp((A,), 1.0)
     monkeypatch.delattr(type(det._checker), "inputs")
     assert_equal(det.vjp((2 * A,), 0.5), [2 * A])
+
+
+def test_converted_arguments_share_a_job_only_if_they_compute_alike():
+    x = np.ones(2, "f")
+    for _ in range(2):
+        assert sk.ops.maximum(x, True).dtype == "f"
+        assert sk.ops.maximum(x, [2.0, 0]).dtype == "d"
+        assert sk.ops.maximum(np.float32(1), 2.0).dtype == "f"
+        assert sk.ops.maximum(np.float32(1), np.array(2.0)).dtype == "d"
+        assert_equal(sk.ops.matmul.vjp(([[2]], [[3]]), 1, wrt=range(1)), (3, None))
+        assert_equal(sk.ops.matmul.vjp(([[2]], [[3]]), 1, wrt=range(1, 2)), (None, 2))
 
 
 def test_one_array_in_two_places_is_not_remembered_as_one():
