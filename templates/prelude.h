@@ -1,4 +1,4 @@
-/* What every module includes. It is precompiled, which halves a small module's compile time. */
+/* What every module includes. It is precompiled, which saves a third of a small module's time. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 

@@ -27,8 +27,8 @@ def _environment() -> jinja2.Environment:
 
 
 def declarations_for(source: str) -> str:
-    """lanes.pxd without the functions that a source does not call. Cython would spend half of a
-    small module's time on them."""
+    """lanes.pxd without the functions that a source does not call. Cython would spend a quarter of
+    a small module's time on them."""
     called = set(re.findall(r"(\w+)\(", source))
     return re.sub(
         r'(?m)^    [\w* ]+ (\w+) "\w+"\(.*\)$',
