@@ -1,9 +1,10 @@
 """How long ops take to define and compile, and how many operations they come to.
 
-Each time is from a fresh process and cache.
+Each time is from a fresh process and cache, but for those of edits.
 """
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import models
+import numpy as np
 import sympy as sp
 
 import symkern as sk
@@ -73,6 +75,44 @@ def compile_times():
         print(f"| {case} | {int(runs[0][0]):,} | {cold:.1f} | {warm:.2f} |", flush=True)
 
 
+# Each takes an array library and the constant that the edit changes.
+EDITED = {
+    "scalar": ("(),()->()", lambda lib, c, x, y: lib.exp(-c * x * x) * lib.sin(y) / (1 + y * y)),
+    "`expm`, 4×4": ("(n,n),(n)->()", lambda lib, c, A, x: x.dot(lib.expm(c * A) @ x)),
+}
+
+
+def edit_times(edits=7):
+    """From a changed formula to its first gradient, in a process that has run the one before."""
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    in_sympy = SimpleNamespace(exp=sp.exp, sin=sp.sin, expm=sk.symbolic.expm)
+    in_jax = SimpleNamespace(exp=jax.numpy.exp, sin=jax.numpy.sin, expm=jax.scipy.linalg.expm)
+
+    def ours(signature, formula, c, inputs):
+        definition = sk.define(signature, name="edited")(lambda a, b: formula(in_sympy, c, a, b))
+        return sk.jit(definition).vjp(inputs, 1.0)[0]
+
+    def theirs(signature, formula, c, inputs):
+        return np.asarray(jax.jit(jax.grad(partial(formula, in_jax, c), (0, 1)))(*inputs)[0])
+
+    print("| op | first, s | edit, s | in JAX, s |\n|---|--:|--:|--:|")
+    rng = np.random.default_rng(0)
+    for name, (signature, formula) in EDITED.items():
+        inputs = (0.3, 0.7) if name == "scalar" else (rng.normal(size=(4, 4)), rng.normal(size=4))
+        times = {ours: [], theirs: []}
+        for c in rng.uniform(size=1 + edits).tolist():
+            gradients = []
+            for gradient, seconds in times.items():
+                start = time.perf_counter()
+                gradients.append(gradient(signature, formula, c, inputs))
+                seconds.append(time.perf_counter() - start)
+            np.testing.assert_allclose(*gradients, rtol=1e-9)
+        edit, peer = (statistics.median(seconds[1:]) for seconds in times.values())
+        print(f"| {name} | {times[ours][0]:.1f} | {edit:.2f} | {peer:.2f} |", flush=True)
+
+
 STEPS = (100, 400, 1600)
 SMALLEST, ENTRIES = "Min, by entries", (250, 1000, 4000)
 
@@ -130,6 +170,9 @@ def operation_counts():
 
 
 def main():
+    with tempfile.TemporaryDirectory() as os.environ["SYMKERN_CACHE_DIR"]:
+        edit_times()
+    print()
     compile_times()
     print()
     tracing_times()
