@@ -55,8 +55,7 @@ def make_binaries(
         work = _Work(Path(temporary), toolchain, store)
         try:
             for flags in needs:
-                if not work.fetch(work.prelude(flags)):
-                    work.start_shared(tools.PRELUDE, work.prelude(flags), flags)
+                work.start_shared(tools.PRELUDE, work.prelude(flags), flags)
             pairs = ((library, flags) for flags in needs for library in needs[flags])
             missing = [pair for pair in pairs if not work.fetch(work.object(*pair))]
             work.translate([*(library for library, _ in missing), *modules])
@@ -121,6 +120,8 @@ class _Work:
 
     def start_shared(self, source: Path, file: Path, flags: _Flags) -> None:
         def run() -> None:
+            if self.fetch(file):
+                return
             self._compile(source, file, flags)
             if self._store:
                 data = file.read_bytes()

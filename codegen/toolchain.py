@@ -21,7 +21,7 @@ from symkern.core.interface import field_of, is_single
 from symkern.core.isa import Level
 
 INCLUDE_FOLDERS = tuple(Path(package.__file__ or "").parent for package in (core, templates))
-PRELUDE = INCLUDE_FOLDERS[1] / "prelude.h"
+PRELUDE = INCLUDE_FOLDERS[1] / "module.h"
 MODULE_SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
 
 # Python's own -O3 -g takes four times as long, for no gain. Nothing here changes IEEE results

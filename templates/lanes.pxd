@@ -2,6 +2,9 @@
 
 from kernel cimport Call, Operand, Set, Stage
 
+cdef extern from "module.h" nogil:
+    const bint WITH_FIXED_SIZES "SK_WITH_FIXED_SIZES"
+
 cdef extern from "lanes.h" nogil:
     ctypedef double vec "sk_vec"
     ctypedef double real "sk_real"

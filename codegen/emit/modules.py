@@ -63,6 +63,7 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
         kernels.append(_joined(writers[0], plans[0].plan))
     source = render(
         "module.pyx",
+        name=name,
         op=op,
         target=target,
         kernels=kernels,

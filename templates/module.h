@@ -1,0 +1,27 @@
+/* All that a module includes, so that it can be precompiled, and what makes it a Python module. */
+#ifndef SYMKERN_MODULE_H
+#define SYMKERN_MODULE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "rows.h"
+#include "sums.h"
+#include "twofold.h"
+
+/* Kernels use no Python object, and Cython's code to set up a module would take a third of a small
+ * one's compile time. The compiler drops it once it is static, and SK_MODULE takes its place. */
+#undef PyMODINIT_FUNC
+#define PyMODINIT_FUNC static PyObject *
+
+#define SK_MODULE(name)                                                                      \
+    sk_kernel *kernel_table(void);                                                           \
+    static int sk_set_up(PyObject *module) {                                                 \
+        PyObject *capsule = PyCapsule_New(kernel_table(), SK_CAPSULE_NAME, NULL);            \
+        return PyModule_AddObject(module, "kernels", capsule);                               \
+    }                                                                                        \
+    static PyModuleDef_Slot sk_slots[] = {{Py_mod_exec, sk_set_up}, {0}};                    \
+    static PyModuleDef sk_module = {PyModuleDef_HEAD_INIT, #name, .m_slots = sk_slots};      \
+    Py_EXPORTED_SYMBOL PyObject *PyInit_##name(void) { return PyModuleDef_Init(&sk_module); }
+
+#endif
