@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import redirect_stderr
+from pathlib import Path
 
 
 def translate(sources: Iterable[str], include_folders: Sequence[str]) -> str:
@@ -18,7 +19,7 @@ def translate(sources: Iterable[str], include_folders: Sequence[str]) -> str:
             with redirect_stderr(io.StringIO()) as messages:
                 result = Main.compile(  # type: ignore[no-untyped-call]
                     source,
-                    full_module_name="kernels",  # module.h gives it its real name.
+                    full_module_name=f"{Path(source).stem}_inner",  # See SK_MODULE.
                     include_path=list(include_folders),
                     compiler_directives={"emit_code_comments": False},
                 )
