@@ -27,7 +27,7 @@ MODULE_SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
 # Python's own -O3 -g takes four times as long, for no gain. Nothing here changes IEEE results
 # but the fusing of a multiplication with an addition.
 _FLAGS = (
-    *("-O2", "-g0", "-fPIC", "-fvisibility=hidden", "-w", "-DNDEBUG", "-ftree-vectorize"),
+    *("-O2", "-g0", "-pipe", "-fPIC", "-fvisibility=hidden", "-w", "-DNDEBUG", "-ftree-vectorize"),
     *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
     # These passes take a sixth of GCC's time, and do not show in the benchmarks.
     *("-fno-schedule-insns2", "-fno-gcse", "-fno-tree-vrp"),
