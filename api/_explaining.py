@@ -36,17 +36,22 @@ def explain(
     checker.option("mode", mode, list(_PROGRAMS))
     checked = checker.inputs(inputs, params)
     question = _Question(op, mode, checker.wrt(wrt), params)
-    with np.errstate(invalid="ignore"):
-        found = next(_bad_items(question, checked), None)
-    if found is None:
-        return None
-    index, result, item = found
-    where = f" of {describe_item(index)}" if index else ""
-    return f"{op.name}: {result}{where} is not finite.\n{_cause(question, checked, result, item)}"
+    texts: dict[tuple[int, ...], str] = {}
+    # A warning is about a NaN from finite inputs, which may follow an item that is quietly bad.
+    for only_reported in (False, True):
+        with np.errstate(invalid="ignore"):
+            found = next(_bad_items(question, checked, only_reported), None)
+        if found is None or found[0] in texts:
+            break
+        index, result, item = found
+        where = f" of {describe_item(index)}" if index else ""
+        cause = _cause(question, checked, result, item)
+        texts[index] = f"{op.name}: {result}{where} is not finite.\n{cause}"
+    return "\n\n".join(texts.values()) or None
 
 
 def _bad_items(
-    question: _Question, inputs: Inputs
+    question: _Question, inputs: Inputs, only_reported: bool
 ) -> Iterator[tuple[tuple[int, ...], str, list[Array]]]:
     """The index, the first non-finite result and the inputs of the first such item in each part
     of the batch. Each item gets inputs of its own, so that no derivative is summed over several."""
@@ -60,15 +65,21 @@ def _bad_items(
             np.broadcast_to(array, batch + item)[indices].astype(dtype_of(slot, inputs.dtype))
             for array, item, slot in zip(inputs.arrays, shapes.inputs, slots, strict=True)
         ]
-        finite = {
-            name: np.isfinite(result).all(axis=tuple(range(1, result.ndim)))
-            for name, result in _results(question, part).items()
-            if result is not None
+        excused = ~np.all([_for_all(np.isfinite(array)) for array in part], axis=0)
+        fine = {
+            name: _for_all(~np.isnan(x)) | excused if only_reported else _for_all(np.isfinite(x))
+            for name, x in _results(question, part).items()
+            if x is not None
         }
-        if bad := [(int(each.argmin()), name) for name, each in finite.items() if not each.all()]:
+        if bad := [(int(each.argmin()), name) for name, each in fine.items() if not each.all()]:
             at, name = min(bad, key=lambda each: each[0])
             index = tuple(int(axis[at]) for axis in indices)[: len(shapes.batch)]
             yield index, name, [array[at] for array in part]
+
+
+def _for_all(holds: Array) -> Any:
+    """Whether it holds at every entry of each item."""
+    return holds.all(axis=tuple(range(1, holds.ndim)))
 
 
 def _results(question: _Question, inputs: Sequence[Array]) -> dict[str, Any]:

@@ -100,7 +100,7 @@ class Toolchain:
             )
 
     def compile(
-        self, source: Path, output: Path, flags: Sequence[str], precompiled: Path | None
+        self, source: Path, output: Path, flags: Sequence[str], precompiled: Path | None = None
     ) -> None:
         includes = [f"-I{folder}" for folder in (*INCLUDE_FOLDERS, sysconfig.get_path("include"))]
         if precompiled:

@@ -185,6 +185,8 @@ class Checker:
     def params(self, given: Mapping[str, Any]) -> list[Array]:
         params = self._defaults.copy()
         for name, value in given.items():
+            if name == "out":
+                raise ParamError(f"{self._name}: only a call, vjp and jacobian take out")
             if name not in params:
                 raise ParamError(
                     f"{self._name}: unknown parameter {name!r}. {choices(name, params)}"

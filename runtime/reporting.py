@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from symkern.runtime.threads import in_a_schedulers_task
+
 _NUMPY_INVALID_FLAG = 8
 
 
@@ -17,7 +19,8 @@ def describe_item(index: Sequence[Any]) -> str:
 
 def report_invalid(op: str, index: Sequence[Any], mode: str = "forward") -> None:
     """`index` is that of the first bad item. It is empty with no batch, or for a sum over one."""
-    where = f", first at {describe_item(index)}" if index else ""
+    within = " of a chunk" * in_a_schedulers_task()
+    where = f", first at {describe_item(index)}{within}" if index else ""
     option = f", mode={mode!r}" if mode != "forward" else ""
     message = f"invalid value encountered in {op}{where}. op.explain(*inputs{option}) says why."
     action = np.geterr()["invalid"]

@@ -32,6 +32,10 @@ def on_this_thread_alone() -> Iterator[None]:
         _alone.reset(token)
 
 
+def in_a_schedulers_task() -> bool:
+    return _alone.get()
+
+
 def set_num_threads(n: int) -> None:
     """Set how many threads a large batch may use. Results do not depend on it."""
     global _count

@@ -49,10 +49,10 @@ def _compiled_adapter() -> Path:
     if not library.is_file():
         toolchain.check()
         with writing_to(library.parent), tempfile.TemporaryDirectory(dir=library.parent) as partial:
-            toolchain.compile(
-                _SOURCE, Path(partial, library.name), ["-O2", "-fPIC", f"-I{headers}"]
-            )
-            os.replace(Path(partial, library.name), library)
+            code, linked = Path(partial, "adapter.o"), Path(partial, library.name)
+            toolchain.compile(_SOURCE, code, ["-O2", "-fPIC", f"-I{headers}"])
+            toolchain.link([code], linked)
+            os.replace(linked, library)
     return library
 
 

@@ -27,6 +27,7 @@ class Selector:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.steps: dict[Value, Statement] = {}
+        self._states: set[Value] = set()
         self._known: dict[tuple[Primitive, tuple[Value, ...]], Variable] = {}
 
     def step(self, name: str, shape: Shape, primitive: Primitive, *operands: Value) -> Variable:
@@ -45,13 +46,14 @@ class Selector:
 
     def matrix(self, shape: Shape, routine: Routine, *operands: Value) -> Variable:
         """The result of a routine."""
-        widened = map(self.widened, operands)
+        widened = (x if x in self._states else self.widened(x) for x in operands)
         return self.step(f"{routine.stem}_state", shape, RoutineCall(routine), *widened)
 
     def state(self, routine: Routine, *operands: Value) -> Variable:
         """The same for one that has a state."""
         state = self.matrix((routine.state().size, _1), routine, *operands)
         state.is_complex &= routine.entries == "num"
+        self._states.add(state)
         return state
 
     def field(self, state: Value, name: str, transposed: bool = False) -> Variable:

@@ -97,7 +97,7 @@ def _text(node: Expression) -> _Text:
         case float():
             return _Text("NAN" if math.isnan(node) else "INFINITY" if node > 0 else "-INFINITY")
         case nodes.Entry(array, index):
-            if (base := _text(array)).parts:
+            if (base := _text(array).within(_ATOM)).parts:
                 return base.between("", f"[{_text(index).flat}]", _ATOM)
             return _bracketed(f"{base.flat}[", [_text(index)], "]")
         case nodes.Conditional(test, then, otherwise):

@@ -88,3 +88,10 @@ def test_an_op_that_builds_on_demand(rng):
     (gradient,) = cubes().vjp((da.from_array(x, (3, 2)),), 1.0)
     for scheduler in "threads", "processes":
         assert_close(gradient.compute(scheduler=scheduler, num_workers=2), 3 * x**2)
+
+
+def test_a_warning_says_that_it_counts_within_a_chunk():
+    X = np.ones((20, 1, 1))
+    X[17] = -1
+    with pytest.warns(RuntimeWarning, match="first at item 7 of a chunk"):
+        sk.ops.cholesky(da.from_array(X, 10)).compute(scheduler="synchronous")

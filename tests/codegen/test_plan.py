@@ -80,7 +80,7 @@ def test_only_a_function_that_one_branch_needs_is_skipped():
 
 def test_the_slope_between_equal_eigenvalues_takes_no_logarithm():
     source = kernels_of("(3,3)->(3,3)", lambda X: sy.spectral(sp.log, X))
-    assert re.search(r"log1p\(\w+\) if any_lane", source)
+    assert re.search(r"log1p\(\w+\)\s+if any_lane", source)
 
 
 def test_a_small_integer_divisor_takes_no_division():

@@ -14,7 +14,7 @@ import pytest
 from support import ROOT
 
 ALLOWED = {
-    "core": {"numpy"},
+    "core": {"numpy", "rich"},
     "symbolic": {"core", "mpmath", "numpy", "sympy"},
     "templates": set(),
     "codegen": {

@@ -117,3 +117,8 @@ def test_a_repeat_skips_python(monkeypatch):
         expm(A, out=out), expm.vjp((A,), A, out=out), expm.jacobian(A, out=J)
         monkeypatch.delattr(type(expm._checker), "inputs", raising=False)
     assert_close(J, np.e * np.eye(9))
+
+
+def test_a_call_that_has_no_out_says_so():
+    with pytest.raises(sk.ParamError, match="only a call, vjp and jacobian take out"):
+        matmul.jvp((np.eye(2),) * 2, (1.0, None), out=np.eye(2))

@@ -65,6 +65,15 @@ def test_finite_results_need_no_explanation(mode):
     assert compiled(scalars).explain(*at(a=[]), mode=mode) is None
 
 
+def test_the_item_of_the_warning_follows_one_that_is_quietly_bad():
+    inputs = at(a=[2, np.nan, 1, 0])
+    with pytest.warns(RuntimeWarning, match="first at item 3"):
+        compiled(scalars)(*inputs)
+    quiet, reported = compiled(scalars).explain(*inputs).split("\n\n")
+    assert "item 1" in quiet and "stems from an input" in quiet
+    assert "item 3" in reported and source_of(reported) == "logarithm = sp.log(a - 1)"
+
+
 def test_the_first_item_the_step_its_operands_and_its_line():
     text = compiled(scalars).explain(*at(a=[2, 3, 0.5, 0], b=[1, 1, 1, -1]))
     assert text.splitlines()[:5] == [

@@ -7,12 +7,8 @@ computes the outputs and saves what `jvp` and `vjp` need. A mask such as 0b01 is
 operands, the first one lowest.
 """
 
-from cpython.pycapsule cimport PyCapsule_New
-from kernel cimport CAPSULE_NAME, EVERY_BLOCK, VALUE, Call, Kernel, Set
+from kernel cimport EVERY_BLOCK, VALUE, Call, Kernel, Set
 from lanes cimport *
-
-cdef extern from *:
-    const bint WITH_FIXED_SIZES "SK_WITH_FIXED_SIZES"
 
 
 # ==============================================================================================
@@ -28,16 +24,16 @@ cdef int forward(const Call* call, ptrdiff_t blocks) noexcept nogil:
     return status
 
 
-cdef inline int forward_block(const Call* call, ptrdiff_t block) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef vec* scratch = <vec*> call.scratch
+cdef int forward_block(const Call* call, ptrdiff_t block) noexcept nogil:
+    cdef ptrdiff_t j
     cdef vec* A = saved(call, block, 0b01)
     cdef vec* x = saved(call, block, 0b10) + 4
     cdef vec* t = saved(call, block, 0b100) + 6
     cdef vec* product = saved(call, block, 0b101) + 7
     cdef vec* expm_state = saved(call, block, 0b101) + 11
-    cdef vec* expm_product = saved(call, block, 0b101) + 79
-    cdef vec* output = scratch + 105
+    cdef vec* scratch = <vec*> call.scratch
+    cdef vec* expm_product = saved(call, block, 0b101) + 80
+    cdef vec* output = scratch + 98
     cdef int status = 0
 
     if changed(call, block, 0b01):  # A
@@ -69,25 +65,25 @@ cdef int jvp(const Call* call, ptrdiff_t blocks) noexcept nogil:
     return status
 
 
-cdef inline int jvp_block(const Call* call, ptrdiff_t block) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef vec* scratch = <vec*> call.scratch
+cdef int jvp_block(const Call* call, ptrdiff_t block) noexcept nogil:
+    cdef ptrdiff_t j
     cdef vec d_t
-    cdef vec* d_A = scratch + 107
+    cdef vec* scratch = <vec*> call.scratch
+    cdef vec* d_A = scratch + 100
+    cdef vec* d_product = scratch + 104
     cdef vec* t = saved(call, block, 0b100) + 6
-    cdef vec* d_product = scratch + 111
-    cdef vec* d_x = scratch + 105
-    cdef vec* expm_product = saved(call, block, 0b101) + 79
-    cdef vec* d_output = scratch + 115
+    cdef vec* d_x = scratch + 98
+    cdef vec* d_output = scratch + 108
+    cdef vec* expm_product = saved(call, block, 0b101) + 80
+    cdef vec* d_product_1 = scratch + 100
     cdef vec* A = saved(call, block, 0b01)
-    cdef vec* d_product_1 = scratch + 107
-    cdef vec* d_product_2 = scratch + 117
+    cdef vec* d_product_2 = scratch + 110
+    cdef vec* d_expm_product = scratch + 104
     cdef vec* expm_state = saved(call, block, 0b101) + 11
     cdef vec* product = saved(call, block, 0b101) + 7
-    cdef vec* d_expm_product = scratch + 111
+    cdef vec* d_output_1 = scratch + 98
     cdef vec* x = saved(call, block, 0b10) + 4
-    cdef vec* d_output_1 = scratch + 105
-    cdef vec* d_output_2 = scratch + 121
+    cdef vec* d_output_2 = scratch + 114
     cdef int status = 0
 
     if call.present & 0b01:  # d_A
@@ -129,22 +125,22 @@ cdef int vjp(const Call* call, ptrdiff_t blocks) noexcept nogil:
     return status
 
 
-cdef inline int vjp_block(const Call* call, ptrdiff_t block) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef vec* scratch = <vec*> call.scratch
+cdef int vjp_block(const Call* call, ptrdiff_t block) noexcept nogil:
+    cdef ptrdiff_t i, j
     cdef vec g_t, run_total
-    cdef vec* g_output = scratch + 121
+    cdef vec* scratch = <vec*> call.scratch
+    cdef vec* g_output = scratch + 114
+    cdef vec* g_product = scratch + 104
     cdef vec* x = saved(call, block, 0b10) + 4
-    cdef vec* g_product = scratch + 111
+    cdef vec* g_product_1 = scratch + 110
     cdef vec* expm_state = saved(call, block, 0b101) + 11
     cdef vec* product = saved(call, block, 0b101) + 7
-    cdef vec* g_product_1 = scratch + 117
+    cdef vec* g_A = scratch + 104
     cdef vec* t = saved(call, block, 0b100) + 6
-    cdef vec* g_A = scratch + 111
-    cdef vec* expm_product = saved(call, block, 0b101) + 79
-    cdef vec* g_x = scratch + 115
-    cdef vec* A = saved(call, block, 0b01)
     cdef int status = 0
+    cdef vec* g_x = scratch + 108
+    cdef vec* expm_product = saved(call, block, 0b101) + 80
+    cdef vec* A = saved(call, block, 0b01)
 
     load_short(g_output, call, 0, block, 2)
     if call.wanted & 0b101:  # derivatives in A, t
@@ -171,3 +167,166 @@ cdef inline int vjp_block(const Call* call, ptrdiff_t block) noexcept nogil:
 
 
 # ==============================================================================================
+# Routines. An extern one is compiled once for all ops, and linked in.
+# ==============================================================================================
+
+cdef extern void _expm_2(vec* state, const vec* A, vec* scratch) noexcept nogil
+cdef extern void _expm_2_value(vec* result, const vec* state, const vec* A,
+    vec* scratch) noexcept nogil
+cdef extern void _expm_2_frechet(vec* result, const vec* state, const vec* A, const vec* E,
+    vec* scratch) noexcept nogil
+
+
+cdef enum:
+    _PLAIN = 0
+    _LEFT_TRANSPOSED = 1
+    _RIGHT_TRANSPOSED = 2
+    _SCALED = 4
+    _ADDED = 8
+
+
+cdef inline void _product_tiles(
+    int form, int height, int width, Py_ssize_t rows, Py_ssize_t inner, Py_ssize_t columns,
+    Py_ssize_t stored, vec* C, const vec* A, const vec* B, vec scale, const vec* D,
+) noexcept nogil:
+    # C = scale A B + D, in tiles of height × width that stay in registers. C may be D. Form and
+    # tile are constants wherever this is inlined, so the compiler drops what they leave unused.
+    # A and B are part of factors whose inner size is `stored`.
+    cdef Py_ssize_t A_down = 1 if form & _LEFT_TRANSPOSED else stored
+    cdef Py_ssize_t A_right = rows if form & _LEFT_TRANSPOSED else 1
+    cdef Py_ssize_t B_down = 1 if form & _RIGHT_TRANSPOSED else columns
+    cdef Py_ssize_t B_right = stored if form & _RIGHT_TRANSPOSED else 1
+    cdef bint starts_at_D = form & (_ADDED | _SCALED) == _ADDED
+    cdef Py_ssize_t k, i0 = 0, i1, i2, i3, j0, j1, j2, j3
+    cdef vec a0, a1, a2, a3, b0, b1, b2, b3
+    cdef vec c00, c01, c02, c03, c10, c11, c12, c13, c20, c21, c22, c23, c30, c31, c32, c33
+    while i0 < rows:
+        i1 = _product_tiles_index(i0 + 1, rows, height)
+        i2 = _product_tiles_index(i0 + 2, rows, height)
+        i3 = _product_tiles_index(i0 + 3, rows, height)
+        j0 = 0
+        while j0 < columns:
+            j1 = _product_tiles_index(j0 + 1, columns, width)
+            j2 = _product_tiles_index(j0 + 2, columns, width)
+            j3 = _product_tiles_index(j0 + 3, columns, width)
+            c00 = D[i0 * columns + j0] if starts_at_D else splat(0)
+            c01 = D[i0 * columns + j1] if starts_at_D else splat(0)
+            c02 = D[i0 * columns + j2] if starts_at_D else splat(0)
+            c03 = D[i0 * columns + j3] if starts_at_D else splat(0)
+            c10 = D[i1 * columns + j0] if starts_at_D else splat(0)
+            c11 = D[i1 * columns + j1] if starts_at_D else splat(0)
+            c12 = D[i1 * columns + j2] if starts_at_D else splat(0)
+            c13 = D[i1 * columns + j3] if starts_at_D else splat(0)
+            c20 = D[i2 * columns + j0] if starts_at_D else splat(0)
+            c21 = D[i2 * columns + j1] if starts_at_D else splat(0)
+            c22 = D[i2 * columns + j2] if starts_at_D else splat(0)
+            c23 = D[i2 * columns + j3] if starts_at_D else splat(0)
+            c30 = D[i3 * columns + j0] if starts_at_D else splat(0)
+            c31 = D[i3 * columns + j1] if starts_at_D else splat(0)
+            c32 = D[i3 * columns + j2] if starts_at_D else splat(0)
+            c33 = D[i3 * columns + j3] if starts_at_D else splat(0)
+            for k in range(inner):
+                b0 = B[k * B_down + j0 * B_right]
+                b1 = B[k * B_down + j1 * B_right]
+                b2 = B[k * B_down + j2 * B_right]
+                b3 = B[k * B_down + j3 * B_right]
+                a0 = A[i0 * A_down + k * A_right]
+                c00 += a0 * b0
+                c01 += a0 * b1
+                c02 += a0 * b2
+                c03 += a0 * b3
+                a1 = A[i1 * A_down + k * A_right]
+                c10 += a1 * b0
+                c11 += a1 * b1
+                c12 += a1 * b2
+                c13 += a1 * b3
+                a2 = A[i2 * A_down + k * A_right]
+                c20 += a2 * b0
+                c21 += a2 * b1
+                c22 += a2 * b2
+                c23 += a2 * b3
+                a3 = A[i3 * A_down + k * A_right]
+                c30 += a3 * b0
+                c31 += a3 * b1
+                c32 += a3 * b2
+                c33 += a3 * b3
+            if form & _SCALED:
+                c00 = scale * c00 + D[i0 * columns + j0] if form & _ADDED else scale * c00
+                c01 = scale * c01 + D[i0 * columns + j1] if form & _ADDED else scale * c01
+                c02 = scale * c02 + D[i0 * columns + j2] if form & _ADDED else scale * c02
+                c03 = scale * c03 + D[i0 * columns + j3] if form & _ADDED else scale * c03
+                c10 = scale * c10 + D[i1 * columns + j0] if form & _ADDED else scale * c10
+                c11 = scale * c11 + D[i1 * columns + j1] if form & _ADDED else scale * c11
+                c12 = scale * c12 + D[i1 * columns + j2] if form & _ADDED else scale * c12
+                c13 = scale * c13 + D[i1 * columns + j3] if form & _ADDED else scale * c13
+                c20 = scale * c20 + D[i2 * columns + j0] if form & _ADDED else scale * c20
+                c21 = scale * c21 + D[i2 * columns + j1] if form & _ADDED else scale * c21
+                c22 = scale * c22 + D[i2 * columns + j2] if form & _ADDED else scale * c22
+                c23 = scale * c23 + D[i2 * columns + j3] if form & _ADDED else scale * c23
+                c30 = scale * c30 + D[i3 * columns + j0] if form & _ADDED else scale * c30
+                c31 = scale * c31 + D[i3 * columns + j1] if form & _ADDED else scale * c31
+                c32 = scale * c32 + D[i3 * columns + j2] if form & _ADDED else scale * c32
+                c33 = scale * c33 + D[i3 * columns + j3] if form & _ADDED else scale * c33
+            if height > 0:
+                _product_tiles_store(C + i0 * columns, width, j0, j1, j2, j3, c00, c01, c02, c03)
+            if height > 1:
+                _product_tiles_store(C + i1 * columns, width, j0, j1, j2, j3, c10, c11, c12, c13)
+            if height > 2:
+                _product_tiles_store(C + i2 * columns, width, j0, j1, j2, j3, c20, c21, c22, c23)
+            if height > 3:
+                _product_tiles_store(C + i3 * columns, width, j0, j1, j2, j3, c30, c31, c32, c33)
+            j0 += width
+        i0 += height
+
+
+cdef inline Py_ssize_t _product_tiles_area(int height, int width, Py_ssize_t rows,
+    Py_ssize_t columns) noexcept nogil:
+    # The entries that the tiles cover, with their overhang.
+    return (rows + height - 1) // height * height * ((columns + width - 1) // width * width)
+
+
+cdef inline Py_ssize_t _product_tiles_index(Py_ssize_t at, Py_ssize_t size,
+    int side) noexcept nogil:
+    # A tile that overhangs repeats the last row or column.
+    return at if is_constant(size) and size % side == 0 else min(at, size - 1)
+
+
+cdef inline void _product_tiles_store(
+    vec* row, int width, Py_ssize_t j0, Py_ssize_t j1, Py_ssize_t j2, Py_ssize_t j3,
+    vec c0, vec c1, vec c2, vec c3,
+) noexcept nogil:
+    row[j0] = c0
+    if width > 1:
+        row[j1] = c1
+    if width > 2:
+        row[j2] = c2
+    if width > 3:
+        row[j3] = c3
+
+
+cdef void _product_2x2x1(vec* C, const vec* A, const vec* B) noexcept nogil:
+    # C = A B
+    _product_tiles(_PLAIN, 2, 1, 2, 2, 1, 2, C, A, B, splat(1), NULL)
+
+
+cdef void _product_2x1x2(vec* C, const vec* A, const vec* B) noexcept nogil:
+    # C = A B
+    _product_tiles(_PLAIN, 2, 2, 2, 1, 2, 1, C, A, B, splat(1), NULL)
+
+
+cdef void _product_AT_B_2x2x1(vec* C, const vec* A, const vec* B) noexcept nogil:
+    # C = Aᵀ B
+    _product_tiles(_LEFT_TRANSPOSED, 2, 1, 2, 2, 1, 2, C, A, B, splat(1), NULL)
+
+
+
+cdef Kernel[1] table
+
+
+cdef public Kernel* kernel_table() noexcept nogil:
+    table[0] = Kernel(forward, jvp, vjp)
+    return table
+
+
+cdef extern from *:
+    """SK_MODULE(example_real_lanes)"""
