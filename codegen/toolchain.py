@@ -29,8 +29,6 @@ MODULE_SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
 _FLAGS = (
     *("-O2", "-g0", "-pipe", "-fPIC", "-fvisibility=hidden", "-w", "-DNDEBUG", "-ftree-vectorize"),
     *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
-    # These passes take a sixth of GCC's time, and do not show in the benchmarks.
-    *("-fno-schedule-insns2", "-fno-gcse", "-fno-tree-vrp"),
     # The linker then takes from a library only what a module calls.
     *("-ffunction-sections", "-fdata-sections"),
 )

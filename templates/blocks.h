@@ -59,10 +59,69 @@ SK_INLINE int sk_watch(const sk_vec *entries, const sk_call *call, ptrdiff_t blo
     return sk_is_fault(call, block, lanes);
 }
 
-/* In blocks.c. Those for one entry are as quick as that constant size makes them. */
+SK_INLINE void sk_read(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
+                       ptrdiff_t size) {
+    const sk_operand *source = &call->sources[position];
+    if (!source->step) {
+        const sk_real *item = source->data;
+        for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(item ? item[e] : 0);
+        return;
+    }
+    if (source->step == SK_IN_LANES) return sk_copy(entries, source->data, size);
+    const sk_real *items = sk_first_item(source, block);
+#if SK_LANES > 1
+    sk_read_items(entries, items, source->step, size);
+#else
+    if (entries != items) sk_copy(entries, items, size);
+#endif
+}
+
+SK_INLINE int sk_write(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
+                       ptrdiff_t size) {
+    const sk_operand *result = &call->results[position];
+    if (!result->data) return 0;
+    if (result->step == SK_IN_LANES) {
+        sk_copy(result->data, entries, size);
+        return 0;
+    }
+    if (!result->step) {
+        sk_vec *restrict totals = result->data;
+        const sk_vec counted = sk_less(SK_LANE_NUMBERS, sk_splat(SK_LANES > 1 ? call->live : 1));
+        for (ptrdiff_t e = 0; e < size; e++) totals[e] += sk_select(counted, entries[e], sk_splat(0));
+        return sk_watch(entries, call, block, size);
+    }
+    sk_real *items = sk_first_item(result, block);
+#if SK_LANES > 1
+    const int status = sk_overwrites(call) && sk_watch(entries, call, block, size);
+    return status | sk_is_fault(call, block, sk_write_items(entries, items, result->step, size));
+#else
+    const int status = sk_watch(entries, call, block, size);
+    if (entries != items) sk_copy(items, entries, size);
+    return status;
+#endif
+}
+
+#define SK_MOVES(linkage)                                                                     \
+    linkage void sk_load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, \
+                         ptrdiff_t size) {                                                    \
+        sk_read(entries, call, position, block, size);                                        \
+    }                                                                                         \
+    linkage int sk_store(const sk_vec *entries, const sk_call *call, int position,            \
+                         ptrdiff_t block, ptrdiff_t size) {                                   \
+        return sk_write(entries, call, position, block, size);                                \
+    }
+
+/* A module that may have fixed sizes has its own, which the compiler can specialise for one. */
+#define SK_OWN_MOVES (SK_LANES > 1 && SK_WITH_FIXED_SIZES)
+#if SK_OWN_MOVES
+SK_MOVES(SK_OUTLINE)
+#else
 void sk_load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, ptrdiff_t size);
 int sk_store(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, ptrdiff_t size);
-sk_vec sk_load_one(const sk_call *call, int position, ptrdiff_t block);
+#endif
+
+/* In blocks.c. The load is pure, so that a loop need not fetch its addresses again after it. */
+sk_vec sk_load_one(const sk_call *call, int position, ptrdiff_t block) __attribute__((pure));
 int sk_store_one(sk_vec value, const sk_call *call, int position, ptrdiff_t block);
 
 /* For a constant size of 2ᵃ3ᵇ. */

@@ -62,6 +62,8 @@ class Routine:
     """Whether one text serves every size: it is inlined, or rare, or not bound by its loops."""
     private: ClassVar[bool] = False
     """Whether it is always compiled with its caller, and so can be inlined."""
+    long: ClassVar[bool] = False
+    """Whether it takes so long, to run and to compile, that it is shared at every size."""
     entry: ClassVar[str] = ""
     """What follows the name, if it is one of several functions in the template."""
     entries: ClassVar[str] = "num"
@@ -108,9 +110,10 @@ class Routine:
 
     @property
     def is_shared(self) -> bool:
-        """Whether it is compiled once, and linked into the modules that call it. A call would
-        show in the time of the smallest."""
-        return not self.private and bool(self.passed or min(self.sizes.values()) > 2)
+        """Whether it is compiled once, and linked into the modules that call it. Up to 4×4, a
+        call would show in the time of a short one."""
+        is_small = not self.passed and any(size <= 4 for size in self.sizes.values())
+        return not self.private and (self.long or not is_small)
 
     @property
     def family(self) -> str:

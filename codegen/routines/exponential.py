@@ -198,11 +198,7 @@ class Expm(_OnVectors):
     """Fills the state that the value and the derivative share."""
 
     template = "expm_{layout}"
-
-    @property
-    def is_shared(self) -> bool:
-        """At fixed sizes too, so that an edit of a definition does not compile it again."""
-        return True
+    long = True
 
     def state(self) -> Layout:
         number = array("vec")

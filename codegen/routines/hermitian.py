@@ -34,7 +34,7 @@ class Cholesky(OfSquare):
 
 class Eigh(OfSquare):
     template = "eigh_{layout}"
-    any_size = True
+    long = True
 
     def state(self) -> Layout:
         """The eigenvalues in no order, and the eigenvectors as rows."""

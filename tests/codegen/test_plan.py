@@ -50,7 +50,7 @@ def test_work_on_one_input_is_skipped_while_that_stays_the_same():
 def test_functions_of_one_matrix_share_its_eigendecomposition():
     sqrtm, invsqrtm = sk.ops.sqrtm.definition, sk.ops.invsqrtm.definition
     source = kernels_of("(3,3)->(3,3),(3)", lambda P: (sqrtm(P) + invsqrtm(P), sy.eigh(P)[0]))
-    assert calls(source, "eigh") == ["_eigh", "_eigh_ordered"]
+    assert calls(source, "eigh") == ["_eigh_3", "_eigh_ordered"]
 
 
 def test_one_lu_in_the_forward_stage_serves_every_mode():

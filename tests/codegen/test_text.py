@@ -30,7 +30,7 @@ def modules_of(signature, function, **options):
     ("name", "signature", "function"),
     [
         ("propagate", "(2,2),(2),()->(2)", lambda A, x, t: sy.expm(A * t) * x),
-        ("whiten", "(6,6)->(6,6)", lambda S: sy.cholesky(S)),
+        ("whiten", "(3,3)->(3,3)", lambda S: sy.cholesky(S)),
     ],
 )
 def test_golden_files(name, signature, function):

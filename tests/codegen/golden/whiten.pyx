@@ -16,7 +16,7 @@ from lanes cimport *
 # ==============================================================================================
 
 cdef int forward(const Call* call, ptrdiff_t blocks) noexcept nogil:
-    # About 830 operations for each item.
+    # About 182 operations for each item.
     cdef ptrdiff_t block
     cdef int status = 0
     for block in range(blocks):
@@ -28,17 +28,17 @@ cdef int forward_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef ptrdiff_t i, j
     cdef vec* scratch = <vec*> call.scratch
     cdef vec* S = scratch
-    cdef vec* total = scratch + 36
-    cdef vec* cholesky_state = scratch + 72
+    cdef vec* total = scratch + 9
+    cdef vec* cholesky_state = scratch + 18
     cdef int status = 0
 
-    load(S, call, 0, block, 36)
-    for i in range(6):
-        for j in range(6):
-            total[6 * i + j] = splat(0.5) * S[6 * i + j] + splat(0.5) * S[i + 6 * j]
-    _cholesky_6(cholesky_state, total, scratch)
-    status |= any_lane(not_equal(cholesky_state[36], splat(0.0)))
-    status |= store(cholesky_state, call, 0, block, 36)
+    load(S, call, 0, block, 9)
+    for i in range(3):
+        for j in range(3):
+            total[3 * i + j] = splat(0.5) * S[3 * i + j] + splat(0.5) * S[i + 3 * j]
+    _cholesky_3(cholesky_state, total, scratch)
+    status |= any_lane(not_equal(cholesky_state[9], splat(0.0)))
+    status |= store(cholesky_state, call, 0, block, 9)
     return status
 
 
@@ -47,7 +47,32 @@ cdef int forward_block(const Call* call, ptrdiff_t block) noexcept nogil:
 # Routines. An extern one is compiled once for all ops, and linked in.
 # ==============================================================================================
 
-cdef extern void _cholesky_6(num* state, const num* X, vec* scratch) noexcept nogil
+cdef void _cholesky_3(num* state, const num* X, vec* scratch) noexcept nogil:
+    # X = L Lᴴ
+    cdef num* L = state
+    cdef num* indefinite = state + 9
+    cdef Py_ssize_t i, j, k
+    cdef vec fails = NOWHERE, fault = nan_unless_finite(X, 3 * 3)
+    cdef num total
+    cdef vec square, root
+    for j in range(3):
+        square = re(X[j * 3 + j])
+        for k in range(j):
+            square -= squared_modulus(L[j * 3 + k])
+        fails = either(fails, opposite(less(splat(0), square)))
+        root = sqrt(square)
+        L[j * 3 + j] = as_num(root)
+        for i in range(j + 1, 3):
+            total = X[i * 3 + j]
+            for k in range(j):
+                total = minus_product(total, L[i * 3 + k], conjugate(L[j * 3 + k]))
+            L[i * 3 + j] = divided(total, root)
+
+    indefinite[0] = as_num(select(both(fails, equal(fault, fault)), splat(1), splat(0)))
+    fault = select(fails, splat(NAN), fault)
+    for i in range(3):
+        for j in range(3):
+            L[i * 3 + j] = spoilt(L[i * 3 + j] if j <= i else as_num(splat(0)), fault)
 
 
 
