@@ -84,6 +84,8 @@ def make_plan(linearization: Linearization, batched: int, target: Target) -> Pla
     steps = transpose_factors(skip_untaken_branches(steps, target.in_lanes))
     guards = assign_guards(steps, linearization, batched)
     fusion = Fusion(fold_into_products(steps, guards, target), guards, target)
-    stages = {stage: schedule(fusion, guards, stage) for stage in linearization.stages}
+    stages = {
+        stage: schedule(fusion, guards, stage, target.in_lanes) for stage in linearization.stages
+    }
     memory = assign_buffers(stages, fusion, guards)
     return Plan(linearization, target, batched, stages, guards, fusion, memory)

@@ -3,7 +3,7 @@
 from kernel cimport Call, Operand, Set, Stage
 
 cdef extern from "module.h" nogil:
-    const bint WITH_FIXED_SIZES "SK_WITH_FIXED_SIZES"
+    Stage optional "SK_OPTIONAL"(Stage stage)
 
 cdef extern from "lanes.h" nogil:
     ctypedef double vec "sk_vec"

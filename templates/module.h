@@ -9,6 +9,13 @@
 #include "sums.h"
 #include "twofold.h"
 
+/* A stage that the fallback for other CPUs does without. Unmentioned, it costs no compile time. */
+#if SK_WITH_FIXED_SIZES
+#define SK_OPTIONAL(stage) stage
+#else
+#define SK_OPTIONAL(stage) NULL
+#endif
+
 /* Kernels use no Python object, and Cython's code to set up a module would take a third of a small
  * one's compile time. The compiler drops it once it is static, and SK_MODULE takes its place. */
 #undef PyMODINIT_FUNC

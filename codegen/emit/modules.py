@@ -49,7 +49,6 @@ class _Kernel(NamedTuple):
     title: str
     functions: list[str]
     stages: list[str]
-    optional: bool
 
 
 def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) -> Module:
@@ -118,11 +117,11 @@ def _kernel(writer: StageWriter, planned: Planned) -> _Kernel:
         title, suffix = f"{title}. The hvp: the jvp of the gradient", f"{suffix}_of_gradient"
     if planned.has_jacobians:
         title, suffix = f"{title}. The outputs and their Jacobians", f"{suffix}_with_jacobians"
+    entry = f"optional({{}}{suffix})" if sizes or planned.has_jacobians else f"{{}}{suffix}"
     return _Kernel(
         title=title,
         functions=[writer.write(stage, stage + suffix) for stage in plan.stages],
-        stages=[mode + suffix if mode in plan.stages else "NULL" for mode in DEFAULT_MODES],
-        optional=bool(sizes) or planned.has_jacobians,
+        stages=[entry.format(mode) if mode in plan.stages else "NULL" for mode in DEFAULT_MODES],
     )
 
 
@@ -132,5 +131,4 @@ def _joined(writer: StageWriter, plan: Plan) -> _Kernel:
         title="The forward stage joined to each linear one",
         functions=list(map(writer.write_joined, linear)),
         stages=[f"forward_and_{mode}" if mode in linear else "NULL" for mode in DEFAULT_MODES],
-        optional=False,
     )

@@ -18,9 +18,11 @@ Part = list[Unit]
 _LOOP_STEPS = 24
 _PART_SIZE = 500
 """Operations in one function. Compilers take more than linear time in a function's length."""
+_VECTORISED_SIZE = 10
+"""What one on a matrix counts for outside lanes, where the compiler makes several loops of it."""
 
 
-def schedule(fusion: Fusion, guards: Guards, stage: str) -> list[Part]:
+def schedule(fusion: Fusion, guards: Guards, stage: str, in_lanes: bool) -> list[Part]:
     def order(step: Statement) -> tuple[int, ...]:
         # An operand needs no more and feeds no less than its reader, so it still comes first.
         # Outputs are written after every input has been read, since `out` may be an input.
@@ -37,7 +39,8 @@ def schedule(fusion: Fusion, guards: Guards, stage: str) -> list[Part]:
                 parts.append([])
                 size = 0
             parts[-1].append(unit)
-            size += sum(map(fusion.size, unit))
+            weight = _VECTORISED_SIZE if unit[0].target.shape and not in_lanes else 1
+            size += weight * sum(map(fusion.size, unit))
     return parts
 
 

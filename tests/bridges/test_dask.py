@@ -4,6 +4,7 @@ from support import assert_close, cubes, mixed, normal, run_script, running_prod
 
 import symkern as sk
 from symkern.runtime import threads
+from symkern.runtime.engine import Engine
 
 da = pytest.importorskip("dask.array")
 dask = pytest.importorskip("dask")
@@ -60,7 +61,7 @@ def test_errors_come_before_any_computing():
 def test_a_task_starts_no_threads(set_threads, monkeypatch):
     set_threads(8)
     seen, limit = [], threads.get_num_threads
-    monkeypatch.setattr(threads, "get_num_threads", lambda: seen.append(limit()) or seen[-1])
+    monkeypatch.setattr(Engine, "thread_limit", lambda _: seen.append(limit()) or seen[-1])
     sk.ops.expm(da.ones((50_001, 5, 5))).compute()
     assert seen == [1] and limit() == 8
 
