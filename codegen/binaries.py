@@ -32,6 +32,11 @@ class Unit(NamedTuple):
     level: Level
     has_fixed: bool
     flags: _Flags
+    """Those of its libraries and its precompiled header."""
+
+    @property
+    def own_flags(self) -> _Flags:
+        return tools.lightened(self.flags) if self.module.leans_on_routines else self.flags
 
     @property
     def file(self) -> str:
@@ -122,7 +127,8 @@ class _Work:
         def run() -> None:
             if self.fetch(file):
                 return
-            self._compile(source, file, flags)
+            prelude = None if source == tools.PRELUDE else self._finished(self.prelude(flags))
+            self._toolchain.compile(source, file, flags, prelude)
             if self._store:
                 data = file.read_bytes()
                 (self._store / file.name).write_bytes(data + b"\n" + digest(data).encode())
@@ -132,14 +138,11 @@ class _Work:
     def make_module(self, unit: Unit, folder: Path, libraries: Sequence[Library]) -> None:
         own, output = folder / f"{unit.file}{OBJECT_SUFFIX}", folder / unit.file
         output.parent.mkdir(exist_ok=True)
-        self._compile(self.source(unit.module), own, unit.flags)
+        prelude = self._finished(self.prelude(unit.flags))
+        self._toolchain.compile(self.source(unit.module), own, unit.own_flags, prelude)
         shared = [self._finished(self.object(library, unit.flags)) for library in libraries]
         self._toolchain.link([own, *shared], output)
         own.unlink()
-
-    def _compile(self, source: Path, output: Path, flags: _Flags) -> None:
-        prelude = None if source == tools.PRELUDE else self._finished(self.prelude(flags))
-        self._toolchain.compile(source, output, flags, prelude)
 
     def _finished(self, file: Path) -> Path:
         if file in self._started:

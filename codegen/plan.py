@@ -20,6 +20,7 @@ from symkern.symbolic.differentiation.linearization import Linearization, linear
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.shapes import Shape, entry_count
 
+_USUAL_SIZE = 8
 # Measured, in multiplications of vectors.
 _BLAS_CALL, _LOOP, _TRANSPOSING = 100, 10, 7
 
@@ -45,6 +46,17 @@ class Plan:
     def overhead(self) -> sp.Expr:
         """What the forward stage takes for one item at a time, beside its work in vectors."""
         return sp.expand(sp.Add(*map(self._overhead, self.steps("forward"))))
+
+    def leans_on_routines(self) -> bool:
+        """Whether long routines outweigh the forward stage's loops, so that those and the calls
+        between them are not worth much compile time."""
+        balance = sp.S.Zero
+        for step in self.steps("forward"):
+            if isinstance(step.primitive, RoutineCall):
+                balance += self._work(step) * int(step.primitive.routine.long)
+            elif not isinstance(step.primitive, Product):
+                balance -= self._work(step)
+        return bool(balance.xreplace(dict.fromkeys(balance.free_symbols, _USUAL_SIZE)) > 0)
 
     def _overhead(self, step: Statement) -> sp.Expr:
         if isinstance(step.primitive, RoutineCall):

@@ -32,6 +32,11 @@ _FLAGS = (
     # The linker then takes from a library only what a module calls.
     *("-ffunction-sections", "-fdata-sections"),
 )
+# For a module that leans on routines: two thirds of the compile time. The first -f fuses products.
+_LIGHT_FLAGS = (
+    *("-O1", "-fexpensive-optimizations", "-fstrict-aliasing"),
+    "--param=vect-epilogues-nomask=0",
+)
 _LINK_FLAGS = (
     ("-bundle", "-undefined", "dynamic_lookup", "-Wl,-dead_strip")
     if sys.platform == "darwin"
@@ -121,6 +126,11 @@ class Toolchain:
                 f"{finished.returncode}. symkern needs a working GCC or Clang: "
                 f"check CC and CFLAGS.\n{finished.stderr[-_SHOWN_OUTPUT:]}"
             )
+
+
+def lightened(flags: Sequence[str]) -> tuple[str, ...]:
+    """In place of the leading -O2, so that the fallback's flags and the user's still win."""
+    return (*_LIGHT_FLAGS, *flags[1:])
 
 
 def translate(sources: Sequence[Path]) -> None:

@@ -1,9 +1,7 @@
 /* The functions of blocks.h that are compiled once for all modules. */
 #include "blocks.h"
 
-#if !SK_OWN_MOVES
-SK_MOVES()
-#endif
+SK_MOVES(extern, sk_shared_read, sk_shared_write, sk_read, sk_write)
 
 sk_vec sk_load_one(const sk_call *call, int position, ptrdiff_t block) {
     sk_vec value;

@@ -101,24 +101,24 @@ SK_INLINE int sk_write(const sk_vec *entries, const sk_call *call, int position,
 #endif
 }
 
-#define SK_MOVES(linkage)                                                                     \
-    linkage void sk_load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, \
-                         ptrdiff_t size) {                                                    \
-        sk_read(entries, call, position, block, size);                                        \
-    }                                                                                         \
-    linkage int sk_store(const sk_vec *entries, const sk_call *call, int position,            \
-                         ptrdiff_t block, ptrdiff_t size) {                                   \
-        return sk_write(entries, call, position, block, size);                                \
-    }
+/* Each module defines these two by SK_MOVES. With one size, it makes them of sk_read and sk_write,
+ * which the compiler can then specialise. Otherwise it calls those in blocks.c. */
+static void sk_load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, ptrdiff_t size);
+static int sk_store(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, ptrdiff_t size);
+__typeof__(sk_load) sk_shared_read;
+__typeof__(sk_store) sk_shared_write;
 
-/* A module that may have fixed sizes has its own, which the compiler can specialise for one. */
-#define SK_OWN_MOVES (SK_LANES > 1 && SK_WITH_FIXED_SIZES)
-#if SK_OWN_MOVES
-SK_MOVES(SK_OUTLINE)
-#else
-void sk_load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, ptrdiff_t size);
-int sk_store(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, ptrdiff_t size);
-#endif
+#define SK_MOVES(linkage, load, store, read, write)                                        \
+    linkage void load(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, \
+                      ptrdiff_t size) {                                                    \
+        read(entries, call, position, block, size);                                        \
+    }                                                                                      \
+    linkage int store(const sk_vec *entries, const sk_call *call, int position,            \
+                      ptrdiff_t block, ptrdiff_t size) {                                   \
+        return write(entries, call, position, block, size);                                \
+    }
+#define SK_OWN_MOVES SK_MOVES(SK_OUTLINE, sk_load, sk_store, sk_read, sk_write)
+#define SK_SHARED_MOVES SK_MOVES(static, sk_load, sk_store, sk_shared_read, sk_shared_write)
 
 /* In blocks.c. The load is pure, so that a loop need not fetch its addresses again after it. */
 sk_vec sk_load_one(const sk_call *call, int position, ptrdiff_t block) __attribute__((pure));

@@ -23,6 +23,7 @@ class Module(NamedTuple):
     kernels: tuple[KernelEntry, ...]
     routines: Mapping[str, Text]
     """All that it needs. Its source only declares the shared ones."""
+    leans_on_routines: bool
 
 
 class Library(NamedTuple):
@@ -66,6 +67,7 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
         op=op,
         target=target,
         kernels=kernels,
+        has_one_size=all(each.sizes is not None for each in plans),
         routines=routines.listing(),
     )
     entries = (
@@ -86,7 +88,8 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
         )
         for position, (sizes, order, plan) in enumerate(plans)
     )
-    return Module(name, target, with_long_integers(source), tuple(entries), routines.texts)
+    leans = any(each.plan.leans_on_routines() for each in plans)
+    return Module(name, target, with_long_integers(source), tuple(entries), routines.texts, leans)
 
 
 def emit_libraries(modules: Iterable[Module]) -> list[Library]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, singledispatchmethod
 from itertools import groupby
 
@@ -65,6 +66,7 @@ class StatementWriter:
         self._locals, self._index = variables.locals, variables.index
         loaded = (x.target for x in plan.fusion.steps if isinstance(x.primitive, steps.Load))
         self._streamed = set(() if plan.target.in_lanes else loaded)
+        self._leans = plan.leans_on_routines()
         self.packed: int | None = None
         """If set, so many sources and all results are contiguous scalars."""
 
@@ -339,6 +341,8 @@ class StatementWriter:
     # Steps that reach routines
 
     def _call(self, routine: Routine, *arguments: Expression) -> Block:
+        if self._leans and not routine.is_shared and any(x > 2 for x in routine.sizes.values()):
+            routine = replace(routine, shared_anyway=True)
         sizes = map(self._index, routine.passed.values())
         return [call(self._routines.function(routine), *sizes, *arguments)]
 

@@ -1,7 +1,7 @@
 """What declares a routine. The planner and the routine's template both read that declaration."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import sympy as sp
@@ -40,10 +40,10 @@ class Layout:
         vectors = {"num": target.parts, "twofold": 2}  # An int fits in a vector.
         self.offsets: dict[str, sp.Expr] = {}
         self.size: sp.Expr = sp.S.Zero
-        for name, field in fields.items():
+        for name, each in fields.items():
             self.offsets[name] = self.size
-            width = vectors.get(field.type, 1) // vectors.get(type, 1)
-            self.size = sp.expand(self.size + width * entry_count(field.shape))
+            width = vectors.get(each.type, 1) // vectors.get(type, 1)
+            self.size = sp.expand(self.size + width * entry_count(each.shape))
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ class Routine:
     """
 
     target: Target
+    shared_anyway: bool = field(default=False, kw_only=True)
+    """Set by a kernel in whose time a call would not show."""
 
     template: ClassVar[str]
     """In templates/. "{layout}" in it stands for "lanes" or "blas"."""
@@ -113,7 +115,7 @@ class Routine:
         """Whether it is compiled once, and linked into the modules that call it. Up to 4×4, a
         call would show in the time of a short one."""
         is_small = not self.passed and any(size <= 4 for size in self.sizes.values())
-        return not self.private and (self.long or not is_small)
+        return not self.private and (self.long or self.shared_anyway or not is_small)
 
     @property
     def family(self) -> str:
@@ -122,14 +124,15 @@ class Routine:
 
     @property
     def stem(self) -> str:
-        flags = (name for name, flag in vars(self).items() if flag is True)
+        flags = (x.name for x in fields(self) if getattr(self, x.name) is True and not x.kw_only)
         return "_".join((self.template.removesuffix("_{layout}"), *flags))
 
     @property
     def name(self) -> str:
         """Tells its text from every other of the target."""
         label = "x".join("n" if name in self.passed else str(x) for name, x in self.sizes.items())
-        return f"_{self.stem}" if self.passed == self.sizes else f"_{self.stem}_{label}"
+        stem = "shared_" * self.shared_anyway + self.stem
+        return f"_{stem}" if self.passed == self.sizes else f"_{stem}_{label}"
 
     def from_inside(self) -> Self:
         """With the sizes that are passed under their own names."""

@@ -85,4 +85,4 @@ cdef public Kernel* kernel_table() noexcept nogil:
 
 
 cdef extern from *:
-    """SK_MODULE(example_real_lanes)"""
+    """SK_OWN_MOVES SK_MODULE(example_real_lanes)"""
