@@ -32,11 +32,12 @@ class Unit(NamedTuple):
     level: Level
     has_fixed: bool
     flags: _Flags
-    """Those of its libraries and its precompiled header."""
+    """Those of its libraries."""
 
     @property
     def own_flags(self) -> _Flags:
-        return tools.lightened(self.flags) if self.module.leans_on_routines else self.flags
+        is_light = self.module.leans_on_routines and self.has_fixed  # The fallback is lighter.
+        return tools.lightened(self.flags) if is_light else self.flags
 
     @property
     def file(self) -> str:
@@ -59,7 +60,7 @@ def make_binaries(
     with tempfile.TemporaryDirectory(prefix="symkern-") as temporary:
         work = _Work(Path(temporary), toolchain, store)
         try:
-            for flags in needs:
+            for flags in dict.fromkeys([*needs, *(unit.own_flags for unit, _ in wanted)]):
                 work.start_shared(tools.PRELUDE, work.prelude(flags), flags)
             pairs = ((library, flags) for flags in needs for library in needs[flags])
             missing = [pair for pair in pairs if not work.fetch(work.object(*pair))]
@@ -127,8 +128,7 @@ class _Work:
         def run() -> None:
             if self.fetch(file):
                 return
-            prelude = None if source == tools.PRELUDE else self._finished(self.prelude(flags))
-            self._toolchain.compile(source, file, flags, prelude)
+            self._compile(source, file, flags)
             if self._store:
                 data = file.read_bytes()
                 (self._store / file.name).write_bytes(data + b"\n" + digest(data).encode())
@@ -138,11 +138,15 @@ class _Work:
     def make_module(self, unit: Unit, folder: Path, libraries: Sequence[Library]) -> None:
         own, output = folder / f"{unit.file}{OBJECT_SUFFIX}", folder / unit.file
         output.parent.mkdir(exist_ok=True)
-        prelude = self._finished(self.prelude(unit.flags))
-        self._toolchain.compile(self.source(unit.module), own, unit.own_flags, prelude)
+        self._compile(self.source(unit.module), own, unit.own_flags)
         shared = [self._finished(self.object(library, unit.flags)) for library in libraries]
         self._toolchain.link([own, *shared], output)
         own.unlink()
+
+    def _compile(self, source: Path, output: Path, flags: _Flags) -> None:
+        # Clang refuses a header that was precompiled with other flags.
+        prelude = None if source == tools.PRELUDE else self._finished(self.prelude(flags))
+        self._toolchain.compile(source, output, flags, prelude)
 
     def _finished(self, file: Path) -> Path:
         if file in self._started:

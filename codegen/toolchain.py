@@ -129,7 +129,7 @@ class Toolchain:
 
 
 def lightened(flags: Sequence[str]) -> tuple[str, ...]:
-    """In place of the leading -O2, so that the fallback's flags and the user's still win."""
+    """In place of the leading -O2, so that the user's flags still win."""
     return (*_LIGHT_FLAGS, *flags[1:])
 
 
