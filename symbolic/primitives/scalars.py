@@ -73,13 +73,15 @@ DIVIDE = _arithmetic(
 )
 # x⁰ and 0ʸ are constant, but the formulas give 0·∞ there. A negative power is a quotient.
 _is_inverse = sp.Lt(sp.re(y, evaluate=False), 0, evaluate=False)
+# At y = 0 the slope in x is 0, but its own slope in y is 1/x.
+_at_exponent_0 = Select(abs(1 / x) < sp.oo, DIVIDE(y * result, x), sp.S.Zero)
 POWER = _arithmetic(
     "power",
     x**y,
     2,
     rule=(
         Partial(
-            Select(_is_inverse, y * result, Select(sp.Eq(y, 0), sp.S.Zero, y * x ** (y - 1))),
+            Select(_is_inverse, y * result, Select(sp.Eq(y, 0), _at_exponent_0, y * x ** (y - 1))),
             factor=Select(_is_inverse, 1 / x, sp.S.One),
         ),
         Select(sp.Eq(result, 0), sp.S.Zero, result * sp.log(x)),

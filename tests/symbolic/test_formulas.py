@@ -299,3 +299,15 @@ def test_indexed_bases_are_arguments():
     assert op([1, 2, 3], [[1, 2], [3, 4]]) == 42
     with pytest.raises(sk.DefinitionError, match="needs a shape"):
         sk.from_sympy("f", sp.IndexedBase("a"), 1)
+
+
+def test_a_power_has_its_mixed_derivative_at_exponent_0():
+    """By hand: the Hessian of xʸ at y = 0 is [[0, 1/x], [1/x, log² x]]."""
+    op = compile64(sk.define("(),()->()", name="power", modes=["vjp", "hvp"])(lambda x, y: x**y))
+    x = np.array([1e-200, 0.5, 3, 1e200])
+    inputs, ones = (x, 0 * x), np.ones(4)
+    np.testing.assert_allclose(op.hvp(inputs, (ones, None), ones), (0 * x, 1 / x), rtol=1e-14)
+    expected = (1 / x, np.log(x) ** 2)
+    np.testing.assert_allclose(op.hvp(inputs, (None, ones), ones), expected, rtol=1e-14)
+    edges = np.array([0, 5e-324, -2, np.inf])
+    np.testing.assert_equal(op.vjp((edges, np.zeros(4)), ones, wrt=0)[0], 0)
