@@ -45,7 +45,8 @@ def set_num_threads(n: int) -> None:
 
 
 def get_num_threads() -> int:
-    """How many threads a large batch may use: ``SYMKERN_NUM_THREADS``, or else every core."""
+    """How many threads a large batch may use: ``SYMKERN_NUM_THREADS``, or else every core that
+    the process's affinity and CPU quota, ``OMP_NUM_THREADS`` and ``PYTHON_CPU_COUNT`` allow."""
     if _alone.get():
         return 1
     if _count is not None:
