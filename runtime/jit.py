@@ -70,11 +70,17 @@ class _KernelsOnDemand(KernelSet):
         # By process, since a fork may copy a lock that another thread holds.
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             fixed = self._fixed(sizes)
-            need = need._replace(for_jacobians=need.for_jacobians and fixed is not None)
-            key = need, repr(fixed)
-            if key not in self._built:
-                self._built[key] = self._with_value(*key) or self._build(need, fixed)
-        return self._built[key].choose(need, sizes, items)
+            built = self._find_or_build(need, fixed)
+            if fixed and not any(each.can_run for each in built.kernels):
+                built = self._find_or_build(need, None)
+        return built.choose(need, sizes, items)
+
+    def _find_or_build(self, need: Need, fixed: Sizes | None) -> KernelSet:
+        need = need._replace(for_jacobians=need.for_jacobians and fixed is not None)
+        key = need, repr(fixed)
+        if key not in self._built:
+            self._built[key] = self._with_value(*key) or self._build(need, fixed)
+        return self._built[key]
 
     def _fixed(self, sizes: Sizes) -> Sizes | None:
         if sizes and sizes not in (*self._listed, *self.met):

@@ -1,6 +1,5 @@
 """Chooses the kernel for a call, and loads its module on first need."""
 
-import importlib
 import os
 from collections.abc import Sequence
 from functools import cache
@@ -11,9 +10,10 @@ import numpy as np
 
 from symkern.core import isa
 from symkern.core.errors import BuildError, ShapeError
-from symkern.core.interface import Mode, Sizes, format_sizes, is_single
+from symkern.core.interface import Mode, Sizes, format_sizes
 from symkern.core.manifest import Binary, KernelEntry, Manifest
 from symkern.core.signature import evaluate
+from symkern.runtime import blas
 from symkern.runtime._driver import Launcher
 from symkern.runtime.memory import require_room
 
@@ -47,6 +47,11 @@ class Kernel(NamedTuple):
     path: str
     modes: tuple[str, ...]
     """Those that its folder was built for."""
+
+    @property
+    def can_run(self) -> bool:
+        """This imports SciPy if the kernel uses it."""
+        return not self.entry.blas or blas.takes_32_bit_integers()
 
 
 class Need(NamedTuple):
@@ -145,15 +150,22 @@ class KernelSet:
                 "SYMKERN_ISA allow. Build it again here."
             )
         for kernel in fitting:
-            if kernel.entry.sizes is not None:
+            if kernel.entry.sizes is not None and kernel.can_run:
                 return kernel
+        general = [each for each in fitting if each.entry.sizes is None] or fitting
         in_lanes, by_item = (
-            next((each for each in fitting if each.entry.in_lanes == layout), fitting[0])
+            next((each for each in general if each.entry.in_lanes == layout), general[0])
             for layout in (True, False)
         )
-        return (
-            in_lanes if _lanes_win(in_lanes, by_item, sizes, min(items, _MOST_LANES)) else by_item
-        )
+        if not _lanes_win(in_lanes, by_item, sizes, min(items, _MOST_LANES)) and by_item.can_run:
+            return by_item
+        if not in_lanes.can_run:
+            raise BuildError(
+                f"{self.name} needs BLAS with 32-bit integers, and this SciPy was built for 64-bit "
+                "ones. Install SciPy from PyPI, or name the sizes in the op's signature, as in "
+                '"(n,n)", which gives it a kernel that needs no BLAS.'
+            )
+        return in_lanes
 
     def launch(self, need: Need, sizes: Sizes, items: int) -> Launch:
         # Beyond the widest vector, the number of items no longer affects the choice.
@@ -182,7 +194,7 @@ class KernelSet:
             entry.position,
             entry.joined,
             tuple(sizes.values()),
-            [_blas_routine(name, dtype) for name in entry.blas],
+            [blas.routine(name, dtype) for name in entry.blas],
             lanes,
             real_bytes,
             saved,
@@ -221,16 +233,6 @@ def _info(entry: KernelEntry, dtype: str, level: isa.Level) -> KernelInfo:
 def _largest_matrix(entry: KernelEntry, sizes: Sizes) -> int:
     entries = (evaluate(rows, sizes) * evaluate(columns, sizes) for rows, columns in entry.matrices)
     return max(entries, default=1)
-
-
-def _blas_routine(name: str, dtype: str) -> object:
-    # Slow to import, and small matrices do not need it.
-    blas, lapack = (
-        importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__
-        for library in ("blas", "lapack")
-    )
-    name = {"d": "s", "z": "c"}[name[0]] + name[1:] if is_single(dtype) else name
-    return blas.get(name) or lapack[name]
 
 
 def _fault(path: str, binary: Binary) -> str:

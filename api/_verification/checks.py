@@ -76,7 +76,7 @@ def verify(
         for field in dict.fromkeys(map(field_of, names)):
             programs = Reference(op.definition, field, op.modes)
             own = [name for name in names if field_of(name) == field]
-            kernels = [each for each in every_kernel if each.binary.dtype in own]
+            kernels = [each for each in every_kernel if each.binary.dtype in own and each.can_run]
             for size, fitting in (
                 _default_cases(op, kernels) if sizes is None else _chosen_cases(op, kernels, sizes)
             ):
