@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from symkern._verification.sampling import slot_dtype
-from symkern.core.interface import Sizes, field_of
+from symkern.core.interface import Mode, Sizes, field_of
+from symkern.runtime.kernels import Need
 from symkern.runtime.op import Op, engine_of
 from symkern.symbolic.definitions import domains
 
@@ -41,10 +42,11 @@ def time_op(op: Op, sizes: Sizes, dtype: str, batch: int) -> Iterator[dict[str, 
         "vjp": lambda: op.vjp(inputs, cotangents),
         "hvp": lambda: op.hvp(inputs, tangents, cotangents),
     }
-    kernel = op.kernel_for(*inputs)
     for mode in op.modes:
         with np.errstate(invalid="ignore"):
             seconds = _best(calls[mode])
+        need = Need(np.dtype(dtype).char, Mode(mode))
+        kernel = engine_of(op).kernels.choose(need, sizes, batch).info
         facts = {"name": op.name, "size": sizes, "dtype": dtype, "mode": mode, "batch": batch}
         yield facts | kernel._asdict() | {"ns_per_item": 1e9 * seconds / batch}
 

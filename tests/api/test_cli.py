@@ -82,6 +82,8 @@ def test_bench(run, source, set_threads):
     rows = run("bench", source, "length", "--batch", "16", "--json")["rows"]
     assert [row["mode"] for row in rows] == ["forward", "jvp", "vjp"]
     assert "n=5" in run("bench", "expm", "--size", "n=5", "--batch", "16")
+    rows = run("bench", "det", "--size", "n=2", "--batch", "16", "--json")["rows"]
+    assert [row["mode"] for row in rows if row["kind"] == "general"] == ["hvp"]
 
 
 def test_cache(run, tmp_path, monkeypatch):
