@@ -51,7 +51,10 @@ setup(
             ["runtime/_driver.pyx"],
             depends=["core/kernel.h", *map(str, Path("runtime").glob("*.pxi"))],
             include_dirs=["core", np.get_include()],
-            define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+            define_macros=[
+                ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+                ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+            ],
             extra_compile_args=["-O3", "-g0", "-pthread"],
             extra_link_args=["-pthread"],
         ),

@@ -2,6 +2,9 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 class Role(IntEnum):
     SOURCE = 0
     RESULT = 1
@@ -48,6 +51,7 @@ class Job:
     def run(self, caller: Calls, request: object, arguments: Any, out: Any) -> list[Any]: ...
     def entry_point(self) -> tuple[int, int]: ...
 
+def allocate(lengths: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]: ...
 def layout_key(groups: tuple[Any, ...]) -> bytes | None: ...
 
 class Calls:

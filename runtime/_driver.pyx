@@ -1,4 +1,4 @@
-# cython: language_level=3, cdivision=True, auto_pickle=False
+# cython: language_level=3, cdivision=True, auto_pickle=False, freethreading_compatible=True
 """The one compiled driver: it takes arrays of any layout to the kernels of every op."""
 
 cimport numpy as cnp
@@ -6,40 +6,22 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_TYPE
-from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_New
 from cpython.ref cimport Py_INCREF
 from libc.math cimport isfinite, isnan
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy, memmove, memset, strcpy
 
 from kernel cimport CAPSULE_NAME, EVERY_BLOCK, IN_LANES, LAST_OPERAND, VALUE, WATCHED, Call, Kernel, Operand, Set, Stage
-
-cdef extern from *:
-    """
-    #include <stdlib.h>
-
-    /* glibc returns freed memory to the system above a threshold, which rises to the largest
-     * block ever freed. Below it, faulting fresh pages in for each call's results takes longer
-     * than most kernels. Freeing one large block raises it, as dropping one large array would. */
-    static void sk_keep_freed_pages(void) {
-        void *volatile block = malloc(16 << 20);
-        free(block);
-    }
-    """
-    void keep_freed_pages "sk_keep_freed_pages"()
-
-cdef extern from "Python.h" nogil:
-    void* PyMem_RawMalloc(size_t size)
-    void PyMem_RawFree(void* memory)
 
 import numpy as np
 
 from symkern.core.interface import Mode
 
 cnp.import_array()
-keep_freed_pages()
 
 include "_arrays.pxi"
+include "_pools.pxi"
 include "_workers.pxi"
 include "_nans.pxi"
 include "_recurrence.pxi"

@@ -23,7 +23,8 @@ cdef struct Steps:
 
 cdef Status execute(const Steps* job, char** addresses, int threads, Suspects* suspects) noexcept nogil:
     # `suspects` has a place for each sweep. Without it, nothing here needs Python.
-    cdef char* memory = <char*> PyMem_RawMalloc(job.description_bytes + job.partial_bytes)
+    cdef size_t size = job.description_bytes + job.partial_bytes
+    cdef char* memory = <char*> take(&workspace_pool, size)
     cdef char* partial = memory + job.description_bytes
     cdef Status status = DONE, own
     cdef Sweep sweep
@@ -42,7 +43,7 @@ cdef Status execute(const Steps* job, char** addresses, int threads, Suspects* s
     # Infinite gradients of opposite signs make a NaN, though no item has one of its own.
     if has_nan and status == DONE and all_are_finite(&sweep):
         status = INVALID
-    PyMem_RawFree(memory)
+    give_back(&workspace_pool, memory, size)
     return status
 
 
@@ -93,20 +94,6 @@ cdef int is_invalid(Status status) except -1:
     if status == NO_MEMORY:
         raise MemoryError("cannot allocate a kernel's workspace")
     return -1 if status == INTERRUPTED else status == INVALID  # A signal handler has raised.
-
-
-cdef extern from *:
-    cdef object new_array "PyArray_Empty"(int ndim, cnp.npy_intp* shape, cnp.dtype dtype, int fortran)
-
-
-cdef object allocate(tuple result):
-    cdef cnp.npy_intp[MAX_AXES] shape
-    cdef int ndim = 0
-    for length in <tuple> result[0]:
-        shape[ndim] = length
-        ndim += 1
-    Py_INCREF(result[1])  # NumPy takes over a reference.
-    return new_array(ndim, shape, result[1], False)
 
 
 cdef class PreparedSweep:
@@ -162,7 +149,7 @@ cdef class Job:
         for at, planned in enumerate(self.results):
             if planned is not None:
                 if results[at] is None:
-                    results[at] = allocate(<tuple> planned)
+                    results[at] = allocate((<tuple> planned)[0], (<tuple> planned)[1])
                 addresses[count] = cnp.PyArray_BYTES(results[at])
                 count += 1
         with nogil:

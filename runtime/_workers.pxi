@@ -104,7 +104,8 @@ cdef struct Worker:
 cdef Status launch(Sweep sweep, int threads, Suspects* suspects) noexcept nogil:
     # Threads live for one call, so there is no pool to repair after a fork. If one cannot be
     # started, the others take its segments.
-    cdef void* memory = PyMem_RawMalloc(ALIGNMENT + threads * (sweep.workspace_bytes + sizeof(Worker)))
+    cdef size_t size = ALIGNMENT + threads * (sweep.workspace_bytes + sizeof(Worker))
+    cdef void* memory = take(&workspace_pool, size)
     cdef char* workspaces = <char*> aligned(<Py_ssize_t> memory)
     cdef Worker* workers = <Worker*> (workspaces + threads * sweep.workspace_bytes)
     cdef Worker* earliest = NULL
@@ -126,7 +127,7 @@ cdef Status launch(Sweep sweep, int threads, Suspects* suspects) noexcept nogil:
     if earliest and suspects:
         # With its input overwritten, a tile cannot be run again to search it.
         suspects[0] = Suspects(earliest.faulty - 1, 1) if sweep.call.overwrites else earliest.suspects
-    PyMem_RawFree(memory)
+    give_back(&workspace_pool, memory, size)
     return INTERRUPTED if sweep.interrupted else INVALID if earliest else DONE
 
 

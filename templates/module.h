@@ -21,13 +21,20 @@
 #undef PyMODINIT_FUNC
 #define PyMODINIT_FUNC static PyObject *
 
+/* Without this slot, loading a module would turn the GIL on in free-threaded Python. */
+#ifdef Py_GIL_DISABLED
+#define SK_GIL_SLOT {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#else
+#define SK_GIL_SLOT
+#endif
+
 #define SK_MODULE(name)                                                                      \
     sk_kernel *kernel_table(void);                                                           \
     static int sk_set_up(PyObject *module) {                                                 \
         PyObject *capsule = PyCapsule_New(kernel_table(), SK_CAPSULE_NAME, NULL);            \
         return PyModule_AddObject(module, "kernels", capsule);                               \
     }                                                                                        \
-    static PyModuleDef_Slot sk_slots[] = {{Py_mod_exec, sk_set_up}, {0}};                    \
+    static PyModuleDef_Slot sk_slots[] = {{Py_mod_exec, sk_set_up}, SK_GIL_SLOT {0}};        \
     static PyModuleDef sk_module = {PyModuleDef_HEAD_INIT, #name, .m_slots = sk_slots};      \
     Py_EXPORTED_SYMBOL PyObject *PyInit_##name(void) { return PyModuleDef_Init(&sk_module); }
 
