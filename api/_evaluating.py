@@ -7,7 +7,7 @@ import numpy as np
 
 from symkern.core.manifest import Recipe
 from symkern.runtime.arguments import Checker, dtype_of
-from symkern.runtime.memory import require_room
+from symkern.runtime.memory import require_array
 from symkern.runtime.outputs import pack
 from symkern.runtime.reporting import report_invalid
 from symkern.symbolic.differentiation.linearization import for_interpreter
@@ -32,7 +32,7 @@ def evaluate(
     outputs = []
     for slot, shape in zip(interface.outputs, shapes.outputs, strict=True):
         dtype = dtype_of(slot, inputs.dtype)
-        require_room(interface.name, "a result", shapes.batch + shape, dtype.itemsize)
+        require_array(interface.name, shapes.batch + shape, dtype.itemsize)
         outputs.append(np.empty(shapes.batch + shape, dtype))
     bad = []
     for at in np.ndindex(shapes.batch):

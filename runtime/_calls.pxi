@@ -73,18 +73,18 @@ cdef bint is_same_view(cnp.ndarray first, cnp.ndarray second):
     )
 
 
-cdef object apart(sources, out, tuple overwritable):
+cdef object apart(caller, sources, out, tuple overwritable):
     # The sources, with a copy of each that an `out` array overlaps. One at an overwritable
     # position may be that very array, since each item then overwrites only itself.
     for target in out:
         for at, source in enumerate(sources):
             if may_overlap(source, target) and not (at in overwritable and is_same_view(source, target)):
-                sources = (*sources[:at], source.copy(), *sources[at + 1 :])
+                sources = (*sources[:at], caller.copy(source), *sources[at + 1 :])
     return sources
 
 
 cdef class Calls:
-    """The calls of one op. A subclass provides `first_time`, `require_disjoint`, `thread_limit` and `report`."""
+    """The calls of one op. A subclass provides `first_time`, `copy`, `require_disjoint`, `thread_limit` and `report`."""
 
     cdef readonly dict jobs
     cdef dict positions
@@ -128,7 +128,8 @@ cdef class Calls:
             for first in range(second):
                 if may_overlap(out[first], out[second]):
                     self.require_disjoint(request, out[first], out[second])
-        return apart(inputs, out, () if cotangents or len(out) > 1 else self.overwritable), apart(cotangents, out, ())
+        overwritable = () if cotangents or len(out) > 1 else self.overwritable
+        return apart(self, inputs, out, overwritable), apart(self, cotangents, out, ())
 
 
 cdef bint is_plain(wrt):

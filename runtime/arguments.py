@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from symkern.core.errors import DTypeError, ParamError, ShapeError, choices
 from symkern.core.interface import Interface, Mode, Sizes, Slot, format_sizes
 from symkern.core.manifest import Recipe
 from symkern.core.signature import evaluate, format_dims
+from symkern.runtime.memory import copy_of, require_countable
 from symkern.runtime.requests import Request
 
 Array = NDArray[Any]
@@ -20,7 +22,7 @@ Shape = tuple[int, ...]
 
 WEAK_TYPES = (bool, int, float, complex)
 _REAL_PARTS: dict[Any, np.dtype[Any]] = {np.dtype("F"): np.dtype("f"), np.dtype("D"): np.dtype("d")}
-_READABLE = {"e": np.float32, "g": np.float64, "G": np.complex128}
+_READABLE = {"e": "float32", "g": "float64", "G": "complex128"}
 
 
 class Shapes(NamedTuple):
@@ -49,6 +51,15 @@ def dtype_of(slot: Slot, dtype: np.dtype[Any]) -> np.dtype[Any]:
     return _REAL_PARTS.get(dtype, dtype) if slot.is_real else dtype
 
 
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """As NumPy's, which takes only 32 axes, and reports a huge shape as a mismatch."""
+    lengths = []
+    for axis in zip_longest(*map(reversed, shapes), fillvalue=1):
+        (length,) = set(axis) - {1} or {1}  # A ValueError if they differ.
+        lengths.append(length)
+    return tuple(reversed(lengths))
+
+
 class Checker:
     """The checks for one op. Every message names the op and the argument."""
 
@@ -72,7 +83,8 @@ class Checker:
         ]
         dtype, interface = self.dtype_for(*kinds)
         shapes = self.bind(*[array.shape for array in arrays])
-        return Inputs(list(map(_readable, arrays)), self.params(params), dtype, shapes, interface)
+        arrays = list(map(self._readable, arrays))
+        return Inputs(arrays, self.params(params), dtype, shapes, interface)
 
     def interface_for(self, dtype: np.dtype[Any]) -> Interface:
         return self._interfaces["complex" if dtype.kind == "c" else "real"]
@@ -110,6 +122,13 @@ class Checker:
             raise ShapeError(f"{self._name}: {name} is not a rectangular array: {error}") from error
         except (TypeError, OverflowError, RuntimeError) as error:
             raise DTypeError(f"{self._name}: cannot convert {name} to an array: {error}") from error
+
+    def _readable(self, array: Array) -> Array:
+        """The driver converts every dtype on the fly but half and extended precision."""
+        if array.dtype.char not in _READABLE:
+            return array
+        with np.errstate(over="ignore"):
+            return copy_of(self._name, array, np.dtype(_READABLE[array.dtype.char]))
 
     def _refuse_symbolic(
         self, name: str, values: Iterable[Any], error: type[Exception] = DTypeError
@@ -177,7 +196,7 @@ class Checker:
     def _broadcast(self, batches: Mapping[str, Shape]) -> Shape:
         distinct = set(batches.values())
         try:
-            return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+            return distinct.pop() if len(distinct) == 1 else broadcast_shapes(*distinct)
         except ValueError:
             found = ", ".join(f"{batch} of {name}" for name, batch in batches.items())
             raise ShapeError(f"{self._name}: the batch shapes do not broadcast: {found}") from None
@@ -234,11 +253,12 @@ class Checker:
                 seeds.append(None)
                 continue
             name = f"the {what} of {slot.name}"
-            seed = _readable(self.array(name, value))
+            seed = self._readable(self.array(name, value))
             if slot.is_real and seed.dtype.kind == "c":
                 raise DTypeError(f"{self._name}: {name} must hold real numbers, got {seed.dtype}")
             batches[name] = seed.shape[: max(seed.ndim - len(item), 0)]
             if seed.shape != batches[name] + item:
+                require_countable(self._name, name, batches[name] + item)
                 try:
                     seed = np.broadcast_to(seed, batches[name] + item)
                 except ValueError:
@@ -294,11 +314,3 @@ class Checker:
     def option(self, name: str, value: Any, known: Sequence[str]) -> None:
         if not isinstance(value, str) or value not in known:
             raise ParamError(f"{self._name}: unknown {name} {value!r}. {choices(value, known)}")
-
-
-def _readable(array: Array) -> Array:
-    """The driver converts every dtype on the fly but half and extended precision."""
-    if array.dtype.char not in _READABLE:
-        return array
-    with np.errstate(over="ignore"):
-        return array.astype(_READABLE[array.dtype.char])

@@ -13,6 +13,7 @@ from symkern.runtime._driver import Calls, Job, layout_key
 from symkern.runtime.arguments import Array, Checker, Shape
 from symkern.runtime.kernels import KernelSet
 from symkern.runtime.layouts import Layouts
+from symkern.runtime.memory import copy_of
 from symkern.runtime.planning import plan
 from symkern.runtime.reporting import report_invalid
 from symkern.runtime.requests import HESSIAN, RETAINED_VALUE, VALUE, Request
@@ -102,6 +103,9 @@ class Engine(Calls):
             if key:
                 self.jobs[key] = job
         return job.run(self, request, tuple(chain(*groups)), out)
+
+    def copy(self, array: Array) -> Array:
+        return copy_of(self.interface.name, array, array.dtype)
 
     def require_disjoint(self, request: Request, first: Array, second: Array) -> None:
         """For two `out` arrays whose bounds overlap. Unwanted outputs may share a place."""

@@ -35,7 +35,7 @@ class Linearized:
             )
 
         pairs = zip(inputs, checked.arrays, strict=True)
-        copies = [value if type(value) in WEAK_TYPES else array.copy() for value, array in pairs]
+        copies = [value if type(value) in WEAK_TYPES else engine.copy(x) for value, x in pairs]
         settings = dict(zip(interface.params, map(float, checked.params), strict=True))
         outputs, self._call = engine.linearize(copies, settings, checkpoint == "retain")
         self.value, self.checkpoint = pack(interface.outputs, outputs), checkpoint

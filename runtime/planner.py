@@ -13,7 +13,7 @@ from symkern.runtime._driver import Job, Owner, PreparedSweep, Role
 from symkern.runtime.arguments import Checker, Shape, dtype_of
 from symkern.runtime.kernels import KernelSet, Launch, Need
 from symkern.runtime.layouts import Layout, Layouts
-from symkern.runtime.memory import require_room
+from symkern.runtime.memory import require_array, require_countable, require_room
 
 Operand = tuple[Layout, int, Role, int] | None
 """An array, the number of axes of one item, its Role, and the real numbers in an entry."""
@@ -48,9 +48,10 @@ class Planner:
         self._next_owner = layouts.argument_count
         self._sweeps: list[tuple[PreparedSweep, Shape, int]] = []
         self._totals: list[tuple[Layout, int, int]] = []
-        self._partial_bytes = 0
+        self._partial_bytes = self._result_bytes = 0
 
     def job(self) -> Job:
+        require_room(self.interface.name, "the set of results", (), self._result_bytes)
         return Job(self._sweeps, self._totals, self._partial_bytes, self._results)
 
     def result(self, slot: Slot, shape: Shape, exists: bool = True) -> Layout | None:
@@ -75,7 +76,8 @@ class Planner:
         self._results.append((shape, dtype))
         if given:
             return given._replace(owner=owner)
-        require_room(self.interface.name, "a result", shape, dtype.itemsize)
+        require_array(self.interface.name, shape, dtype.itemsize)
+        self._result_bytes += math.prod(shape) * dtype.itemsize
         return Layout.packed(owner, dtype, shape)
 
     def outputs(self, batch: Shape, tangents: bool = False) -> list[Layout | None]:
@@ -129,6 +131,12 @@ class Planner:
         if not (items := math.prod(whole)):
             return
         launch, repeats = self.launch(whole), 1 + sum(2 * (x.directions or 1) for x in passes[1:])
+        require_countable(self.interface.name, "the batch", whole)
+        for item in self.shapes.inputs:
+            require_countable(self.interface.name, "an item", item)
+        if launch.recurrence:
+            steps, _, carries, _ = launch.recurrence
+            require_countable(self.interface.name, "a scan", (steps, sum(x for _, x in carries)))
         segment_items = segment_items or self.segment_items(whole, 0, repeats)
         work = items * launch.block_work * repeats // launch.lanes
         useful = threads.useful_threads(-(-items // segment_items), work) if launch.threaded else 1

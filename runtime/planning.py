@@ -7,7 +7,7 @@ import numpy as np
 
 from symkern.core.interface import Mode
 from symkern.runtime._driver import Job, Role
-from symkern.runtime.arguments import Checker, Shape
+from symkern.runtime.arguments import Checker, Shape, broadcast_shapes
 from symkern.runtime.kernels import KernelSet
 from symkern.runtime.layouts import Layout, Layouts
 from symkern.runtime.matrices import plan_hessian, plan_jacobians
@@ -61,7 +61,7 @@ def _derivative(planner: Planner, request: Request, outputs: Sequence[Layout | N
     for seeds, items in (layouts.cotangents, shapes.outputs), (layouts.tangents, shapes.inputs):
         for seed, item in zip(seeds, items, strict=False):
             if seed and (own := seed.shape[: len(seed.shape) - len(item)]) != batch:
-                batch = np.broadcast_shapes(batch, own)
+                batch = broadcast_shapes(batch, own)
     if mode.takes_cotangents:
         pairs = enumerate(zip(interface.inputs, layouts.inputs, strict=True))
         results = [planner.result(slot, x.shape, at in request.wanted) for at, (slot, x) in pairs]

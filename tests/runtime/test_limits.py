@@ -6,11 +6,12 @@ import tracemalloc
 import numpy as np
 import pytest
 import sympy as sp
-from support import assert_close, compile64, run_script
+from support import assert_close, compile64, cubes, run_script, running_product
 
 import symkern as sk
 from symkern import symbolic as sy
-from symkern.generated import expm
+from symkern.generated import det, expm, maximum
+from symkern.runtime import memory
 
 
 def test_ten_million_items_need_little_beside_their_outputs():
@@ -71,10 +72,12 @@ def test_offsets_past_four_gigabytes(transposed, tmp_path, rng):
     np.testing.assert_array_equal(expm(A, out=out), expm(A.copy()))
 
 
-def test_what_cannot_fit_is_refused_at_once():
-    def huge(*shape):
-        return np.broadcast_to(1.0, shape)
+def huge(*shape, dtype=float):
+    return np.broadcast_to(np.ones((), dtype), shape)
 
+
+def test_what_cannot_fit_is_refused_at_once():
+    A, column, row = np.eye(4), huge(10**10, 1), huge(10**10)
     for call in (
         lambda: expm.jacobian(huge(2000, 2000)),
         lambda: sk.ops.det.hessian(huge(2000, 2000)),
@@ -83,9 +86,50 @@ def test_what_cannot_fit_is_refused_at_once():
         lambda: expm(huge(10**12, 4, 4)),
         lambda: sk.ops.matmul(huge(1, 2**31), huge(2**31, 1)),
         lambda: sk.ops.eigvalsh(huge(40_000, 40_000)),
+        # Copies of arguments.
+        lambda: expm.linearize(huge(10**12, 4, 4)),
+        lambda: cubes().linearize(huge(10**12, 2)),
+        lambda: running_product().linearize(1.0, huge(10**12)),
+        lambda: expm.jvp((A,), (huge(10**12, 4, 4, dtype="f2"),)),
+        lambda: expm.vjp((A,), np.broadcast_to(A, (10**12, 4, 4)), out=A),
+        # Counts beyond 64 bits.
+        lambda: maximum.jvp((column, row), (1.0, 1.0)),
+        lambda: maximum.hvp((1.0, 1.0), (column, None), row),
+        lambda: expm.vjp((huge(10**6, 10**6),), huge(10**10, 1, 1)),
+        lambda: expm.jacobian(huge(0, 10**5, 10**5)),
+        lambda: det.hessian(huge(0, 10**5, 10**5)),
+        lambda: running_product().vjp((1.0, huge(2**59)), (1.0, None), wrt=0),
     ):
         with pytest.raises(sk.ShapeError, match="too large"):
             call()
+
+
+def test_results_that_fit_only_one_at_a_time_are_refused(monkeypatch):
+    monkeypatch.setattr(memory, "_physical_bytes", lambda: 10**6)
+    x = np.ones(99_991)
+    assert maximum(x, x).shape == x.shape
+    with pytest.raises(MemoryError, match="the set of results is too large"):
+        maximum.jvp((x, x), (x, x))
+
+
+def test_a_batch_has_as_many_axes_as_numpy_allows(rng):
+    A, E, ones = rng.normal(size=(2, 1, 2, 2)), rng.normal(size=(3, 2, 2)), (1,) * 60
+    for call in (
+        lambda A: expm.jvp((A,), (E,))[1],
+        lambda A: expm.vjp((A,), E)[0],
+        lambda A: expm.hvp((A,), (E,), 1.0)[0],
+        lambda A: expm.linearize(A).jvp(E),
+        lambda A: sk.ops.matmul.jacobian(A, E).array,
+        lambda A: det.hessian(A),
+        lambda A: running_product().vjp((E[..., 0], A), (1.0, 1.0))[1],
+    ):
+        found, expected = call(A.reshape(2, *ones, 1, 2, 2)), call(A)
+        assert found.shape == (2, *ones, *expected.shape[1:])
+        np.testing.assert_array_equal(found.reshape(expected.shape), expected)
+    with pytest.raises(sk.ShapeError, match="do not broadcast"):
+        maximum(np.ones((*ones, 2)), np.ones(3))
+    with pytest.raises(sk.ShapeError, match="maximum: a result needs 65 axes, and NumPy allows 64"):
+        maximum.jacobian(np.ones((1,) * 63), 1.0)
 
 
 @pytest.mark.parametrize(
