@@ -86,7 +86,8 @@ cdef object apart(caller, sources, out, tuple overwritable):
 cdef class Calls:
     """The calls of one op. A subclass provides `first_time`, `copy`, `require_disjoint`, `thread_limit` and `report`."""
 
-    cdef readonly dict jobs
+    # Not typed, since Cython's `get` for a dict borrows the job, which another thread may drop.
+    cdef readonly object jobs
     cdef dict positions
     cdef tuple defaults, overwritable
 
