@@ -1,70 +1,50 @@
-"""PyTorch. One custom operator runs every mode of every op.
+"""PyTorch. A recorded graph holds one operator, which runs every mode of every op.
 
-An ``autograd.Function`` around it gives forward mode and ``torch.func``, which a custom operator
-alone does not have. ``torch.compile``'s front end cannot trace that, so it leaves the call to its
-back end, which can.
+Derivatives and ``vmap`` come from an ``autograd.Function``, which the operator enters when a graph
+is replayed. ``torch.library.custom_op`` would not do: it drops forward-mode tangents in silence.
 """
 
 import functools
-import hashlib
-import json
-import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import (
+    FunctionalizeInterpreter,
+    retrieve_current_functorch_interpreter,
+)
+from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
 from torch.autograd import forward_ad
 
 from symkern._bridges.calculus import Calculus, third_derivative_error
 from symkern._bridges.flat import FlatRequest, with_leading_axis
+from symkern._bridges.keys import known_op, make_known
 from symkern.core.errors import DTypeError, ShapeError, SymkernError
 from symkern.core.interface import CheckpointHint, Interface, Mode
 from symkern.runtime.op import Op, engine_of
 from symkern.runtime.outputs import tuple_type
-from symkern.runtime.recurrence import Scan, roles_of
 
-_OPS: dict[str, Op] = {}
-"""By a digest of the recipe, since compiled graphs hold the key and are cached on disk."""
+_OPERATOR = "symkern::run"
+torch.library.define(
+    _OPERATOR,
+    "(Tensor[] tensors, str key, float[] params, str mode, int[] cotangents, int[] tangents, "
+    "int[] wanted) -> Tensor[]",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+_run = torch.ops.symkern.run.default
+
 _MODES = {mode.value: mode for mode in Mode}
 """The operator takes a mode by its name."""
 
 
 class _Kept:
-    """What a forward call leaves for its backward one. The operator gets it by its id."""
+    """What one forward call leaves for its derivatives. No recorded graph may hold it, since
+    every replay would share it."""
 
     call: Callable[..., list[Any]] | None = None
-
-
-_KEPT: "weakref.WeakValueDictionary[int, _Kept]" = weakref.WeakValueDictionary()
-
-
-def _run(
-    tensors: list[Tensor],
-    key: str,
-    params: list[float],
-    mode: str,
-    cotangents: list[int],
-    tangents: list[int],
-    wanted: list[int],
-    kept: int,
-) -> list[Tensor]:
-    engine = engine_of(_OPS[key])
-    flat = FlatRequest(_MODES[mode], tuple(cotangents), tuple(tangents), tuple(wanted))
-    arrays = [each.numpy(force=True) for each in tensors]
-    named, holder = dict(zip(engine.interface.params, params, strict=True)), _KEPT.get(kept)
-    if holder and flat.mode is Mode.FORWARD:
-        results, holder.call = engine.linearize(arrays, named, retain=True)
-    elif holder and holder.call:
-        results = holder.call(flat.request, *flat.seeds(engine.interface, arrays), flat.wanted)
-    else:
-        results = flat.run(engine, arrays, named)
-    return [torch.from_numpy(each) for each in results if each is not None]
-
-
-run = torch.library.custom_op("symkern::run", _run, mutates_args=(), device_types="cpu")
 
 
 def _is_plain(tensors: Sequence[Tensor]) -> bool:
@@ -73,71 +53,130 @@ def _is_plain(tensors: Sequence[Tensor]) -> bool:
         all(type(each) in (Tensor, torch.nn.Parameter) for each in tensors)
         and not torch._C._are_functorch_transforms_active()
         and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
         and not torch.jit.is_tracing()
+    )
+
+
+def _may_keep(tensors: Sequence[Tensor]) -> bool:
+    """Not under hooks such as checkpointing's, which must see all that is saved."""
+    hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # From 2.8 on.
+    return _needs_backward(tensors) and not (hooks and hooks(False))
+
+
+def _needs_backward(tensors: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+
+
+def _needs_derivative(tensors: Sequence[Tensor]) -> bool:
+    return _needs_backward(tensors) or (
+        forward_ad._current_level >= 0
+        and torch._C._is_fwd_grad_enabled()
+        and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors)
     )
 
 
 @dataclass(frozen=True)
 class _Call:
-    """The operator's arguments beside the tensors."""
+    """The operator's arguments beside the tensors, and what only a direct call has."""
 
     key: str
     params: tuple[float, ...]
     request: FlatRequest
-    kept: _Kept | None = field(default=None, compare=False)
+    kept: _Kept | None = None
 
     @classmethod
     def of(cls, key: str, params: list[float], mode: str, *positions: Any) -> "_Call":
-        return cls(key, tuple(params), FlatRequest(_MODES[mode], *map(tuple, positions[:3])))
+        return cls(key, tuple(params), FlatRequest(_MODES[mode], *map(tuple, positions)))
 
-    def bare(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+    @property
+    def op(self) -> Op:
+        return known_op(self.key)
+
+    def compute(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        engine, flat, kept = engine_of(self.op), self.request, self.kept
+        arrays = [each.numpy(force=True) for each in tensors]
+        named = dict(zip(engine.interface.params, self.params, strict=True))
+        if kept and flat.mode is Mode.FORWARD:
+            results, kept.call = engine.linearize(arrays, named, retain=True)
+        elif kept and kept.call:
+            results = kept.call(flat.request, *flat.seeds(engine.interface, arrays), flat.wanted)
+        else:
+            results = flat.run(engine, arrays, named)
+        return [torch.from_numpy(each) for each in results if each is not None]
+
+    def bare(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        if _is_plain(tensors):
+            return self.compute(tensors)
         mode, *positions = self.request
-        kept = id(self.kept) if self.kept else 0
-        plain = not torch.is_grad_enabled() and _is_plain(tensors)
-        function: Callable[..., list[Tensor]] = _run if plain else run
-        return function(
-            list(tensors), self.key, list(self.params), str(mode), *map(list, positions), kept
-        )
+        with torch._C._AutoDispatchBelowAutograd():
+            results: list[Tensor] = _run(tensors, self.key, self.params, mode.value, *positions)
+        return results
 
     def interface(self, tensors: Sequence[Tensor]) -> tuple[Interface, torch.dtype]:
         """And the op's dtype, which the inputs have already been given."""
-        interfaces = engine_of(_OPS[self.key]).recipe.interfaces
+        interfaces = engine_of(self.op).recipe.interfaces
         dtype = functools.reduce(torch.promote_types, (each.dtype for each in tensors))
         if "real" not in interfaces:
             dtype = dtype.to_complex()
         return interfaces["complex" if dtype.is_complex else "real"], dtype
 
-    def calculus(self, tensors: Sequence[Tensor], bare: bool = False) -> Calculus:
+    def calculus(self, tensors: Sequence[Tensor]) -> Calculus:
         def apply(request: FlatRequest, arguments: list[Tensor]) -> Sequence[Tensor]:
             first_order = self.request.mode is Mode.FORWARD and request.mode is not Mode.HVP
             call = _Call(self.key, self.params, request, self.kept if first_order else None)
-            return call.bare(arguments) if bare else call.differentiable(arguments)
+            return call.differentiable(arguments)
 
         inputs = self.request.split(tensors)[0]
         return Calculus(self.interface(inputs)[0], inputs, apply, torch)
 
     def differentiable(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        plain = _is_plain(tensors)
-        if plain and not torch.is_grad_enabled() and forward_ad._current_level < 0:
+        transformed = torch._C._are_functorch_transforms_active()
+        if not (transformed or _needs_derivative(tensors)):
             return self.bare(tensors)
         if self.is_last_order:
-            count = _OPS[self.key].num_inputs
+            count = self.op.num_inputs
             guarded = (_Refusal.apply(self, x) if x.requires_grad else x for x in tensors[:count])
             tensors = [*guarded, *tensors[count:]]
-        results: Sequence[Tensor] = (_PlainFunction if plain else _Function).apply(self, *tensors)
+        function = _Function if transformed else _PlainFunction
+        results: Sequence[Tensor] = function.apply(self, *tensors)
         return results
 
     @property
     def is_last_order(self) -> bool:
         return self.request.mode is Mode.HVP or (
-            self.request.mode is not Mode.FORWARD and Mode.HVP not in _OPS[self.key].modes
+            self.request.mode is not Mode.FORWARD and Mode.HVP not in self.op.modes
         )
 
 
-@run.register_fake
+@torch.library.register_kernel(_OPERATOR, "cpu")
+def _(tensors: list[Tensor], *options: Any) -> list[Tensor]:
+    return _Call.of(*options).compute(tensors)
+
+
+def _replay(tensors: list[Tensor], *options: Any) -> list[Tensor]:
+    return list(_Call.of(*options).differentiable(tensors))
+
+
+def _replay_transformed(tensors: list[Tensor], *options: Any) -> Any:
+    """Runs ahead of torch.func's own handling, inside which no autograd.Function may start."""
+    transform = retrieve_current_functorch_interpreter()
+    if not isinstance(transform, FunctionalizeInterpreter):
+        return _replay(tensors, *options)
+    functional = FunctorchFunctionalizeAPI(transform)  # It takes no autograd.Function at all.
+    unwrapped = functional.unwrap_tensors(tuple(tensors))
+    with functional.redispatch_to_next():
+        return list(functional.wrap_tensors(tuple(_run(unwrapped, *options))))
+
+
+torch.library.impl(_OPERATOR, "Autograd", _replay)
+torch.library.impl(_OPERATOR, "FuncTorchDynamicLayerFrontMode", _replay_transformed)
+
+
+@torch.library.register_fake(_OPERATOR)
 def _(tensors: list[Tensor], *options: Any) -> list[Tensor]:
     call = _Call.of(*options)
-    op, shapes = _OPS[call.key], [each.shape for each in tensors]
+    op, shapes = call.op, [each.shape for each in tensors]
     if all(type(length) is int for shape in shapes for length in shape):
         op.output_shapes(*shapes[: op.num_inputs])
     interface, dtype = call.interface(tensors[: op.num_inputs])
@@ -152,69 +191,44 @@ def _(tensors: list[Tensor], *options: Any) -> list[Tensor]:
     ]
 
 
-@run.register_vmap
-def _(info: Any, axes: Any, tensors: list[Tensor], *options: Any) -> tuple[list[Tensor], list[int]]:
-    """The mapped axis becomes the first of the batch, in shared arguments too, so that their
-    gradients are not summed over it."""
-    call = _Call.of(*options)
-    slots = call.request.argument_slots(engine_of(_OPS[call.key]).interface)
-    mapped = [
-        each.expand(info.batch_size, *each.shape) if axis is None else each.movedim(axis, 0)
-        for each, axis in zip(tensors, axes[0], strict=True)
-    ]
-    rank = max(each.ndim - 1 - len(slot.dims) for each, slot in zip(mapped, slots, strict=True))
-    _OPS[call.key].output_shapes(*(each.shape[1:] for each in call.request.split(mapped)[0]))
-    results = call.bare(
-        [with_leading_axis(x, slot, rank) for x, slot in zip(mapped, slots, strict=True)]
-    )
-    if call.request.mode.takes_cotangents:
-        results = [
-            x.reshape(mapped[at].shape) for x, at in zip(results, call.request.wanted, strict=True)
-        ]
-    return results, [0] * len(results)
-
-
-def _save(ctx: Any, call: _Call, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-    ctx.call = call
-    ctx.save_for_backward(*tensors)
-    if call.request.mode is Mode.FORWARD:
-        slots = call.interface(tensors)[0].outputs
-        ctx.mark_non_differentiable(
-            *(x for x, slot in zip(results, slots, strict=True) if slot.auxiliary)
-        )
-    ctx.set_materialize_grads(False)
-
-
-def _set_up_operator(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
-    _save(ctx, _Call.of(*inputs[1:]), inputs[0], output)
-
-
-def _operator_backward(ctx: Any, cotangents: list[Any]) -> tuple[Any, ...]:
-    call, tensors = ctx.call, ctx.saved_tensors
-    if call.request.mode is Mode.HVP:
-        raise third_derivative_error(_OPS[call.key].name)
-    gradients = call.calculus(tensors, bare=True).pull(
-        call.request, tensors, cotangents, ctx.needs_input_grad[0]
-    )
-    # PyTorch takes an empty list for a list of tensors, and wants one back.
-    return gradients, *([] if each == [] else None for each in ctx.needs_input_grad[1:])
-
-
-run.register_autograd(_operator_backward, setup_context=_set_up_operator)
-
-
 class _Function(torch.autograd.Function):
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         return tuple(call.bare(tensors))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        _save(ctx, inputs[0], inputs[1:], output)
-        ctx.save_for_forward(*inputs[1:])
-        ctx.results = [(each.shape, each.dtype) for each in output]
+        call, *tensors = inputs
+        ctx.call, ctx.results = call, [(each.shape, each.dtype) for each in output]
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        if call.request.mode is Mode.FORWARD:
+            slots = call.interface(tensors)[0].outputs
+            ctx.mark_non_differentiable(
+                *(x for x, slot in zip(output, slots, strict=True) if slot.auxiliary)
+            )
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, call: _Call, *tensors: Tensor) -> tuple[Any, int]:
+        """The mapped axis becomes the first of the batch, in shared arguments too, so that their
+        gradients are not summed over it."""
+        request = call.request
+        slots = request.argument_slots(engine_of(call.op).interface)
+        mapped = [
+            each.expand(info.batch_size, *each.shape) if axis is None else each.movedim(axis, 0)
+            for each, axis in zip(tensors, axes[1:], strict=True)
+        ]
+        rank = max(x.ndim - 1 - len(slot.dims) for x, slot in zip(mapped, slots, strict=True))
+        call.op.output_shapes(*(each.shape[1:] for each in request.split(mapped)[0]))
+        results = replace(call, kept=None).differentiable(
+            [with_leading_axis(x, slot, rank) for x, slot in zip(mapped, slots, strict=True)]
+        )
+        if request.mode.takes_cotangents:
+            results = [
+                x.reshape(mapped[at].shape) for x, at in zip(results, request.wanted, strict=True)
+            ]
+        return tuple(results), 0
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
@@ -264,7 +278,7 @@ class _Refusal(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.op = _OPS[inputs[0].key]
+        ctx.op = inputs[0].op
 
     @staticmethod
     def backward(ctx: Any, *_: Any) -> Any:
@@ -272,11 +286,6 @@ class _Refusal(torch.autograd.Function):
         raise third_derivative_error(ctx.op.name)
 
     jvp = backward
-
-
-@torch.compiler.allow_in_graph
-def _in_graph(key: str, params: list[float], *tensors: Tensor) -> Sequence[Tensor]:
-    return _Call(key, tuple(params), FlatRequest(Mode.FORWARD)).differentiable(tensors)
 
 
 def _casts(op: Op) -> dict[torch.dtype, list[torch.dtype]]:
@@ -307,10 +316,7 @@ _NUMPY_CODES = {
 
 def bridge(op: Op) -> Callable[..., Any]:
     """The function is plain Python on plain values, so that ``torch.compile`` can trace it."""
-    engine, roles = engine_of(op), roles_of(op) if isinstance(op, Scan) else None
-    identity, checker = [engine.recipe.to_json(), roles, engine.kernels.folder], engine.checker
-    key = f"{op.name}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]}"
-    _OPS[key] = op
+    key, checker = make_known(op), engine_of(op).checker
     name, defaults, casts = op.name, op.params, _casts(op)
     inputs = [(slot.name, slot.is_real) for slot in op.input_schema]
     outputs = tuple_type(tuple(slot.name for slot in op.output_schema))
@@ -352,16 +358,12 @@ def bridge(op: Op) -> Callable[..., Any]:
         ):
             checker.params(params)
         settings = [float(params.get(each, default)) for each, default in defaults.items()]
-        if torch.compiler.is_compiling():
-            results = _in_graph(key, settings, *tensors)
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            results = _run(tensors, key, settings, "forward", [], [], [])
         else:
-            kept = None
-            if retains and torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-                kept = _Kept()
-                _KEPT[id(kept)] = kept
-            results = _Call(key, tuple(settings), FlatRequest(Mode.FORWARD), kept).differentiable(
-                tensors
-            )
+            kept = _Kept() if retains and _may_keep(tensors) else None
+            call = _Call(key, tuple(settings), FlatRequest(Mode.FORWARD), kept)
+            results = call.differentiable(tensors)
         return results[0] if len(results) == 1 else outputs(*results)
 
     return function

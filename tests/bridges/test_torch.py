@@ -1,12 +1,19 @@
+import copy
+import functools
 import inspect
+import io
 
 import numpy as np
 import pytest
 from support import assert_close, cubes, mixed, mixed_inputs, run_script, running_product, several
 
 import symkern as sk
+from symkern._bridges.keys import make_known
 
 torch = pytest.importorskip("torch")
+forward_ad = torch.autograd.forward_ad
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 # PyTorch warns of its own deprecated calls.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -77,13 +84,97 @@ def test_transforms_inside_compile(name, rng):
     torch.testing.assert_close(compiled(*inputs), TRANSFORMS[name](theirs)(*inputs))
 
 
-def test_opcheck(rng):
-    from symkern._bridges import for_torch
+class Layer(torch.nn.Module):
+    def __init__(self, op):
+        super().__init__()
+        self.function = sk.to_torch(op)
 
+    def forward(self, A):
+        return self.function(A)
+
+
+def traced_and_saved(module, A):
+    torch.jit.save(torch.jit.trace(module, A), file := io.BytesIO())
+    return torch.jit.load(io.BytesIO(file.getvalue()))
+
+
+RECORDERS = {
+    "make_fx": lambda module, A: make_fx(module)(A),
+    "make_fx before dispatch": lambda module, A: make_fx(module, pre_dispatch=True)(A),
+    "export": lambda module, A: torch.export.export(module, (A,)).module(),
+}
+if hasattr(torch.jit, "trace"):  # PyTorch 2.16 no longer has it.
+    RECORDERS["trace"] = lambda module, A: torch.jit.trace(module.function, A, check_trace=False)
+    RECORDERS["saved trace"] = traced_and_saved
+
+
+def gradients_of_two_calls(f, A, B):
+    return torch.autograd.grad((f(A) + f(B)).sum(), (A, B))
+
+
+def dual(f, A, B):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(f(forward_ad.make_dual(A.detach(), B))).tangent
+
+
+USES = (
+    gradients_of_two_calls,
+    dual,
+    lambda f, A, B: torch.func.functionalize(lambda A: f(A.clone().add_(B)))(A),
+    lambda f, A, B: torch.autograd.functional.hvp(lambda A: f(A).sum(), A, B),
+    lambda f, A, B: torch.func.jvp(f, (A,), (B,)),
+    lambda f, A, B: torch.func.vmap(torch.func.grad(lambda A: f(A).sum()))(torch.stack([A, B])),
+)
+
+
+def matrices(rng, count):
+    return [torch.from_numpy(each).requires_grad_() for each in rng.normal(size=(count, 3, 3))]
+
+
+@pytest.mark.parametrize("name", RECORDERS)
+def test_a_recorded_call_has_every_derivative_when_replayed(name, rng):
+    example, A, B = matrices(rng, 3)
+    replay = RECORDERS[name](Layer(sk.ops.expm), example)
+    for use in USES:
+        torch.testing.assert_close(use(replay, A, B), use(torch.linalg.matrix_exp, A, B))
+
+
+def test_checkpointing_keeps_no_state(rng):
+    checkpointed = functools.partial(checkpoint, Layer(sk.ops.expm), use_reentrant=False)
+    A, B = matrices(rng, 2)
+    assert checkpointed(A).grad_fn.call.kept is None
+    found, expected = (gradients_of_two_calls(f, A, B) for f in (checkpointed, torch.matrix_exp))
+    torch.testing.assert_close(found, expected)
+
+
+def test_modules_and_graphs_travel_to_another_process(tmp_path):
+    modules = [torch.nn.Identity() for _ in range(3)]
+    for module, op in zip(modules, (sk.ops.expm, cubes(), running_product()), strict=True):
+        module.forward = sk.to_torch(op)
+    torch.save(copy.deepcopy(modules), tmp_path / "modules")
+    exported = torch.export.export(Layer(cubes()), (torch.ones(2).double(),))
+    torch.export.save(exported, tmp_path / "graph.pt2")
+    script = """
+        import torch, symkern as sk
+        sk.to_torch(sk.ops.scale)
+        graph, x = torch.export.load("graph.pt2").module(), torch.tensor([2.0, 3]).double()
+        try:
+            graph(x)
+        except sk.ParamError as error:
+            print("the op cubes" in str(error) and "does not know" in str(error))
+        expm, cubes, product = torch.load("modules", weights_only=False)
+        print(*map(float, (expm(torch.zeros(1, 1)), cubes(x), product(5.0, x)[0], graph(x))))
+    """
+    assert run_script(script, cwd=tmp_path).split() == ["True", "1.0", "35.0", "30.0", "35.0"]
+
+
+# PyTorch hides this warning of its own, which works only while it is not an error.
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")
+def test_opcheck(rng):
     sk.to_torch(mixed())
-    key = next(key for key, op in for_torch._OPS.items() if op is mixed())
+    key = make_known(mixed())
     tensors = [torch.from_numpy(each).requires_grad_() for each in mixed_inputs(rng)]
-    torch.library.opcheck(torch.ops.symkern.run, (tensors, key, [2.0], "forward", [], [], [], 0))
+    torch.library.opcheck(torch.ops.symkern.run, (tensors, key, [2.0], "forward", [], [], []))
 
 
 @pytest.mark.parametrize(("name", "retains"), [("expm", True), ("scale", False)])
