@@ -17,6 +17,7 @@ from jax.interpreters import ad, batching, mlir
 from symkern._bridges import xla
 from symkern._bridges.calculus import Calculus
 from symkern._bridges.flat import FlatRequest, with_leading_axis
+from symkern._bridges.keys import make_known
 from symkern.core.errors import DTypeError, ParamError
 from symkern.core.interface import Interface, Mode
 from symkern.runtime.op import Op, engine_of
@@ -37,28 +38,57 @@ def _field(op: Op, operands: Sequence[Any]) -> tuple[np.dtype[Any], Interface]:
     )
 
 
+def _mesh_axes(operand: Any) -> tuple[frozenset[Any], frozenset[Any]]:
+    """Those of a ``shard_map`` over which it varies, and those with a sum pending."""
+    aval = jax.typeof(operand)
+    if (kind := getattr(aval, "manual_axis_type", None)) is None:  # Before JAX 0.10.
+        return aval.vma, frozenset()
+    return kind.varying, kind.reduced | kind.unreduced
+
+
+def _varying(operand: Any, axis: Any) -> Any:
+    if axis in _mesh_axes(operand)[0]:
+        return operand
+    if hasattr(jax.lax, "pcast"):  # From JAX 0.8.2 on.
+        return jax.lax.pcast(operand, (axis,), to="varying")
+    return jax.lax.pvary(operand, (axis,))
+
+
+def _bind(operands: Sequence[Any], op: Op, request: FlatRequest) -> Any:
+    """Under ``shard_map``, first make every operand vary over the mesh axes that any does. The
+    transpose of that cast is what sums a shared input's gradient over the devices."""
+    axes = {axis for each in operands for group in _mesh_axes(each) for axis in group}
+    for axis in sorted(axes, key=str):
+        operands = [_varying(each, axis) for each in operands]
+    return _run.bind(*operands, op=op, request=request)
+
+
 def _results(*operands: Any, op: Op, request: FlatRequest) -> list[Any]:
     engine_of(op).kernels.require(request.mode)
     dtype, interface = _field(op, operands)
     shapes = request.result_shapes(
         interface, [x.shape for x in _split(op, operands)[0]], np.broadcast_shapes
     )
+    # Results vary over the mesh as all operands do, and have no axis that is split over it.
+    like = operands[0]
+    whole = like.sharding.update(spec=jax.sharding.PartitionSpec())
     return [
-        jax.core.ShapedArray(shape, np.finfo(dtype).dtype if slot.is_real else dtype)
+        like.update(shape, np.finfo(dtype).dtype if slot.is_real else dtype, False, sharding=whole)
         for slot, shape in zip(request.result_slots(interface).values(), shapes, strict=True)
     ]
 
 
 def _execute(*operands: Any, op: Op, request: FlatRequest) -> Any:
     results = [
-        jax.ShapeDtypeStruct(x.shape, x.dtype) for x in _results(*operands, op=op, request=request)
+        jax.ShapeDtypeStruct(x.shape, x.dtype)
+        for x in _results(*map(jax.typeof, operands), op=op, request=request)
     ]
-    return xla.execute(engine_of(op), request, operands, results)
+    return xla.execute(op, request, operands, results)
 
 
 def _calculus(op: Op, operands: Sequence[Any]) -> Calculus:
     def apply(request: FlatRequest, arguments: list[Any]) -> Any:
-        return _run.bind(*arguments, *_split(op, operands)[1], op=op, request=request)
+        return _bind([*arguments, *_split(op, operands)[1]], op, request)
 
     return Calculus(_field(op, operands)[1], operands[: op.num_inputs], apply, jnp)
 
@@ -95,7 +125,7 @@ def _batch(operands: Any, axes: Any, *, op: Op, request: FlatRequest) -> tuple[A
         stacked = [
             batching.bdim_at_front(x, axis, size) for x, axis in zip(operands, axes, strict=True)
         ]
-        results = jax.lax.map(lambda each: _run.bind(*each, op=op, request=request), stacked)
+        results = jax.lax.map(lambda each: _bind(each, op, request), stacked)
         return results, [0] * len(results)
     slots = request.argument_slots(engine_of(op).interface)
     mapped = [
@@ -104,7 +134,7 @@ def _batch(operands: Any, axes: Any, *, op: Op, request: FlatRequest) -> tuple[A
     ]
     rank = max(x.ndim - 1 - len(slot.dims) for x, slot in zip(mapped, slots, strict=True))
     aligned = [with_leading_axis(x, slot, rank) for x, slot in zip(mapped, slots, strict=True)]
-    results = _run.bind(*aligned, *params, op=op, request=request)
+    results = _bind([*aligned, *params], op, request)
     if request.mode.takes_cotangents:
         results = [
             x.reshape(mapped[at].shape) for x, at in zip(results, request.wanted, strict=True)
@@ -121,7 +151,8 @@ batching.primitive_batchers[_run] = _batch
 
 
 def bridge(op: Op) -> Callable[..., Any]:
-    xla.register_adapter()
+    make_known(op)
+    xla.adapter()
     checker = engine_of(op).checker
 
     def function(*values: Any, **params: Any) -> Any:
@@ -147,9 +178,6 @@ def bridge(op: Op) -> Callable[..., Any]:
             for x, slot in zip(arrays, interface.inputs, strict=True)
         )
         settings = (jnp.asarray(each, real) for each in (op.params | params).values())
-        return pack(
-            interface.outputs,
-            _run.bind(*inputs, *settings, op=op, request=FlatRequest(Mode.FORWARD)),
-        )
+        return pack(interface.outputs, _bind([*inputs, *settings], op, FlatRequest(Mode.FORWARD)))
 
     return function

@@ -1,6 +1,12 @@
-"""Runs a request inside an XLA program: through its FFI, or with no compiler, by a callback."""
+"""Runs a request inside an XLA program: through its FFI, or with no compiler, by a callback.
+
+A program may be stored and run in another process. So it holds only a description of each call,
+from which the process that runs it plans a job for its own CPU.
+"""
 
 import ctypes
+import hashlib
+import json
 import os
 import tempfile
 import warnings
@@ -13,29 +19,43 @@ import jax
 import numpy as np
 
 from symkern._bridges.flat import FlatRequest
+from symkern._bridges.keys import known_op, make_known
 from symkern.codegen.cache import cache_folder
 from symkern.codegen.folders import entry_name, writing_to
 from symkern.codegen.toolchain import Toolchain
 from symkern.core.errors import BuildError
+from symkern.core.interface import Mode
 from symkern.runtime import threads
 from symkern.runtime._driver import Job
-from symkern.runtime.engine import Engine
 from symkern.runtime.layouts import Layout, Layouts
+from symkern.runtime.op import Op, engine_of
 
-_TARGET = "symkern"
+_TARGET = "symkern_call"
+"""Stored programs use it. A change to the description or the attributes needs another name."""
 _SOURCE = Path(__file__).with_name("xla_adapter.c")
+_JOBS: dict[int, Job] = {}
+"""By digest. None is ever dropped, since the adapter holds their addresses."""
 
 
 @cache
-def register_adapter() -> bool:
+def adapter() -> Any:
+    """The library that XLA calls, or None if it cannot be built."""
     try:
         library = ctypes.CDLL(str(_compiled_adapter()))
     except (BuildError, OSError) as error:
-        message = f"JAX will call symkern through Python, which costs about 100 µs a call: {error}"
-        warnings.warn(message, RuntimeWarning, stacklevel=5)
-        return False
+        lines = str(error).splitlines()
+        cause = next((x.partition("error: ")[2] for x in lines if "error: " in x), lines[0])
+        warnings.warn(
+            "JAX will call symkern through Python, which costs about 100 µs a call, since the "
+            f"adapter for JAX {jax.__version__} cannot be built: {cause}",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+        return None
+    planner = ctypes.cast(_PLANNER, ctypes.c_void_p)
+    ctypes.c_void_p.in_dll(library, "symkern_plan").value = planner.value
     jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(library.symkern_handler), platform="cpu")
-    return True
+    return library
 
 
 def _compiled_adapter() -> Path:
@@ -50,16 +70,26 @@ def _compiled_adapter() -> Path:
         toolchain.check()
         with writing_to(library.parent), tempfile.TemporaryDirectory(dir=library.parent) as partial:
             code, linked = Path(partial, "adapter.o"), Path(partial, library.name)
-            toolchain.compile(_SOURCE, code, ["-O2", "-fPIC", f"-I{headers}"])
+            toolchain.compile(
+                _SOURCE, code, ["-O2", "-fPIC", f"-I{headers}", *toolchain.user_flags]
+            )
             toolchain.link([code], linked)
             os.replace(linked, library)
     return library
 
 
-@cache
-def _job(engine: Engine, flat: FlatRequest, operands: tuple[Any, ...]) -> Job:
-    """For buffers of these dtypes and shapes. Never dropped, since programs hold its address."""
-    interface, buffers = engine.interface, [Layout.packed(at, *x) for at, x in enumerate(operands)]
+def _digest(description: str) -> int:
+    return int.from_bytes(hashlib.sha256(description.encode()).digest()[:8], signed=True)
+
+
+def _job(description: str) -> Job:
+    key, (mode, *positions), operands = json.loads(description)
+    engine, flat = engine_of(known_op(key)), FlatRequest(Mode(mode), *map(tuple, positions))
+    buffers = [
+        Layout.packed(at, np.dtype(dtype), tuple(shape))
+        for at, (dtype, shape) in enumerate(operands)
+    ]
+    interface = engine.interface
     split, inputs = len(buffers) - len(interface.params), buffers[: len(interface.inputs)]
     dtype, _ = engine.checker.dtype_for(*(each.dtype for each in inputs))
     seeds = flat.seeds(interface, buffers[:split])
@@ -67,19 +97,43 @@ def _job(engine: Engine, flat: FlatRequest, operands: tuple[Any, ...]) -> Job:
     return engine.plan(flat.request._replace(wanted=flat.wanted), layouts)
 
 
-def execute(engine: Engine, flat: FlatRequest, operands: Sequence[Any], results: Any) -> Any:
+def _plan(description: str) -> None:
+    """Give the adapter the job for a description, and the current thread count."""
+    library, digest = adapter(), _digest(description)
+    ctypes.c_int.in_dll(library, "symkern_threads").value = threads.get_num_threads()
+    if digest not in _JOBS:
+        # Two threads may get here at once, and only the job that is kept may be handed over.
+        _JOBS.setdefault(digest, _job(description))
+    entry, address = map(ctypes.c_void_p, _JOBS[digest].entry_point())
+    if not library.symkern_add(ctypes.c_int64(digest), entry, address):
+        raise MemoryError("cannot allocate a job")
+
+
+def _plan_for_adapter(description: int, length: int, complaint: int, room: int) -> None:
+    """For a call in a program that another process traced. No exception can pass through C."""
+    try:
+        _plan(ctypes.string_at(description, length).decode())
+    except Exception as error:
+        text = f"symkern: {error}".encode()[: room - 1] + b"\0"
+        ctypes.memmove(complaint, text, len(text))
+
+
+_PLANNER = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p, ctypes.c_size_t] * 2)(_plan_for_adapter)
+
+
+def execute(op: Op, flat: FlatRequest, operands: Sequence[Any], results: Any) -> Any:
     """The operands are the request's arguments, and then the parameters."""
-    names = engine.interface.params
-    split = len(operands) - len(names)
+    split = len(operands) - len(op.params)
 
     def in_python(*values: Any) -> Any:
         arrays = list(map(np.asarray, values))
+        params = dict(zip(op.params, arrays[split:], strict=True))
         with np.errstate(invalid="ignore"):
-            return flat.run(engine, arrays[:split], dict(zip(names, arrays[split:], strict=True)))
+            return flat.run(engine_of(op), arrays[:split], params)
 
-    if not register_adapter():
+    if not adapter():
         return jax.pure_callback(in_python, results, *operands)
-    job = _job(engine, flat, tuple((np.dtype(each.dtype), each.shape) for each in operands))
-    entry, address = map(np.int64, job.entry_point())
-    count = np.int64(min(job.useful_threads, threads.get_num_threads()))
-    return jax.ffi.ffi_call(_TARGET, results)(*operands, entry=entry, job=address, threads=count)
+    description = json.dumps([make_known(op), flat, [(x.dtype.name, x.shape) for x in operands]])
+    _plan(description)
+    call = jax.ffi.ffi_call(_TARGET, results)
+    return call(*operands, description=description, digest=np.int64(_digest(description)))

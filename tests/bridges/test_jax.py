@@ -1,11 +1,16 @@
+import functools
+
 import numpy as np
 import pytest
 from support import assert_close, cubes, mixed, mixed_inputs, run_script, running_product, several
 
 import symkern as sk
+from symkern.core import isa
 
 jax = pytest.importorskip("jax")
 jnp, check_grads = jax.numpy, pytest.importorskip("jax.test_util").check_grads
+jax.config.update("jax_num_cpu_devices", 2)
+P = jax.sharding.PartitionSpec
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +76,55 @@ def test_jaxs_own_check(dtype, rng):
     check_grads(ours, inputs, order=2)
 
 
+def sharded(f, *in_specs):
+    mesh = jax.sharding.Mesh(jax.devices(), "devices")
+    return jax.shard_map(f, mesh=mesh, in_specs=in_specs, out_specs=P("devices"), check_vma=True)
+
+
+def total(f):
+    return lambda *inputs: (f(*inputs) ** 2).sum()
+
+
+def congruence(W, X):
+    return W @ X @ W.mT
+
+
+def twice(f):
+    return lambda W, X: jax.lax.scan(lambda X, _: (f(W, X), None), X, length=2)[0]
+
+
+AROUND_SHARD_MAP = {
+    "grad": lambda f: jax.grad(total(f), (0, 1)),
+    "jvp": lambda f: lambda *x: jax.jvp(f, x, x),
+    "hvp": lambda f: lambda *x: jax.jvp(jax.grad(total(f), (0, 1)), x, x),
+    "second jvp": lambda f: lambda *x: jax.jvp(lambda *x: jax.jvp(f, x, x), x, x),
+}
+INSIDE_SHARD_MAP = {"vmap": lambda f: jax.vmap(f, (None, 0)), "scan": twice}
+
+
+@pytest.mark.parametrize(
+    ("around", "inside"),
+    [*((x, None) for x in AROUND_SHARD_MAP), *(("grad", x) for x in INSIDE_SHARD_MAP)],
+)
+def test_shard_map_with_a_shared_and_a_sharded_input(around, inside, rng):
+    W, X = rng.normal(size=(2, 2)), rng.normal(size=(4, 2, 2))
+    X += X.mT
+    around, inside = AROUND_SHARD_MAP[around], INSIDE_SHARD_MAP.get(inside, lambda f: f)
+    ours = sharded(inside(sk.to_jax(sk.ops.bimap)), P(), P("devices"))
+    expected = jax.jit(around(inside(congruence)))(W, X)
+    jax.tree.map(assert_close, jax.jit(around(ours))(W, X), expected)
+
+
+def test_shard_map_of_a_scan_op_and_of_a_parameter_that_varies():
+    product, scale = sk.to_jax(running_product()), sk.to_jax(sk.ops.scale)
+    x = jnp.array([[2.0, 3], [5, 7]])
+    products = sharded(lambda p, x: product(p, x)[0], P(), P("devices"))
+    d_p, d_x = jax.jit(jax.grad(lambda *x: products(*x).sum(), (0, 1)))(1.0, x)
+    assert d_p == 2 * 3 + 5 * 7 and (d_x == x[:, ::-1]).all()
+    scaled = sharded(lambda p, by: scale(p, scale=by[0])[None], P(), P("devices"))
+    assert jax.jit(jax.grad(lambda p: scaled(p, x[0]).sum()))(1.0) == 2 + 3
+
+
 def test_a_scan_and_a_gradient_summed_over_many_segments(rng):
     check_grads(sk.to_jax(running_product()), (0.5, rng.normal(size=(2, 4))), order=1)
     W, X = rng.normal(size=(2, 3)), rng.normal(size=(100_000, 3, 3))
@@ -111,6 +165,60 @@ def test_with_no_compiler_it_warns_and_uses_a_callback(tmp_path):
     """
     printed = run_script(script, env={"CC": "no-such-compiler", "SYMKERN_CACHE_DIR": tmp_path})
     assert printed.startswith("3.0 JAX will call symkern through Python")
+
+
+def test_an_adapter_that_does_not_compile_gives_one_short_warning(tmp_path, monkeypatch):
+    from symkern._bridges import xla
+
+    (header := tmp_path / "xla/ffi/api/c_api.h").parent.mkdir(parents=True)
+    header.write_text("/* A later jaxlib, with other names. */")
+    monkeypatch.setattr(jax.ffi, "include_dir", lambda: tmp_path)
+    monkeypatch.setattr(xla, "adapter", functools.cache(xla.adapter.__wrapped__))
+    with pytest.warns(RuntimeWarning, match=r"\A.*cannot be built: .{10,150}\Z") as caught:
+        scale = sk.to_jax(sk.ops.scale)
+        assert jax.jit(lambda x: sk.to_jax(sk.ops.scale)(scale(x, scale=2), scale=3))(1.0) == 6
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_programs_and_functions_travel_to_another_process(tmp_path):
+    """That one has another thread count and instruction set."""
+    start = """
+        import pickle, jax, numpy as np, symkern as sk
+        from jax.experimental import serialize_executable as executables
+        jax.config.update("jax_enable_x64", True)
+        jax.config.update("jax_compilation_cache_dir", "programs")
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        events = []
+        jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+        W, X = np.eye(2), np.ones((100_000, 2, 2))
+
+        def gradient(f):
+            return jax.jit(jax.grad(lambda W, X: f(W, X).sum()))
+    """
+    first = """
+        bimap = sk.to_jax(sk.ops.bimap)
+        compiled = gradient(bimap).lower(W, X).compile()
+        open("executable", "wb").write(pickle.dumps(executables.serialize(compiled)))
+        open("function", "wb").write(pickle.dumps(bimap))
+    """
+    second = """
+        sk.to_jax(sk.ops.scale)
+        loaded = executables.deserialize_and_load(*pickle.load(open("executable", "rb")))
+        try:
+            loaded(W, X).block_until_ready()
+        except jax.errors.JaxRuntimeError as error:
+            print(str(error).splitlines()[0])
+        bimap = pickle.load(open("function", "rb"))
+        print(set(loaded(W, X).ravel().tolist()))
+        events.clear()
+        print(set(np.asarray(gradient(bimap)(W, X)).ravel().tolist()))
+        print(sum("cache_hits" in x for x in events), sum("cache_misses" in x for x in events))
+    """
+    run_script(start + first, cwd=tmp_path, env={"SYMKERN_NUM_THREADS": 1})
+    elsewhere = {"SYMKERN_NUM_THREADS": 3, "SYMKERN_ISA": isa.usable()[0].name}
+    refusal, *rest = run_script(start + second, cwd=tmp_path, env=elsewhere).splitlines()
+    assert "the op bimap" in refusal and "does not know" in refusal
+    assert rest == ["{400000.0}", "{400000.0}", "1 0"]
 
 
 @pytest.mark.parametrize(
