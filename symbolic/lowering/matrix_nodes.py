@@ -1,5 +1,6 @@
 """Handlers for SymPy's matrix nodes."""
 
+from collections.abc import Iterable
 from functools import partial, reduce
 from itertools import accumulate
 
@@ -15,10 +16,15 @@ from symkern.symbolic.primitives.base import Primitive, require_square
 from symkern.symbolic.primitives.indexing import DIAGONAL, Assemble, Placement, Regroup, Window
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.nodes import Entrywise
-from symkern.symbolic.programs.shapes import describe_shape, entry_count, extent, shape_of
+from symkern.symbolic.programs.shapes import describe_shape, entry_count, extent, shape_of, unclamped
 from symkern.symbolic.programs.values import ONE, ZERO, Value
 
 _0, _1 = sp.S.Zero, sp.S.One
+
+
+def _extents(scope: Scope, values: Iterable[sp.Expr]) -> tuple[sp.Expr, ...]:
+    require = partial(scope.builder.require, problem="a slice is outside its matrix")
+    return tuple(unclamped(value, require) for value in values)
 
 
 def multiply(builder: Builder, left: Value, right: Value) -> Value:
@@ -89,13 +95,13 @@ def _adjoint(node: sp.Adjoint, scope: Scope) -> Walk[Value]:
 
 @lower_node.register(sp.Identity)
 def _identity(node: sp.Identity, scope: Scope) -> Value:
-    return scope.builder.apply(matrices.Identity(extent(node.rows)), ONE)
+    return scope.builder.apply(matrices.Identity(*_extents(scope, [node.rows])), ONE)
 
 
 @lower_node.register(sp.ZeroMatrix)
 @lower_node.register(sp.OneMatrix)
 def _filled(node: sp.MatrixExpr, scope: Scope) -> Value:
-    return scope.builder.broadcast(ZERO if node.is_ZeroMatrix else ONE, shape_of(node))
+    return scope.builder.broadcast(ZERO if node.is_ZeroMatrix else ONE, _extents(scope, node.shape))
 
 
 @lower_node.register(sp.MatrixBase)
@@ -116,7 +122,7 @@ def _explicit(node: sp.MatrixBase, scope: Scope) -> Walk[Value]:
 @lower_node.register(sp.BlockMatrix)
 def _blocks(node: sp.BlockMatrix, scope: Scope) -> Walk[Value]:
     tops, lefts = (
-        list(accumulate(map(extent, sizes), initial=_0))
+        list(accumulate(_extents(scope, sizes), initial=_0))
         for sizes in (node.rowblocksizes, node.colblocksizes)
     )
     blocks = {
@@ -131,7 +137,7 @@ def _blocks(node: sp.BlockMatrix, scope: Scope) -> Walk[Value]:
 
 @lower_node.register(MatrixElement)
 def _entry(node: MatrixElement, scope: Scope) -> Walk[Value]:
-    return take(scope.builder, (yield node.parent), node.i, node.j)
+    return take(scope.builder, (yield node.parent), *_extents(scope, (node.i, node.j)))
 
 
 @lower_node.register(sp.Indexed)
@@ -143,7 +149,8 @@ def _indexed(node: sp.Indexed, scope: Scope) -> Walk[Value]:
 
 @lower_node.register(sp.MatrixSlice)
 def _slice(node: sp.MatrixSlice, scope: Scope) -> Walk[Value]:
-    return take(scope.builder, (yield node.parent), slice(*node.rowslice), slice(*node.colslice))
+    keys = [slice(*_extents(scope, bounds)) for bounds in (node.rowslice, node.colslice)]
+    return take(scope.builder, (yield node.parent), *keys)
 
 
 @lower_node.register(sp.DiagMatrix)

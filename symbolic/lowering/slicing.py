@@ -43,7 +43,7 @@ def _resolve(builder: Builder, key: Any, size: sp.Expr, problem: str) -> _Range:
     if size.is_Integer and all(bound is None or bound.is_Integer for bound in bounds):
         indices = range(size)[slice(*bounds)]
         return _Range(*map(sp.Integer, (max(indices.start, 0), indices.step, len(indices))))
-    if (start, stop, step) == (None, None, -1):
+    if step == -1 and start in (None, -1, size - 1) and stop in (None, -size - 1):
         return _Range(size - 1, step, size)
     if step not in (None, 1):
         raise DefinitionError(f"the slice {_spell(key)} has a step, which needs an integer size")

@@ -105,7 +105,7 @@ class Window(Linear):
             return nodes.call("diagonal", self.record, self.shape, *operands)
         if (down, right) == Placement()[1:] and 0 not in self.shape:
             rows, columns = self.shape
-            return sp.MatrixSlice(operands[0], (row, row + rows), (column, column + columns))
+            return nodes.Slice(operands[0], (row, row + rows), (column, column + columns))
         placement = sp.Tuple(*self.placement)
         return nodes.call(self.name, self.record, self.shape, *operands, placement)
 

@@ -123,6 +123,14 @@ def call(name: str, build: Callable[..., Any], shape: Shape, *operands: sp.Basic
     return MatrixCall(head, sp.Tuple(*(size.xreplace(own) for size in shape)), *operands)
 
 
+class Slice(sp.MatrixSlice):
+    """One that lies inside its matrix, so that SymPy need not clamp its shape."""
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(sp.expand(stop - start) for start, stop, _ in (self.rowslice, self.colslice))
+
+
 class Entrywise(_Matrix):
     """A Lambda of scalars, applied to the entries of equally shaped matrices."""
 

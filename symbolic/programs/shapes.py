@@ -1,6 +1,6 @@
 """Shapes with symbolic sizes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import sympy as sp
@@ -30,11 +30,40 @@ def extent(value: Any) -> sp.Expr:
     value = sp.sympify(value, strict=True)
     if value.is_Integer:
         return value
-    # Sizes go by name: a user's own Symbol("n") is the signature's n.
-    renamed = value.xreplace({symbol: size_symbol(symbol.name) for symbol in value.free_symbols})
+    renamed = _in_sizes(value)
     if not (renamed.is_polynomial() and renamed.is_integer):
         raise DefinitionError(f"a size or an index is a polynomial in the sizes, got {value}")
     return sp.expand(renamed)
+
+
+def _in_sizes(value: sp.Expr) -> sp.Expr:
+    """Sizes go by name: a user's own Symbol("n") is the signature's n."""
+    return value.xreplace({symbol: size_symbol(symbol.name) for symbol in value.free_symbols})
+
+
+def unclamped(value: Any, require: Callable[[sp.Expr], object] = bool) -> sp.Expr:
+    """The extent that a size or an index is for large sizes. `require` gets what must not be
+    negative for that. From 1.15 on, SymPy clamps a slice: ``A[:3, :]`` has Min(3, n) rows."""
+
+    def grows(margin: sp.Expr) -> bool:
+        factors = [factor for term, factor in margin.as_coefficients_dict().items() if term != 1]
+        return bool(min(factors, default=margin) >= 0)
+
+    def resolve(clamp: sp.Expr) -> sp.Expr:
+        side = -1 if isinstance(clamp, sp.Min) else 1
+        for each in clamp.args:
+            margins = [extent(side * (each - other)) for other in clamp.args]
+            if all(map(grows, margins)):
+                for margin in margins:
+                    require(margin)
+                return each
+        return clamp
+
+    value = sp.sympify(value, strict=True)
+    if value.has(sp.Min, sp.Max, sp.sign):
+        value = _in_sizes(value).replace(sp.sign, lambda x: sp.Max(-1, sp.Min(1, x)))
+        value = value.replace(lambda node: isinstance(node, (sp.Min, sp.Max)), resolve)
+    return extent(value)
 
 
 def resize(value: sp.Expr, sizes: SizeMap) -> sp.Expr:
@@ -58,7 +87,7 @@ def from_dims(dims: tuple[Dim, ...]) -> Shape:
 
 
 def shape_of(expression: sp.Basic) -> Shape:
-    return tuple(map(extent, expression.shape)) if expression.is_Matrix else ()
+    return tuple(map(unclamped, expression.shape)) if expression.is_Matrix else ()
 
 
 def entry_count(shape: Shape) -> sp.Expr:
