@@ -29,6 +29,8 @@ class BuildKernels(build_ext):
 
     def finalize_options(self) -> None:
         super().finalize_options()
+        self._files: dict[str, str] = {}
+        """Where each file belongs in the build folder, and where it was written."""
         everything = self.extensions or []
         self._packages = [each for each in everything if isinstance(each, Kernels)]
         self.extensions = [each for each in everything if not isinstance(each, Kernels)]
@@ -37,20 +39,26 @@ class BuildKernels(build_ext):
         own = [str(file) for package in self._packages for file in package.sources]
         return [*super().get_source_files(), *own]
 
+    def get_outputs(self) -> list[str]:
+        return sorted({*super().get_outputs(), *self._files})
+
+    def get_output_mapping(self) -> dict[str, str]:
+        return super().get_output_mapping() | (self._files if self.inplace else {})
+
     def run(self) -> None:
         for package in self._packages:
+            regular = folder = Path(self.build_lib, *package.name.split("."))
+            if self.inplace:
+                build_py: Any = self.get_finalized_command("build_py")
+                folder = Path(build_py.get_package_dir(package.name))
             try:
                 definitions = sources.definitions_in(sources.import_source(package.source))
-                packaging.write_package(definitions, self._folder(package.name), _report)
+                packaging.write_package(definitions, folder.absolute(), _report)
             except SymkernError as error:
                 raise BaseError(str(error)) from error
+            for file in packaging.package_files(folder):
+                self._files[str(regular / file.relative_to(folder))] = str(file)
         super().run()
-
-    def _folder(self, package: str) -> Path:
-        if not self.inplace:
-            return Path(self.build_lib, *package.split(".")).absolute()
-        build_py: Any = self.get_finalized_command("build_py")
-        return Path(build_py.get_package_dir(package)).absolute()
 
 
 def _report(module: str, done: int, total: int) -> None:

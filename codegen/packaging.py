@@ -18,7 +18,7 @@ from filelock import FileLock
 from symkern.codegen.compiler import Built, Levels, build
 from symkern.codegen.emit.modules import emit_libraries
 from symkern.codegen.emit.templating import render
-from symkern.codegen.folders import ENTRY_PATTERN, writing_to
+from symkern.codegen.folders import ENTRY_PATTERN, LOCK_SUFFIX, writing_to
 from symkern.core import isa
 from symkern.core.errors import BuildError
 from symkern.core.manifest import FORMAT, INDEX_FILE
@@ -42,7 +42,7 @@ def write_package(
     kernels = folder / _KERNELS_FOLDER
     _refuse_foreign_files(folder)
     levels = Levels(full=isa.targets(), general=(isa.BASELINE,))
-    with writing_to(kernels), FileLock(kernels / ".lock"):
+    with writing_to(kernels), FileLock(kernels / LOCK_SUFFIX):
         built = build([(each, each._options) for each in definitions], kernels, levels, progress)
         index = {each.name: each.folder.relative_to(folder).as_posix() for each in built}
         _replace(folder / INDEX_FILE, json.dumps({"format": FORMAT, "ops": index}, indent=2) + "\n")
@@ -53,6 +53,13 @@ def write_package(
         _remove_unused(kernels, {each.folder for each in built})
         _write_shared_sources(kernels, built)
     return built
+
+
+def package_files(folder: Path) -> list[Path]:
+    """What ``write_package`` left there, without its locks."""
+    own = [folder / name for name in ("__init__.py", "__init__.pyi", "py.typed", INDEX_FILE)]
+    kernels = sorted((folder / _KERNELS_FOLDER).rglob("*"))
+    return own + [x for x in kernels if x.is_file() and not x.name.endswith(LOCK_SUFFIX)]
 
 
 def _refuse_foreign_files(folder: Path) -> None:

@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from functools import cache
-from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +13,7 @@ from symkern.core.manifest import Binary, KernelEntry, Manifest
 from symkern.core.signature import evaluate
 from symkern.runtime import blas
 from symkern.runtime._driver import Launcher
+from symkern.runtime.loading import load_table
 from symkern.runtime.memory import require_room
 
 _ALWAYS_IN_LANES = 8 * 8
@@ -133,7 +132,10 @@ class KernelSet:
             )
 
     def is_loadable(self) -> bool:
-        return bool(self.available) and not any(_fault(x.path, x.binary) for x in self.available)
+        try:
+            return bool([load_table(self.name, x.path, x.binary.module) for x in self.available])
+        except BuildError:
+            return False
 
     def choose(self, need: Need, sizes: Sizes, items: int) -> Kernel:
         dtype, first_order = np.dtype(need.code).name, self.with_jacobians * need.for_jacobians
@@ -190,7 +192,7 @@ class KernelSet:
         what = f"the workspace for {format_sizes(sizes)}"
         require_room(self.name, what, (), (saved + scratch) * lanes * real_bytes)
         launcher = Launcher(
-            _load_table(self.name, kernel.path, kernel.binary),
+            load_table(self.name, kernel.path, kernel.binary.module),
             entry.position,
             entry.joined,
             tuple(sizes.values()),
@@ -233,27 +235,3 @@ def _info(entry: KernelEntry, dtype: str, level: isa.Level) -> KernelInfo:
 def _largest_matrix(entry: KernelEntry, sizes: Sizes) -> int:
     entries = (evaluate(rows, sizes) * evaluate(columns, sizes) for rows, columns in entry.matrices)
     return max(entries, default=1)
-
-
-def _fault(path: str, binary: Binary) -> str:
-    """Why a module must not be loaded. Mapping a truncated one would kill the process."""
-    if not path.endswith(EXTENSION_SUFFIXES[0]):
-        return "it was built for another Python or platform"
-    if not os.path.isfile(path):
-        return "it has been removed"
-    return "it is truncated" if os.path.getsize(path) < binary.size else ""
-
-
-@cache
-def _load_table(op: str, path: str, binary: Binary) -> object:
-    """The capsule with a module's kernels. It stays out of sys.modules, where two builds of
-    one op would collide."""
-    try:
-        if fault := _fault(path, binary):
-            raise ImportError(fault)
-        loader = ExtensionFileLoader(binary.module, path)
-        module = loader.create_module(ModuleSpec(binary.module, loader, origin=path))
-        loader.exec_module(module)
-    except (ImportError, OSError) as error:
-        raise BuildError(f"{op}: cannot load {path}: {error}. Build the op again.") from error
-    return module.kernels

@@ -1,7 +1,7 @@
 import ast
 import json
-import os
 import shutil
+import subprocess
 
 import pytest
 from support import python, run_script
@@ -104,11 +104,49 @@ def test_a_format_from_the_future(pattern, project):
     assert "format version 99" in stderr
 
 
+def test_a_stripped_or_patched_package_loads(project):
+    for path in project.rglob("*.so"):
+        built = path.stat().st_size
+        subprocess.run(["strip", "--strip-all", "--remove-section=.comment", path], check=True)
+        assert path.stat().st_size < built
+        if path.name.startswith("square"):
+            path.write_bytes(path.read_bytes() + bytes(built))
+    assert run_script(USE, cwd=project) == "10.0 9.0"
+
+
 def test_a_truncated_module_is_an_error_and_no_crash(project):
-    for path in project.rglob("times*.so"):
-        os.truncate(path, 5000)
-    stderr = python("-c", "import kernels; kernels.times(1)", cwd=project, check=False).stderr
-    assert "it is truncated" in stderr
+    """At any length, unless only what is never loaded has been lost."""
+    script = """
+        import pathlib, kernels, symkern
+        paths = list(pathlib.Path().rglob("times*.so"))
+        whole = [path.read_bytes() for path in paths]
+        for length in [6, 70, *range(200, 10**6, 500)]:
+            for path, data in zip(paths, whole):
+                path.write_bytes(data[:length])
+            try:
+                print(length > 10_000, kernels.times(1))
+                break
+            except symkern.BuildError as error:
+                assert "it is truncated" in str(error), error
+    """
+    assert run_script(script, cwd=project) == "True 2.0"
+
+
+def test_a_strict_editable_install_has_the_kernels(project):
+    (project / "setup.py").write_text(
+        "from setuptools import setup\n"
+        "from symkern.extension import BuildKernels, Kernels\n"
+        "kernels = [Kernels('kernels', 'source/definitions.py')]\n"
+        "setup(name='mine', packages=[], ext_modules=kernels, cmdclass={'build_ext': BuildKernels})"
+    )
+    script = """
+        from setuptools import build_meta
+        build_meta.build_editable("dist", {"editable_mode": "strict"})
+    """
+    run_script(script, cwd=project)
+    (links,) = project.glob("build/__editable__.mine-*")
+    assert run_script(USE, cwd=links) == "10.0 9.0"
+    assert not [*links.rglob("*.lock"), *links.rglob("notes.txt")]
 
 
 def test_targets(project):

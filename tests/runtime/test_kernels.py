@@ -27,11 +27,11 @@ def test_the_kind_of_kernel(shape, kind, in_lanes):
 def test_a_call_imports_nothing_heavy_and_loads_one_module():
     script = """
         import sys, numpy as np, symkern as sk
-        from symkern.runtime.kernels import _load_table
+        from symkern.runtime.loading import load_table
         A = np.eye(4)
         sk.ops.expm.jacobian(A), sk.ops.expm.linearize(A).vjp(A), sk.ops.bimap.description
         heavy = {"sympy", "Cython", "scipy", "jinja2"}
-        print(_load_table.cache_info().currsize, *heavy & {*sys.modules})
+        print(load_table.cache_info().currsize, *heavy & {*sys.modules})
     """
     assert run_script(script, env={"CC": "false"}) == "1"
 
