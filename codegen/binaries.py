@@ -85,6 +85,7 @@ class _Work:
 
     def __init__(self, folder: Path, toolchain: tools.Toolchain, store: Path | None) -> None:
         self._folder, self._toolchain, self._store = folder, toolchain, store
+        self._installation = toolchain.installation()
         self._started: dict[Path, Future[None]] = {}
         self.pool = ThreadPoolExecutor(core_count())
 
@@ -96,7 +97,7 @@ class _Work:
         return self._folder / f"{name}{OBJECT_SUFFIX}"
 
     def prelude(self, flags: _Flags) -> Path:
-        name = entry_name("prelude", flags, self._toolchain.identity())
+        name = entry_name("prelude", flags, self._toolchain.identity(), self._installation)
         return self._folder / f"{name}{PRECOMPILED_SUFFIX}"
 
     def fetch(self, file: Path) -> bool:

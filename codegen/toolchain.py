@@ -1,27 +1,31 @@
 """Runs Cython and the C compiler."""
 
 import os
+import platform
 import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from Cython import Shadow
 
 from symkern import core, templates
 from symkern.codegen import translation
-from symkern.codegen.folders import files_digest
+from symkern.codegen.folders import digest, files_digest
 from symkern.core.errors import BuildError
 from symkern.core.interface import field_of, is_single
 from symkern.core.isa import Level
 
 INCLUDE_FOLDERS = tuple(Path(package.__file__ or "").parent for package in (core, templates))
 PRELUDE = INCLUDE_FOLDERS[1] / "module.h"
+_PYTHON_HEADER = Path(sysconfig.get_path("include"), "Python.h")
 MODULE_SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
 
 # Python's own -O3 -g takes four times as long, for no gain. Nothing here changes IEEE results
@@ -54,6 +58,18 @@ def _words(variable: str, default: str = "") -> tuple[str, ...]:
         raise BuildError(f"cannot read the environment variable {variable}: {error}") from None
 
 
+def _macos_flags() -> tuple[str, ...]:
+    """What setuptools passes there, and promises in a wheel's name."""
+    architectures, variable = _words("ARCHFLAGS"), "MACOSX_DEPLOYMENT_TARGET"
+    if {*architectures} - {"-arch", platform.machine()}:
+        raise BuildError(
+            f"ARCHFLAGS is {shlex.join(architectures)!r}, but symkern builds only for the "
+            f"architecture that Python runs on, {platform.machine()}. Build a wheel on each."
+        )
+    oldest = os.environ.get(variable) or sysconfig.get_config_var(variable)
+    return (*architectures, *[f"-mmacosx-version-min={oldest}"] * bool(oldest))
+
+
 @dataclass(frozen=True)
 class Toolchain:
     """The compiler and the user's flags, from ``CC``, ``CFLAGS`` and ``LDFLAGS``."""
@@ -65,13 +81,22 @@ class Toolchain:
     def from_environment(cls) -> "Toolchain":
         pythons = sysconfig.get_config_var("CC") or "cc"
         default = pythons if shutil.which(pythons.split()[0]) else "cc"
-        return cls(_words("CC") or _words("", default), _words("CFLAGS") + _words("LDFLAGS"))
+        system = _macos_flags() if sys.platform == "darwin" else ()
+        flags = (*system, *_words("CFLAGS"), *_words("LDFLAGS"))
+        return cls(_words("CC") or _words("", default), flags)
 
     def identity(self) -> list[object]:
         """All that shapes a binary, beside its source and the flags for its target."""
         headers = files_digest(INCLUDE_FOLDERS, (".c", ".h", ".pxd"))
         versions = core.VERSION, Shadow.__version__, MODULE_SUFFIX
-        return [*versions, self.compiler, self.user_flags, headers]
+        is_native = any(word.endswith("=native") for word in self.compiler + self.user_flags)
+        system = platform.libc_ver(), _native_target(self) if is_native else ""
+        return [*versions, *system, self.compiler, self.user_flags, headers]
+
+    def installation(self) -> list[object]:
+        """Clang refuses a precompiled header once it or a header has been moved or replaced."""
+        files = (shutil.which(self.compiler[0]) or "", PRELUDE, _PYTHON_HEADER)
+        return [(os.path.realpath(file), os.stat(file).st_mtime_ns) for file in files]
 
     def flags(self, dtype: str, in_lanes: bool, level: Level, is_fallback: bool) -> tuple[str, ...]:
         lanes = level.lanes(dtype) if in_lanes else 1
@@ -88,6 +113,7 @@ class Toolchain:
             f"-DSK_WIDTH={level.lanes(dtype)}",
             f"-DSK_LANES={lanes}",
             f"-DSK_WITH_FIXED_SIZES={int(not is_fallback)}",
+            *["-DSK_OWN_TARGET"] * any(x.startswith("-m") for x in self.compiler + self.user_flags),
             *self.user_flags,
         )
 
@@ -97,7 +123,7 @@ class Toolchain:
                 f"no C compiler: {self.compiler[0]!r} was not found. Install GCC or Clang "
                 "(Debian: apt install gcc; macOS: xcode-select --install), or set CC to one."
             )
-        if not (Path(sysconfig.get_path("include")) / "Python.h").is_file():
+        if not _PYTHON_HEADER.is_file():
             raise BuildError(
                 "Python's C headers are missing. Install them (Debian: apt install python3-dev)."
             )
@@ -105,7 +131,7 @@ class Toolchain:
     def compile(
         self, source: Path, output: Path, flags: Sequence[str], precompiled: Path | None = None
     ) -> None:
-        includes = [f"-I{folder}" for folder in (*INCLUDE_FOLDERS, sysconfig.get_path("include"))]
+        includes = [f"-I{folder}" for folder in (*INCLUDE_FOLDERS, _PYTHON_HEADER.parent)]
         if precompiled:
             # The compiler takes it in place of the header beside it, unless it does not fit.
             includes += ["-include", str(header := precompiled.with_suffix(""))]
@@ -113,7 +139,7 @@ class Toolchain:
         self._run([*flags, *includes, "-c", str(source)], output)
 
     def link(self, objects: Sequence[Path], output: Path) -> None:
-        self._run([*_LINK_FLAGS, *map(str, objects), *self.user_flags, "-lm"], output)
+        self._run([*_LINK_FLAGS, *map(str, objects), *self.user_flags, "-lm", "-ldl"], output)
 
     def _run(self, arguments: list[str], output: Path) -> None:
         command = [*self.compiler, *arguments, "-o", str(output)]
@@ -126,6 +152,16 @@ class Toolchain:
                 f"{finished.returncode}. symkern needs a working GCC or Clang: "
                 f"check CC and CFLAGS.\n{finished.stderr[-_SHOWN_OUTPUT:]}"
             )
+
+
+@cache
+def _native_target(toolchain: Toolchain) -> str:
+    """What "native" stands for on this CPU, by the macros that the compiler then defines."""
+    toolchain.check()
+    with tempfile.TemporaryDirectory(prefix="symkern-") as folder:
+        macros = Path(folder, "macros")
+        toolchain._run([*toolchain.user_flags, "-dM", "-E", "-xc", os.devnull], macros)
+        return digest(macros.read_bytes())
 
 
 def lightened(flags: Sequence[str]) -> tuple[str, ...]:

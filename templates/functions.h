@@ -4,11 +4,26 @@
 
 #include "lanes.h"
 
-#if defined(__x86_64__) && defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 35)
-#define SK_HAS_LIBMVEC 1
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define SK_HAS_VARIANTS 1 /* In libmvec, or else in variants.c. */
 #else
-#define SK_HAS_LIBMVEC 0
+#define SK_HAS_VARIANTS 0
 #endif
+
+/* ONE or TWO of each function that has variants, by the count of its operands. */
+#define SK_EACH_WITH_VARIANTS(ONE, TWO)                                            \
+    ONE(exp) ONE(exp2) ONE(expm1) ONE(log) ONE(log2) ONE(log10) ONE(log1p)         \
+    ONE(sin) ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan)                       \
+    ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh)                 \
+    ONE(erf) ONE(erfc) TWO(pow) TWO(atan2) TWO(hypot)
+
+/* The x86-64 vector function ABI names a variant like _ZGVeN8v_sin. */
+#if SK_SINGLE
+#define SK_ABI(isa, doubles, singles) _ZGV##isa##N##singles
+#else
+#define SK_ABI(isa, doubles, singles) _ZGV##isa##N##doubles
+#endif
+#define SK_VARIANT(abi, operands, name) SK_PASTE(SK_PASTE(abi, operands), SK_LIBM(name))
 
 #define SK_PER_LANE_1(name)                                                        \
     SK_INLINE sk_vec sk_##name(sk_vec x) { SK_RETURN_PER_LANE(SK_LIBM(name)(SK_LANE(x, lane))); }
@@ -17,23 +32,21 @@
         SK_RETURN_PER_LANE(SK_LIBM(name)(SK_LANE(x, lane), SK_LANE(y, lane)));     \
     }
 
-#if SK_HAS_LIBMVEC && SK_LANES > 1
-/* The x86-64 vector function ABI names them like _ZGVeN8v_sin. */
+#if SK_HAS_VARIANTS && SK_LANES > 1
 #if SK_AVX512
-#define SK_ABI SK_PASTE(_ZGVeN, SK_LANES)
+#define SK_OWN_ABI SK_ABI(e, 8, 16)
 #elif SK_AVX2
-#define SK_ABI SK_PASTE(_ZGVdN, SK_LANES)
+#define SK_OWN_ABI SK_ABI(d, 4, 8)
 #else
-#define SK_ABI SK_PASTE(_ZGVbN, SK_LANES)
+#define SK_OWN_ABI SK_ABI(b, 2, 4)
 #endif
-#define SK_VARIANT(operands, name) SK_PASTE(SK_PASTE(SK_ABI, operands), SK_LIBM(name))
 #define SK_VECTOR_1(name)                                                          \
-    sk_vec SK_VARIANT(v_, name)(sk_vec) __attribute__((const));                    \
-    SK_INLINE sk_vec sk_##name(sk_vec x) { return SK_VARIANT(v_, name)(x); }
+    sk_vec SK_VARIANT(SK_OWN_ABI, v_, name)(sk_vec) __attribute__((const));        \
+    SK_INLINE sk_vec sk_##name(sk_vec x) { return SK_VARIANT(SK_OWN_ABI, v_, name)(x); }
 #define SK_VECTOR_2(name)                                                          \
-    sk_vec SK_VARIANT(vv_, name)(sk_vec, sk_vec) __attribute__((const));           \
-    SK_INLINE sk_vec sk_##name(sk_vec x, sk_vec y) { return SK_VARIANT(vv_, name)(x, y); }
-#elif SK_HAS_LIBMVEC && !defined(__clang__)
+    sk_vec SK_VARIANT(SK_OWN_ABI, vv_, name)(sk_vec, sk_vec) __attribute__((const)); \
+    SK_INLINE sk_vec sk_##name(sk_vec x, sk_vec y) { return SK_VARIANT(SK_OWN_ABI, vv_, name)(x, y); }
+#elif SK_HAS_VARIANTS && !defined(__clang__)
 /* With one item at a time, GCC may call the variants along the rows of a matrix. */
 #define SK_SIMD __attribute__((simd("notinbranch")))
 #define SK_VECTOR_1(name) SK_SIMD sk_real SK_LIBM(name)(sk_real); SK_PER_LANE_1(name)
@@ -43,14 +56,7 @@
 #define SK_VECTOR_2 SK_PER_LANE_2
 #endif
 
-SK_VECTOR_1(exp) SK_VECTOR_1(exp2) SK_VECTOR_1(expm1)
-SK_VECTOR_1(log) SK_VECTOR_1(log2) SK_VECTOR_1(log10) SK_VECTOR_1(log1p)
-SK_VECTOR_1(sin) SK_VECTOR_1(cos) SK_VECTOR_1(tan)
-SK_VECTOR_1(asin) SK_VECTOR_1(acos) SK_VECTOR_1(atan)
-SK_VECTOR_1(sinh) SK_VECTOR_1(cosh) SK_VECTOR_1(tanh)
-SK_VECTOR_1(asinh) SK_VECTOR_1(acosh) SK_VECTOR_1(atanh)
-SK_VECTOR_1(erf) SK_VECTOR_1(erfc)
-SK_VECTOR_2(pow) SK_VECTOR_2(atan2) SK_VECTOR_2(hypot)
+SK_EACH_WITH_VARIANTS(SK_VECTOR_1, SK_VECTOR_2)
 SK_PER_LANE_1(sqrt) SK_PER_LANE_1(floor) SK_PER_LANE_1(ceil)
 SK_PER_LANE_1(tgamma) SK_PER_LANE_1(lgamma) SK_PER_LANE_2(fmod)
 

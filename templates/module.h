@@ -28,9 +28,25 @@
 #define SK_GIL_SLOT
 #endif
 
+/* The runtime has checked the level's instructions, but not those that a user's -march adds. */
+#if defined(SK_OWN_TARGET) && defined(__x86_64__)
+#define SK_LACKS(macro, feature) (SK_TEXT(macro)[0] == '1' && !__builtin_cpu_supports(feature))
+#define SK_CPU_IS_TOO_OLD                                                                    \
+    (SK_LACKS(__AVX__, "avx") || SK_LACKS(__AVX2__, "avx2") || SK_LACKS(__FMA__, "fma") ||   \
+     SK_LACKS(__BMI2__, "bmi2") || SK_LACKS(__XOP__, "xop") ||                               \
+     SK_LACKS(__AVX512F__, "avx512f") || SK_LACKS(__AVX512VL__, "avx512vl") ||               \
+     SK_LACKS(__AVX512VBMI__, "avx512vbmi") || SK_LACKS(__GFNI__, "gfni"))
+#else
+#define SK_CPU_IS_TOO_OLD 0
+#endif
+
 #define SK_MODULE(name)                                                                      \
     sk_kernel *kernel_table(void);                                                           \
     static int sk_set_up(PyObject *module) {                                                 \
+        if (SK_CPU_IS_TOO_OLD) {                                                             \
+            PyErr_SetString(PyExc_ImportError, "its CFLAGS named a CPU unlike this one");    \
+            return -1;                                                                       \
+        }                                                                                    \
         PyObject *capsule = PyCapsule_New(kernel_table(), SK_CAPSULE_NAME, NULL);            \
         return PyModule_AddObject(module, "kernels", capsule);                               \
     }                                                                                        \

@@ -1,4 +1,5 @@
 import os
+import platform
 
 import numpy as np
 import pytest
@@ -9,6 +10,9 @@ import symkern as sk
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.register_profile("long", deadline=None, database=None, max_examples=5000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+if (platform.machine(), platform.libc_ver()[0]) != ("x86_64", "glibc"):
+    collect_ignore = ["codegen/test_x86_glibc.py"]
 
 
 @pytest.fixture(scope="session", autouse=True)

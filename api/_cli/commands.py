@@ -1,5 +1,6 @@
 """What each subcommand does. Each imports only what it needs, so that the quick ones stay so."""
 
+import platform
 from argparse import Namespace
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import symkern as sk
 from symkern._cli import console, targets
 from symkern._tables import table
+from symkern.core import VERSION, isa
 from symkern.core.interface import format_sizes
 from symkern.runtime.op import engine_of
 
@@ -109,6 +111,31 @@ def list_ops(arguments: Namespace) -> Outcome:
         for each, options in ops
     ]
     return Outcome(table(("op", "signature", "fixed sizes", "description"), cells), {"ops": data})
+
+
+def info(arguments: Namespace) -> Outcome:
+    from symkern._cli.inspection import describe_build
+
+    system = {
+        "symkern": VERSION,
+        "Python": platform.python_version(),
+        "C library": " ".join(platform.libc_ver()).strip() or platform.system(),
+        "instruction sets": " ".join(level.name for level in isa.usable()),
+        "threads": sk.get_num_threads(),
+    }
+    ops = [describe_build(targets.compiled(each)) for each in targets.resolve(arguments.targets)]
+    cells = (
+        (
+            each["name"],
+            " ".join([*each["full"], *(f"({level})" for level in each["general"])]),
+            each["in_use"] or "-",
+            *(" ".join(each[key]) or "-" for key in ("vector_functions", "lacking", "dtypes")),
+        )
+        for each in ops
+    )
+    header = ("op", "built for", "in use", "vector functions", "lacking here", "dtypes")
+    lines = [f"{name}: {value}" for name, value in system.items()]
+    return Outcome("\n".join([*lines, "", table(header, cells)]), {"system": system, "ops": ops})
 
 
 def show(arguments: Namespace) -> Outcome:

@@ -68,6 +68,7 @@ def _parser() -> ArgumentParser:
         each.add_argument("--dtype", choices=DTYPES, action="append", help="may be repeated")
 
     command("list", commands.list_ops, "list ops", "*")
+    command("info", commands.info, "say what a build has, and what of it runs here", "*")
     show = command("show", commands.show, "print an op's program or its generated code", "+")
     show.add_argument("--mode", choices=MODES)
     show.add_argument("--format", choices=("text", "latex", "dot", "pyx"), default="text")

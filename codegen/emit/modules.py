@@ -105,7 +105,7 @@ def emit_libraries(modules: Iterable[Module]) -> list[Library]:
             source = render("library.pyx", target=target, routines=listing(names, known, names))
             name = f"{family}_routines_{target.field}_{target.layout}"
             libraries.append(Library(name, target, with_long_integers(source)))
-        for name in ("blocks",) if target.in_lanes else ("blocks", "rows"):
+        for name in ("blocks", "variants", *["rows"] * (not target.in_lanes)):
             source = (TEMPLATES / f"{name}.c").read_text(encoding="utf-8")
             libraries.append(Library(name, target, source, is_c=True))
     return libraries

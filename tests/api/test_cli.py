@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from support import python
 
@@ -49,6 +50,14 @@ def run(capsys):
 def test_list(run, source):
     assert [op["name"] for op in run("list", "--json")["ops"]] == sk.ops.names()
     assert "The length of v." in run("list", source)
+
+
+def test_info(run):
+    (op,) = run("info", "bimap", "--json")["ops"]
+    assert op["in_use"] == sk.ops.bimap.kernel_for(np.eye(2), np.eye(2)).isa
+    assert "baseline" in op["full"] + op["general"]
+    assert op["vector_functions"] == op["lacking"] == []
+    assert f"threads: {sk.get_num_threads()}" in run("info", "bimap")
 
 
 @pytest.mark.parametrize(

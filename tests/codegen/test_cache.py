@@ -1,4 +1,5 @@
 import os
+import platform
 import pty
 import subprocess
 import sys
@@ -45,8 +46,33 @@ def test_the_key_covers_all_that_shapes_the_binary(monkeypatch):
     ops.append(sk.compile(times(2)))
     monkeypatch.setattr(core, "VERSION", "99")
     ops.append(sk.compile(times(2)))
-    assert [op(np.float32(1)) for op in ops] == [2, 3, 2, 2, 2]
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.17"))
+    ops.append(sk.compile(times(2)))
+    assert [op(np.float32(1)) for op in ops] == [2, 3, 2, 2, 2, 2]
     assert len(cache.entries()) == len(ops)
+
+
+def test_a_replaced_compiler_gets_its_own_precompiled_header(tmp_path):
+    compiler = tmp_path / "cc"
+    compiler.touch(0o755)
+    tools = toolchain.Toolchain((str(compiler),), ())
+    before = binaries._Work(tmp_path, tools, None).prelude(())
+    os.utime(compiler, (0, 0))
+    assert binaries._Work(tmp_path, tools, None).prelude(()) != before
+
+
+def test_macos_variables_are_flags_and_part_of_the_key(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(platform, "machine", lambda: "arm64")
+    monkeypatch.setenv("ARCHFLAGS", "-arch arm64")
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "12.0")
+    monkeypatch.setattr(toolchain.shutil, "which", str)
+    tools = toolchain.Toolchain.from_environment()
+    assert tools.user_flags[:3] == ("-arch", "arm64", "-mmacosx-version-min=12.0")
+    assert tools.user_flags in tools.identity()
+    monkeypatch.setenv("ARCHFLAGS", "-arch arm64 -arch x86_64")
+    with pytest.raises(sk.BuildError, match=r"ARCHFLAGS.*only for the architecture.*arm64"):
+        toolchain.Toolchain.from_environment()
 
 
 def test_sizes_are_added_to_a_built_in_op(rng):
