@@ -16,7 +16,13 @@ from symkern.symbolic.primitives.base import Primitive, require_square
 from symkern.symbolic.primitives.indexing import DIAGONAL, Assemble, Placement, Regroup, Window
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.nodes import Entrywise
-from symkern.symbolic.programs.shapes import describe_shape, entry_count, extent, shape_of, unclamped
+from symkern.symbolic.programs.shapes import (
+    describe_shape,
+    entry_count,
+    extent,
+    shape_of,
+    unclamped,
+)
 from symkern.symbolic.programs.values import ONE, ZERO, Value
 
 _0, _1 = sp.S.Zero, sp.S.One
