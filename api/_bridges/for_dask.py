@@ -12,7 +12,7 @@ from symkern._bridges.flat import FlatRequest, request_for
 from symkern.core.errors import DTypeError, ShapeError
 from symkern.core.interface import Mode
 from symkern.runtime import threads
-from symkern.runtime.arguments import Array, Inputs, dtype_of
+from symkern.runtime.arguments import Array, Inputs, broadcast_shapes, dtype_of
 from symkern.runtime.engine import Engine
 from symkern.runtime.requests import Request
 
@@ -112,7 +112,7 @@ def _graph(
     )
 
     lazy = [None] * len(interface.inputs if request.mode.takes_cotangents else interface.outputs)
-    shapes = request.result_shapes(interface, [x.shape for x in arguments], np.broadcast_shapes)
+    shapes = request.result_shapes(interface, [x.shape for x in arguments], broadcast_shapes)
     for position, (at, slot) in enumerate(request.result_slots(interface).items()):
         shape, dtype = shapes[position], dtype_of(slot, checked.dtype)
         missing = rank + len(slot.dims) - len(shape)

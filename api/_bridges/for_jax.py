@@ -20,6 +20,7 @@ from symkern._bridges.flat import FlatRequest, with_leading_axis
 from symkern._bridges.keys import make_known
 from symkern.core.errors import DTypeError, ParamError
 from symkern.core.interface import Interface, Mode
+from symkern.runtime.arguments import broadcast_shapes
 from symkern.runtime.op import Op, engine_of
 from symkern.runtime.outputs import pack
 
@@ -67,7 +68,7 @@ def _results(*operands: Any, op: Op, request: FlatRequest) -> list[Any]:
     engine_of(op).kernels.require(request.mode)
     dtype, interface = _field(op, operands)
     shapes = request.result_shapes(
-        interface, [x.shape for x in _split(op, operands)[0]], np.broadcast_shapes
+        interface, [x.shape for x in _split(op, operands)[0]], broadcast_shapes
     )
     # Results vary over the mesh as all operands do, and have no axis that is split over it.
     like = operands[0]
