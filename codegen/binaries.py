@@ -34,10 +34,9 @@ class Unit(NamedTuple):
     flags: _Flags
     """Those of its libraries."""
 
-    @property
-    def own_flags(self) -> _Flags:
-        is_light = self.module.leans_on_routines and self.has_fixed  # The fallback is lighter.
-        return tools.lightened(self.flags) if is_light else self.flags
+    def own_flags(self, toolchain: tools.Toolchain) -> _Flags:
+        is_light = self.module.is_light and self.has_fixed  # The fallback is lighter.
+        return toolchain.lightened(self.flags) if is_light else self.flags
 
     @property
     def file(self) -> str:
@@ -60,8 +59,10 @@ def make_binaries(
     with tempfile.TemporaryDirectory(prefix="symkern-") as temporary:
         work = _Work(Path(temporary), toolchain, store)
         try:
-            for flags in dict.fromkeys([*needs, *(unit.own_flags for unit, _ in wanted)]):
+            own = (unit.own_flags(toolchain) for unit, _ in wanted)
+            for flags in dict.fromkeys([*needs, *own]):
                 work.start_shared(tools.PRELUDE, work.prelude(flags), flags)
+            work.start_shared(tools.MODULE_SET_UP, work.set_up, toolchain.plain_flags)
             pairs = ((library, flags) for flags in needs for library in needs[flags])
             missing = [pair for pair in pairs if not work.fetch(work.object(*pair))]
             work.translate([*(library for library, _ in missing), *modules])
@@ -86,6 +87,7 @@ class _Work:
     def __init__(self, folder: Path, toolchain: tools.Toolchain, store: Path | None) -> None:
         self._folder, self._toolchain, self._store = folder, toolchain, store
         self._installation = toolchain.installation()
+        self.set_up = folder / f"{entry_name('module', toolchain.identity())}{OBJECT_SUFFIX}"
         self._started: dict[Path, Future[None]] = {}
         self.pool = ThreadPoolExecutor(core_count())
 
@@ -139,14 +141,15 @@ class _Work:
     def make_module(self, unit: Unit, folder: Path, libraries: Sequence[Library]) -> None:
         own, output = folder / f"{unit.file}{OBJECT_SUFFIX}", folder / unit.file
         output.parent.mkdir(exist_ok=True)
-        self._compile(self.source(unit.module), own, unit.own_flags)
+        self._compile(self.source(unit.module), own, unit.own_flags(self._toolchain))
         shared = [self._finished(self.object(library, unit.flags)) for library in libraries]
-        self._toolchain.link([own, *shared], output)
+        self._toolchain.link([own, self._finished(self.set_up), *shared], output)
         own.unlink()
 
     def _compile(self, source: Path, output: Path, flags: _Flags) -> None:
         # Clang refuses a header that was precompiled with other flags.
-        prelude = None if source == tools.PRELUDE else self._finished(self.prelude(flags))
+        alone = source in (tools.PRELUDE, tools.MODULE_SET_UP)
+        prelude = None if alone else self._finished(self.prelude(flags))
         self._toolchain.compile(source, output, flags, prelude)
 
     def _finished(self, file: Path) -> Path:

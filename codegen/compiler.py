@@ -118,7 +118,7 @@ def _prepare(
         recipe.to_json(),
         [(module.source, module.kernels) for module in modules],
         [text.source for module in modules for text in module.routines.values()],
-        [(unit.file, unit.flags, unit.own_flags) for unit in units],
+        [(unit.file, unit.flags, unit.module.is_light) for unit in units],
         toolchain.identity(),
     )
     return _Job(recipe, modules, units, parent / name)

@@ -18,13 +18,14 @@ from Cython import Shadow
 
 from symkern import core, templates
 from symkern.codegen import translation
-from symkern.codegen.folders import digest, files_digest
+from symkern.codegen.folders import files_digest
 from symkern.core.errors import BuildError
 from symkern.core.interface import field_of, is_single
 from symkern.core.isa import Level
 
 INCLUDE_FOLDERS = tuple(Path(package.__file__ or "").parent for package in (core, templates))
 PRELUDE = INCLUDE_FOLDERS[1] / "module.h"
+MODULE_SET_UP = PRELUDE.with_suffix(".c")
 _PYTHON_HEADER = Path(sysconfig.get_path("include"), "Python.h")
 MODULE_SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
 
@@ -36,9 +37,11 @@ _FLAGS = (
     # The linker then takes from a library only what a module calls.
     *("-ffunction-sections", "-fdata-sections"),
 )
-# For a module that leans on routines: two thirds of the compile time. The first -f fuses products.
+# For a light module, at two thirds of GCC's time: -O1 with the passes of -O2 that show in a
+# kernel's speed, and without its own that do not. The first -f fuses products.
 _LIGHT_FLAGS = (
-    *("-O1", "-fexpensive-optimizations", "-fstrict-aliasing"),
+    *("-O1", "-fexpensive-optimizations", "-fstrict-aliasing", "-fcaller-saves", "-fgcse"),
+    *("-fno-tree-bit-ccp", "-fno-thread-jumps", "-fno-dse", "-fira-region=one"),
     "--param=vect-epilogues-nomask=0",
 )
 _LINK_FLAGS = (
@@ -90,13 +93,18 @@ class Toolchain:
         headers = files_digest(INCLUDE_FOLDERS, (".c", ".h", ".pxd"))
         versions = core.VERSION, Shadow.__version__, MODULE_SUFFIX
         is_native = any(word.endswith("=native") for word in self.compiler + self.user_flags)
-        system = platform.libc_ver(), _native_target(self) if is_native else ""
+        system = platform.libc_ver(), _macros(self) if is_native else ""
         return [*versions, *system, self.compiler, self.user_flags, headers]
 
     def installation(self) -> list[object]:
-        """Clang refuses a precompiled header once it or a header has been moved or replaced."""
-        files = (shutil.which(self.compiler[0]) or "", PRELUDE, _PYTHON_HEADER)
+        """Clang refuses a precompiled header once the compiler or a header has been replaced."""
+        files = (shutil.which(self.compiler[0]) or "", PRELUDE)
         return [(os.path.realpath(file), os.stat(file).st_mtime_ns) for file in files]
+
+    @property
+    def plain_flags(self) -> tuple[str, ...]:
+        """For code that serves every dtype and level."""
+        return (*_FLAGS, *self.user_flags)
 
     def flags(self, dtype: str, in_lanes: bool, level: Level, is_fallback: bool) -> tuple[str, ...]:
         lanes = level.lanes(dtype) if in_lanes else 1
@@ -113,9 +121,13 @@ class Toolchain:
             f"-DSK_WIDTH={level.lanes(dtype)}",
             f"-DSK_LANES={lanes}",
             f"-DSK_WITH_FIXED_SIZES={int(not is_fallback)}",
-            *["-DSK_OWN_TARGET"] * any(x.startswith("-m") for x in self.compiler + self.user_flags),
             *self.user_flags,
         )
+
+    def lightened(self, flags: tuple[str, ...]) -> tuple[str, ...]:
+        """In place of the leading -O2, so that the user's flags still win. Clang's code would take
+        twice as long."""
+        return flags if "__clang__" in _macros(self) else (*_LIGHT_FLAGS, *flags[1:])
 
     def check(self) -> None:
         if not shutil.which(self.compiler[0]):
@@ -155,18 +167,13 @@ class Toolchain:
 
 
 @cache
-def _native_target(toolchain: Toolchain) -> str:
-    """What "native" stands for on this CPU, by the macros that the compiler then defines."""
+def _macros(toolchain: Toolchain) -> str:
+    """Those that the compiler defines, which tell its make and what "native" stands for here."""
     toolchain.check()
     with tempfile.TemporaryDirectory(prefix="symkern-") as folder:
         macros = Path(folder, "macros")
         toolchain._run([*toolchain.user_flags, "-dM", "-E", "-xc", os.devnull], macros)
-        return digest(macros.read_bytes())
-
-
-def lightened(flags: Sequence[str]) -> tuple[str, ...]:
-    """In place of the leading -O2, so that the user's flags still win."""
-    return (*_LIGHT_FLAGS, *flags[1:])
+        return macros.read_text(encoding="utf-8")
 
 
 def translate(sources: Sequence[Path]) -> None:

@@ -1,15 +1,22 @@
-"""Cython to C. A long build also runs this file as a script, so it imports nothing of symkern."""
+"""Cython to C. A long build also runs this file as a script, so it imports nothing of symkern.
+
+Kernels use no Python object, so much of what Cython does is idle. Leaving that out relies on
+its internals, and is done only in the releases that test_build_time.py has passed with.
+"""
 
 import gc
 import io
+import re
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
-_PYTHON_PASSES = """
+KNOWN_RELEASES = ("3.3.",)
+
+_IDLE_PASSES = """
     AdjustDefByDirectives AutoCpdefFunctionDefinitions
     CalculateQualifiedNamesTransform CoerceCppTemps ConsolidateOverflowCheck CreateClosureClasses
     DecoratorTransform DropRefcountingTransform EmbedSignature FindInvalidUseOfFusedTypes
@@ -18,17 +25,30 @@ _PYTHON_PASSES = """
     ParallelRangeTransform SwitchTransform TrackNumpyAttributes TransformBuiltinMethods
     WithTransform
 """
-IDLE_PASSES = {"3.3": _PYTHON_PASSES.split()}
-"""Passes that take a third of Cython's time and change nothing in a kernel. They are Cython's own
-affair, so they are skipped only in the releases for which a test has shown that."""
+"""They take a third of Cython's time."""
+
+_SECTION = "/* #### Code section:"
+_KERNEL_SECTIONS = (
+    ("/* Early includes */", "#ifdef _OPENMP"),
+    (f"{_SECTION} type_declarations", _SECTION),
+    ("/* Module declarations from", _SECTION),
+    (f"{_SECTION} string_decls", _SECTION),
+    (f"{_SECTION} module_code", _SECTION),
+)
+_PYTHONS_OWN = re.compile(r"\b(?:__Pyx_|__PYX_|Py[A-Z_]|CYTHON_|DL_|(?:un)?likely\b)\w*")
+_IN_PLAIN_C = """
+#define __PYX_EXTERN_C extern
+#define CYTHON_INLINE inline __attribute__((always_inline))
+#define CYTHON_UNUSED
+#define DL_IMPORT(type) type
+#define Py_ssize_t ptrdiff_t
+"""
 
 
 @contextmanager
-def _without_idle_work() -> Iterator[None]:
-    from Cython import Shadow
+def _skipping(idle: Container[str]) -> Iterator[None]:
     from Cython.Compiler import Pipeline
 
-    idle = IDLE_PASSES.get(".".join(Shadow.__version__.split(".")[:2]), ())
     every_pass: Any = Pipeline.create_pyx_pipeline
     thread, thresholds = threading.get_ident(), gc.get_threshold()
 
@@ -45,11 +65,24 @@ def _without_idle_work() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
+def kernels_only(text: str) -> str:
+    """Without Python.h and the 5,000 lines that set up a module, unless the rest needs them.
+    Compiling those takes a tenth of a build."""
+    sections = (
+        start + text.partition(start)[2].partition(end)[0] for start, end in _KERNEL_SECTIONS
+    )
+    kernels = "".join(sections)
+    is_plain = {*_PYTHONS_OWN.findall(kernels)} <= {*_PYTHONS_OWN.findall(_IN_PLAIN_C)}
+    return _IN_PLAIN_C + kernels if is_plain else text
+
+
 def translate(sources: Iterable[str], include_folders: Sequence[str]) -> str:
     """Writes a C file beside each source. Returns what Cython says of the first that it rejects."""
+    from Cython import Shadow
     from Cython.Compiler import Main  # Slow to import, and a cached op does not need it.
 
-    with _without_idle_work():
+    is_known = Shadow.__version__.startswith(KNOWN_RELEASES)
+    with _skipping(_IDLE_PASSES.split() if is_known else ()):
         for source in sources:
             with redirect_stderr(io.StringIO()) as messages:
                 result = Main.compile(  # type: ignore[no-untyped-call]
@@ -60,6 +93,9 @@ def translate(sources: Iterable[str], include_folders: Sequence[str]) -> str:
                 )
             if result.num_errors:
                 return messages.getvalue()
+            if is_known:
+                output = Path(source).with_suffix(".c")
+                output.write_text(kernels_only(output.read_text("utf-8")), "utf-8")
     return ""
 
 

@@ -23,8 +23,6 @@
 #define CYTHON_INLINE inline __attribute__((always_inline))
 #define SK_PASTE_(a, b) a##b
 #define SK_PASTE(a, b) SK_PASTE_(a, b)
-#define SK_TEXT_(a) #a
-#define SK_TEXT(a) SK_TEXT_(a)
 
 #if SK_SINGLE
 typedef float sk_real;

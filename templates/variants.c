@@ -17,6 +17,8 @@ SK_OUTLINE void sk_look_up(sk_variant *variant, const char *symbol) {
     variant->is_known = 1;
 }
 
+#define SK_TEXT(expanded) #expanded
+
 /* `scalar` is volatile, or GCC would turn the loop into a call of the stand-in itself. */
 #define SK_STAND_IN(name, type, symbol, parameters, vectors, numbers)                  \
     type symbol parameters {                                                           \

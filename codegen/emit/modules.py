@@ -23,7 +23,9 @@ class Module(NamedTuple):
     kernels: tuple[KernelEntry, ...]
     routines: Mapping[str, Text]
     """All that it needs. Its source only declares the shared ones."""
-    leans_on_routines: bool
+    is_light: bool
+    """Whether it is as fast with less optimisation: it leans on routines, or is short and has no
+    matrices."""
 
 
 class Library(NamedTuple):
@@ -88,8 +90,8 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
         )
         for position, (sizes, order, plan) in enumerate(plans)
     )
-    leans = any(each.plan.leans_on_routines() for each in plans)
-    return Module(name, target, with_long_integers(source), tuple(entries), routines.texts, leans)
+    light = joins or any(each.plan.leans_on_routines() for each in plans)
+    return Module(name, target, with_long_integers(source), tuple(entries), routines.texts, light)
 
 
 def emit_libraries(modules: Iterable[Module]) -> list[Library]:

@@ -1,5 +1,6 @@
 """What saves compile time changes nothing else."""
 
+import numpy as np
 import pytest
 import sympy as sp
 
@@ -31,13 +32,30 @@ def test_the_passes_that_cython_skips_would_not_change_its_output(tmp_path, monk
 
     def translated():
         toolchain.translate(sources)
-        return [source.with_suffix(".c").read_bytes() for source in sources]
+        return [source.with_suffix(".c").read_text("utf-8") for source in sources]
 
     quickly = translated()
     for source in sources:
         source.with_suffix(".c").unlink()
-    monkeypatch.setattr(translation, "IDLE_PASSES", {})
-    assert translated() == quickly
+    monkeypatch.setattr(translation, "KNOWN_RELEASES", ())
+    whole = translated()
+    assert list(map(translation.kernels_only, whole)) == quickly
+    assert not any("Python.h" in text for text in quickly)
+    needy = whole[0].replace("sk_kernel *kernel_table(void) {", "PyObject *kernel_table(void) {")
+    assert translation.kernels_only(needy) == needy
+
+
+def test_with_an_unknown_release_cythons_whole_output_is_compiled(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYMKERN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(translation, "KNOWN_RELEASES", ())
+    op = sk.jit(sk.define("(5,5)->()")(lambda A: A.det()))
+    assert op(2 * np.eye(5)) == 32
+
+
+def test_clang_is_not_given_the_light_flags():
+    flags = ("-O2", "-g0")
+    assert toolchain.Toolchain(("cc",), ("-D__clang__",)).lightened(flags) == flags
+    assert toolchain.Toolchain(("cc",), ("-U__clang__",)).lightened(flags)[0] == "-O1"
 
 
 def long_formula(A):
@@ -58,5 +76,5 @@ def long_formula(A):
 def test_only_code_that_leans_on_routines_is_compiled_lightly(function, leans):
     definition = sk.define("(3,3)->(3,3)", name="example")(function)
     (module,) = generate(definition, KernelRequest("float64", {}, ("forward",), False))
-    assert module.leans_on_routines is leans
+    assert module.is_light is leans
     assert ("_shared_product" in module.source) is leans

@@ -10,7 +10,7 @@ import scipy.special
 from support import python, run_script
 
 import symkern as sk
-from symkern.codegen.toolchain import Toolchain, _native_target
+from symkern.codegen.toolchain import Toolchain, _macros
 from symkern.runtime.op import engine_of
 
 USE = """
@@ -81,7 +81,7 @@ def test_native_stands_for_this_cpu_in_the_caches_key(tmp_path, monkeypatch):
     toolchain, identities = Toolchain((str(compiler),), ("-march=native",)), []
     for cpu in ("haswell", "znver2", "haswell"):
         monkeypatch.setenv("CPU", cpu)
-        _native_target.cache_clear()
+        _macros.cache_clear()
         identities.append(toolchain.identity())
     assert identities[0] == identities[2] != identities[1]
 
