@@ -9,14 +9,14 @@ be made of them.
 import json
 import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock
 
 from symkern.codegen import toolchain as tools
-from symkern.codegen.binaries import Unit, make_binaries
+from symkern.codegen.binaries import Unit, Workshop
 from symkern.codegen.emit.modules import Module
 from symkern.codegen.folders import (
     LOCK_SUFFIX,
@@ -72,16 +72,24 @@ def build(
     Shared routines are kept in the `store`, if there is one, for later builds.
     """
     toolchain = tools.Toolchain.from_environment()
-    jobs = [_prepare(*request, parent, levels, toolchain) for request in requests]
-    missing = [job for job in jobs if not is_whole(job.folder)]
-    if missing:
-        toolchain.check()
-        with writing_to(parent), ExitStack() as locks:
-            # The system releases these locks if their holder dies. One order prevents deadlock.
-            for folder in sorted({job.folder for job in missing}):
-                locks.enter_context(FileLock(folder.with_suffix(LOCK_SUFFIX)))
-            missing = [job for job in missing if not is_whole(job.folder)]
-            _compile(missing, toolchain, store, progress)
+    jobs: list[_Job] = []
+    missing: list[_Job] = []
+    with ExitStack() as stack:
+        for request in requests:
+            jobs.append(job := _prepare(*request, parent, levels, toolchain))
+            if is_whole(job.folder):
+                continue
+            if not missing:
+                toolchain.check()
+                stack.enter_context(writing_to(parent))
+                workshop = stack.enter_context(closing(Workshop(toolchain, store)))
+            workshop.expect(job.units)
+            missing.append(job)
+        # The system releases these locks if their holder dies. One order prevents deadlock.
+        for folder in sorted({job.folder for job in missing}):
+            stack.enter_context(FileLock(folder.with_suffix(LOCK_SUFFIX)))
+        if missing := [job for job in missing if not is_whole(job.folder)]:
+            _compile(missing, workshop, progress)
     fresh = {job.folder for job in missing}
     return [
         Built(job.recipe.interface.name, job.folder, job.folder not in fresh, job.modules)
@@ -124,18 +132,17 @@ def _prepare(
     return _Job(recipe, modules, units, parent / name)
 
 
-def _compile(
-    jobs: list[_Job], toolchain: tools.Toolchain, store: Path | None, progress: Progress | None
-) -> None:
+def _compile(jobs: list[_Job], workshop: Workshop, progress: Progress | None) -> None:
     try:
         for job in jobs:
             shutil.rmtree(job.partial, ignore_errors=True)
             job.partial.mkdir()
         units = [(unit, job.partial) for job in jobs for unit in job.units]
-        make_binaries(units, toolchain, store, progress)
+        workshop.make(units, progress)
         for job in jobs:
             _publish(job)
     finally:
+        workshop.close()  # Its compilers write into these.
         for job in jobs:
             shutil.rmtree(job.partial, ignore_errors=True)
 

@@ -95,8 +95,7 @@ def _write_shared_sources(kernels: Path, built: Sequence[Built]) -> None:
     for stale in kernels.glob("*_routines_*.pyx"):
         stale.unlink()
     for library in emit_libraries(module for each in built for module in each.modules):
-        if not library.is_c:
-            (kernels / f"{library.name}.pyx").write_text(library.source, encoding="utf-8")
+        (kernels / f"{library.name}.pyx").write_text(library.source, encoding="utf-8")
 
 
 def _is_name(text: str) -> bool:

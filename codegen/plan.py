@@ -1,6 +1,7 @@
 """The planner: from a Program to all the decisions that one kernel's code spells out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import sympy as sp
 
@@ -41,12 +42,17 @@ class Plan:
 
     def work(self, stage: str) -> sp.Expr:
         """About how many multiplications and additions a stage takes for one item."""
-        return sp.expand(sp.Add(*map(self._work, self.steps(stage))))
+        return self._works[stage]
+
+    @cached_property
+    def _works(self) -> dict[str, sp.Expr]:
+        return {x: sp.expand(sp.Add(*map(self._work, self.steps(x)))) for x in self.stages}
 
     def overhead(self) -> sp.Expr:
         """What the forward stage takes for one item at a time, beside its work in vectors."""
         return sp.expand(sp.Add(*map(self._overhead, self.steps("forward"))))
 
+    @cached_property
     def leans_on_routines(self) -> bool:
         """Whether long routines outweigh the forward stage's loops, so that those and the calls
         between them are not worth much compile time."""

@@ -152,7 +152,7 @@ def show(arguments: Namespace) -> Outcome:
             if arguments.mode:
                 options = options._replace(modes=tuple(dict.fromkeys(("forward", arguments.mode))))
             modules = generate(definition, options)
-            libraries = [each.source for each in emit_libraries(modules) if not each.is_c]
+            libraries = [each.source for each in emit_libraries(modules)]
             text = "\n\n".join((*(module.source for module in modules), *libraries))
         elif arguments.format == "dot":
             text = to_dot(program, target.dot_label if isinstance(target, sk.Op) else target.name)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from symkern.codegen.emit.routines import Routines, Text, listing
 from symkern.codegen.emit.spelling import with_long_integers
 from symkern.codegen.emit.stages import StageWriter
-from symkern.codegen.emit.templating import TEMPLATES, render
+from symkern.codegen.emit.templating import render
 from symkern.codegen.plan import Plan, matrix_shapes
 from symkern.codegen.steps import Target
 from symkern.core.interface import DEFAULT_MODES, Interface, Sizes
@@ -29,12 +29,11 @@ class Module(NamedTuple):
 
 
 class Library(NamedTuple):
-    """Code that is compiled once for all modules: a family's shared routines, or a C file."""
+    """A family's shared routines, which are compiled once for all modules."""
 
     name: str
     target: Target
     source: str
-    is_c: bool = False
 
 
 class Planned(NamedTuple):
@@ -90,7 +89,7 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
         )
         for position, (sizes, order, plan) in enumerate(plans)
     )
-    light = joins or any(each.plan.leans_on_routines() for each in plans)
+    light = joins or any(each.plan.leans_on_routines for each in plans)
     return Module(name, target, with_long_integers(source), tuple(entries), routines.texts, light)
 
 
@@ -107,9 +106,6 @@ def emit_libraries(modules: Iterable[Module]) -> list[Library]:
             source = render("library.pyx", target=target, routines=listing(names, known, names))
             name = f"{family}_routines_{target.field}_{target.layout}"
             libraries.append(Library(name, target, with_long_integers(source)))
-        for name in ("blocks", "variants", *["rows"] * (not target.in_lanes)):
-            source = (TEMPLATES / f"{name}.c").read_text(encoding="utf-8")
-            libraries.append(Library(name, target, source, is_c=True))
     return libraries
 
 

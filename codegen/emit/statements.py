@@ -66,7 +66,6 @@ class StatementWriter:
         self._locals, self._index = variables.locals, variables.index
         loaded = (x.target for x in plan.fusion.steps if isinstance(x.primitive, steps.Load))
         self._streamed = set(() if plan.target.in_lanes else loaded)
-        self._leans = plan.leans_on_routines()
         self.packed: int | None = None
         """If set, so many sources and all results are contiguous scalars."""
 
@@ -341,7 +340,11 @@ class StatementWriter:
     # Steps that reach routines
 
     def _call(self, routine: Routine, *arguments: Expression) -> Block:
-        if self._leans and not routine.is_shared and any(x > 2 for x in routine.sizes.values()):
+        if (
+            self._plan.leans_on_routines
+            and not routine.is_shared
+            and any(x > 2 for x in routine.sizes.values())
+        ):
             routine = replace(routine, shared_anyway=True)
         sizes = map(self._index, routine.passed.values())
         return [call(self._routines.function(routine), *sizes, *arguments)]

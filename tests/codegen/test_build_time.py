@@ -24,7 +24,7 @@ def test_the_passes_that_cython_skips_would_not_change_its_output(tmp_path, monk
     ]
     modules = [module for each in definitions for module in generate(each, each._options)]
     sources = []
-    for code in (*modules, *(each for each in emit_libraries(modules) if not each.is_c)):
+    for code in (*modules, *emit_libraries(modules)):
         sources.append(source := tmp_path / code.name / f"{code.name}.pyx")
         source.parent.mkdir()
         source.write_text(code.source, encoding="utf-8")

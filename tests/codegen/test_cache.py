@@ -3,7 +3,7 @@ import platform
 import pty
 import subprocess
 import sys
-from contextlib import redirect_stderr
+from contextlib import closing, redirect_stderr
 from pathlib import Path
 
 import numpy as np
@@ -56,9 +56,10 @@ def test_a_replaced_compiler_gets_its_own_precompiled_header(tmp_path):
     compiler = tmp_path / "cc"
     compiler.touch(0o755)
     tools = toolchain.Toolchain((str(compiler),), ())
-    before = binaries._Work(tmp_path, tools, None).prelude(())
-    os.utime(compiler, (0, 0))
-    assert binaries._Work(tmp_path, tools, None).prelude(()) != before
+    with closing(binaries.Workshop(tools, None)) as workshop:
+        before = workshop._output(toolchain.PRELUDE, ())
+        os.utime(compiler, (0, 0))
+        assert workshop._output(toolchain.PRELUDE, ()) != before
 
 
 def test_macos_variables_are_flags_and_part_of_the_key(monkeypatch):

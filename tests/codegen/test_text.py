@@ -64,8 +64,7 @@ def many_routines(A, t):
 def test_lines_are_short_and_conditions_have_names(signature, function, options):
     modules = modules_of(signature, function, **options)
     for code in (*modules, *emit_libraries(modules)):
-        if not getattr(code, "is_c", False):
-            assert [line for line in code.source.splitlines() if len(line) > WIDTH] == []
+        assert [line for line in code.source.splitlines() if len(line) > WIDTH] == []
         assert not re.findall(r"\b(?:condition|needed)_\d+", code.source)
 
 
