@@ -9,6 +9,11 @@ import numpy as np
 from setuptools import Extension, setup
 
 ROOT = Path(__file__).parent.resolve()
+FLAGS = [
+    "-O3",
+    "-fno-fast-math",
+    "-pthread",
+]  # The first two undo -Ofast and -ffast-math in CFLAGS.
 
 
 def import_from_checkout() -> None:
@@ -55,8 +60,8 @@ setup(
                 ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
                 ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
             ],
-            extra_compile_args=["-O3", "-g0", "-pthread"],
-            extra_link_args=["-pthread"],
+            extra_compile_args=[*FLAGS, "-g0"],
+            extra_link_args=FLAGS,
         ),
     ],
 )

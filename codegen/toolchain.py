@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -49,6 +50,12 @@ _LINK_FLAGS = (
     if sys.platform == "darwin"
     else ("-shared", "-Wl,--gc-sections")
 )
+# These would lose NaNs and the order of sums. Linked with the first two, a module would also make
+# its whole process flush subnormal numbers to zero.
+_UNSAFE = re.compile(
+    r"-f(fast-math|unsafe-math-optimizations|finite-math-only|associative-math|reciprocal-math"
+    r"|no-signed-zeros|no-honor-\w+|approx-func|fp-model=(fast|aggressive))|-mdaz-ftz"
+)
 _SHOWN_OUTPUT = 2000
 
 _cython_lock = threading.Lock()
@@ -56,9 +63,10 @@ _cython_lock = threading.Lock()
 
 def _words(variable: str, default: str = "") -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(os.environ.get(variable) or default))
+        words = shlex.split(os.environ.get(variable) or default)
     except ValueError as error:
         raise BuildError(f"cannot read the environment variable {variable}: {error}") from None
+    return tuple("-O3" if x == "-Ofast" else x for x in words if not _UNSAFE.fullmatch(x))
 
 
 def _macos_flags() -> tuple[str, ...]:

@@ -61,7 +61,36 @@ def _bind(operands: Sequence[Any], op: Op, request: FlatRequest) -> Any:
     axes = {axis for each in operands for group in _mesh_axes(each) for axis in group}
     for axis in sorted(axes, key=str):
         operands = [_varying(each, axis) for each in operands]
-    return _run.bind(*operands, op=op, request=request)
+    if not any(any(jax.typeof(each).sharding.spec) for each in operands):
+        return _run.bind(*operands, op=op, request=request)
+    return _bind_gathered(operands, op, request)
+
+
+def _bind_gathered(operands: Sequence[Any], op: Op, request: FlatRequest) -> list[Any]:
+    """Along a mesh's explicit axes, a sharding is part of a type. A gradient gets its input's, and
+    any other result that of the first operand whose batch is split."""
+    shardings = [jax.typeof(each).sharding for each in operands]
+    split = next(each for each in shardings if any(each.spec))
+
+    def laid_out(array: Any, spec: Sequence[Any]) -> Any:
+        return jax.sharding.reshard(array, split.update(spec=jax.sharding.PartitionSpec(*spec)))
+
+    results = _run.bind(*(laid_out(x, ()) for x in operands), op=op, request=request)
+    if request.mode.takes_cotangents:
+        specs = [shardings[at].spec for at in request.wanted]
+        return list(map(laid_out, results, specs))
+    interface = _field(op, operands)[1]
+    batches = (
+        tuple(sharding.spec)[: x.ndim - len(slot.dims)]
+        for x, sharding, slot in zip(
+            operands, shardings, request.argument_slots(interface), strict=False
+        )
+    )
+    batch = next(filter(any, batches), ())
+    return [
+        laid_out(x, (*[None] * (x.ndim - len(slot.dims) - len(batch)), *batch))
+        for x, slot in zip(results, request.result_slots(interface).values(), strict=True)
+    ]
 
 
 def _results(*operands: Any, op: Op, request: FlatRequest) -> list[Any]:

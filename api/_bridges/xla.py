@@ -23,7 +23,7 @@ from symkern._bridges.keys import known_op, make_known
 from symkern.codegen.cache import cache_folder
 from symkern.codegen.folders import entry_name, writing_to
 from symkern.codegen.toolchain import Toolchain
-from symkern.core.errors import BuildError
+from symkern.core.errors import BuildError, ShapeError
 from symkern.core.interface import Mode
 from symkern.runtime import threads
 from symkern.runtime._driver import Job
@@ -124,6 +124,8 @@ _PLANNER = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p, ctypes.c_size_t] * 2)(_plan
 def execute(op: Op, flat: FlatRequest, operands: Sequence[Any], results: Any) -> Any:
     """The operands are the request's arguments, and then the parameters."""
     split = len(operands) - len(op.params)
+    if any(jax.export.is_symbolic_dim(length) for x in operands for length in x.shape):
+        raise ShapeError(f"{op.name}: symkern needs fixed shapes. Export once for each shape.")
 
     def in_python(*values: Any) -> Any:
         arrays = list(map(np.asarray, values))

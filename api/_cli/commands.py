@@ -128,7 +128,7 @@ def info(arguments: Namespace) -> Outcome:
         (
             each["name"],
             " ".join([*each["full"], *(f"({level})" for level in each["general"])]),
-            each["in_use"] or "-",
+            each["in_use"] or "cannot load",
             *(" ".join(each[key]) or "-" for key in ("vector_functions", "lacking", "dtypes")),
         )
         for each in ops

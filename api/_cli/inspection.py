@@ -15,7 +15,7 @@ _VARIANT = re.compile(rb"_ZGV[b-e]N\d+v+_(erf|[a-z0-9]+?)f?(?=\0)")
 def describe_build(op: Op) -> dict[str, Any]:
     kernels = engine_of(op).kernels
     binaries = Manifest.read(kernels.folder).binaries
-    in_use = kernels.available[0].info.isa if kernels.available else None
+    in_use = kernels.available[0].info.isa if kernels.is_loadable() else None
     paths = {each.path for each in kernels.kernels if each.info.isa == in_use}
     variants = [found for path in paths for found in _VARIANT.finditer(Path(path).read_bytes())]
     lacking = {found[1].decode() for found in variants if not _system_has(found[0].decode())}

@@ -115,6 +115,23 @@ def test_shard_map_with_a_shared_and_a_sharded_input(around, inside, rng):
     jax.tree.map(assert_close, jax.jit(around(ours))(W, X), expected)
 
 
+@pytest.mark.parametrize("around", ["grad", "hvp"])
+def test_a_batch_that_is_split_along_an_explicit_axis(around, rng):
+    W, X = rng.normal(size=(2, 2)), rng.normal(size=(4, 2, 2))
+    X, around = X + X.mT, AROUND_SHARD_MAP[around]
+    expected = jax.jit(around(twice(congruence)))(W, X)
+    with jax.set_mesh(jax.make_mesh((2,), ("devices",), (jax.sharding.AxisType.Explicit,))):
+        found = jax.jit(around(twice(sk.to_jax(sk.ops.bimap))))(W, jax.device_put(X, P("devices")))
+    jax.tree.map(assert_close, found, expected)
+    assert jax.tree.leaves(found)[-1].sharding.spec[0] == "devices"
+
+
+def test_symbolic_shapes_are_refused():
+    argument = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 2, 2"), float)
+    with pytest.raises(sk.ShapeError, match="needs fixed shapes"):
+        jax.export.export(jax.jit(sk.to_jax(sk.ops.expm)))(argument)
+
+
 def test_shard_map_of_a_scan_op_and_of_a_parameter_that_varies():
     product, scale = sk.to_jax(running_product()), sk.to_jax(sk.ops.scale)
     x = jnp.array([[2.0, 3], [5, 7]])

@@ -52,6 +52,16 @@ def test_the_key_covers_all_that_shapes_the_binary(monkeypatch):
     assert len(cache.entries()) == len(ops)
 
 
+def test_flags_that_give_up_ieee_arithmetic_are_dropped():
+    script = """
+        import numpy as np, sympy as sp, symkern as sk
+        op = sk.jit(sk.define("()->()")(lambda x: sp.Max(x, 0)))
+        print(op(np.nan), np.float64(1e-310) * 1.0 > 0)
+    """
+    flags = {"CFLAGS": "-Ofast -ffinite-math-only", "LDFLAGS": "-ffast-math"}
+    assert run_script(script, env=flags) == "nan True"
+
+
 def test_a_replaced_compiler_gets_its_own_precompiled_header(tmp_path):
     compiler = tmp_path / "cc"
     compiler.touch(0o755)

@@ -1,5 +1,6 @@
 import ast
 import json
+import os
 import shutil
 import subprocess
 
@@ -130,6 +131,9 @@ def test_a_truncated_module_is_an_error_and_no_crash(project):
                 assert "it is truncated" in str(error), error
     """
     assert run_script(script, cwd=project) == "True 2.0"
+    for path in project.rglob("square*.so"):
+        os.truncate(path, 5000)
+    assert "cannot load" in python("-m", "symkern", "info", "kernels", "square", cwd=project).stdout
 
 
 def test_a_strict_editable_install_has_the_kernels(project):
