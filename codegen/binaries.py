@@ -13,13 +13,12 @@ from typing import NamedTuple
 from symkern.codegen import toolchain as tools
 from symkern.codegen.emit.modules import Library, Module, emit_libraries
 from symkern.codegen.emit.templating import TEMPLATES, declarations_for
+from symkern.codegen.flags import COMMON, Flags
 from symkern.codegen.folders import OBJECT_SUFFIX, PRECOMPILED_SUFFIX, digest, entry_name
 from symkern.codegen.steps import Target
 from symkern.core.cpu import core_count
 from symkern.core.isa import Level
 from symkern.core.progress import Progress
-
-_Flags = tuple[str, ...]
 
 _WORTH_A_PROCESS = 400_000
 """So many characters take a few times as long to translate as Cython takes to start."""
@@ -32,10 +31,10 @@ class Unit(NamedTuple):
     dtype: str
     level: Level
     has_fixed: bool
-    flags: _Flags
+    flags: Flags
     """Those of its libraries."""
 
-    def own_flags(self, toolchain: tools.Toolchain) -> _Flags:
+    def own_flags(self, toolchain: tools.Toolchain) -> Flags:
         is_light = self.module.is_light and self.has_fixed  # The fallback is lighter.
         return toolchain.lightened(self.flags) if is_light else self.flags
 
@@ -63,7 +62,7 @@ class Workshop:
 
     def expect(self, units: Iterable[Unit]) -> None:
         """Starts on the C that they share, which can go on while other ops are generated."""
-        self._start(tools.MODULE_SET_UP, self._toolchain.plain_flags)
+        self._start(tools.MODULE_SET_UP, self._toolchain.with_own(COMMON))
         for unit in units:
             for flags in (unit.flags, unit.own_flags(self._toolchain)):
                 self._start(tools.PRELUDE, flags)
@@ -100,7 +99,7 @@ class Workshop:
     def _source(self, code: Module | Library) -> Path:
         return self._folder / digest(code.source.encode()) / f"{code.name}.c"
 
-    def _output(self, source: Path, flags: _Flags) -> Path:
+    def _output(self, source: Path, flags: Flags) -> Path:
         """A generated source's folder is named after its text, and the identity covers the rest."""
         key = [source.parent.name, flags, self._toolchain.identity()]
         if source != tools.PRELUDE:
@@ -131,7 +130,7 @@ class Workshop:
         else:
             list(self._pool.map(tools.translate_apart, (ordered[at::count] for at in range(count))))
 
-    def _start(self, source: Path, flags: _Flags) -> None:
+    def _start(self, source: Path, flags: Flags) -> None:
         def run() -> None:
             if self._fetch(file):
                 return
@@ -149,17 +148,17 @@ class Workshop:
         self._compile(self._source(unit.module), own, unit.own_flags(self._toolchain))
         sources = (*_c_libraries(unit.module.target), *map(self._source, libraries))
         shared = [self._finished(source, unit.flags) for source in sources]
-        set_up = self._finished(tools.MODULE_SET_UP, self._toolchain.plain_flags)
+        set_up = self._finished(tools.MODULE_SET_UP, self._toolchain.with_own(COMMON))
         self._toolchain.link([own, set_up, *shared], output)
         own.unlink()
 
-    def _compile(self, source: Path, output: Path, flags: _Flags) -> None:
+    def _compile(self, source: Path, output: Path, flags: Flags) -> None:
         # Clang refuses a header that was precompiled with other flags.
         alone = source in (tools.PRELUDE, tools.MODULE_SET_UP)
         prelude = None if alone else self._finished(tools.PRELUDE, flags)
         self._toolchain.compile(source, output, flags, prelude)
 
-    def _finished(self, source: Path, flags: _Flags) -> Path:
+    def _finished(self, source: Path, flags: Flags) -> Path:
         if (file := self._output(source, flags)) in self._started:
             self._started[file].result()
         return file

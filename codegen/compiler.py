@@ -18,6 +18,7 @@ from filelock import FileLock
 from symkern.codegen import toolchain as tools
 from symkern.codegen.binaries import Unit, Workshop
 from symkern.codegen.emit.modules import Module
+from symkern.codegen.flags import for_target
 from symkern.codegen.folders import (
     LOCK_SUFFIX,
     PARTIAL_SUFFIX,
@@ -114,7 +115,7 @@ def _prepare(
             dtype,
             level,
             fixed,
-            toolchain.flags(dtype, module.target.in_lanes, level, not fixed),
+            toolchain.with_own(for_target(dtype, module.target.in_lanes, level, not fixed)),
         )
         for module in modules
         for dtype in options.dtypes

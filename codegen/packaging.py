@@ -18,6 +18,7 @@ from filelock import FileLock
 from symkern.codegen.compiler import Built, Levels, build
 from symkern.codegen.emit.modules import emit_libraries
 from symkern.codegen.emit.templating import render
+from symkern.codegen.flags import require_own_architecture
 from symkern.codegen.folders import ENTRY_PATTERN, LOCK_SUFFIX, writing_to
 from symkern.core import isa
 from symkern.core.errors import BuildError
@@ -41,6 +42,7 @@ def write_package(
             )
     kernels = folder / _KERNELS_FOLDER
     _refuse_foreign_files(folder)
+    require_own_architecture()
     levels = Levels(full=isa.targets(), general=(isa.BASELINE,))
     with writing_to(kernels), FileLock(kernels / LOCK_SUFFIX):
         built = build([(each, each._options) for each in definitions], kernels, levels, progress)

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
@@ -18,11 +17,10 @@ from pathlib import Path
 from Cython import Shadow
 
 from symkern import core, templates
-from symkern.codegen import translation
+from symkern.codegen import flags, translation
+from symkern.codegen.flags import Flags
 from symkern.codegen.folders import files_digest
 from symkern.core.errors import BuildError
-from symkern.core.interface import field_of, is_single
-from symkern.core.isa import Level
 
 INCLUDE_FOLDERS = tuple(Path(package.__file__ or "").parent for package in (core, templates))
 PRELUDE = INCLUDE_FOLDERS[1] / "module.h"
@@ -30,55 +28,9 @@ MODULE_SET_UP = PRELUDE.with_suffix(".c")
 _PYTHON_HEADER = Path(sysconfig.get_path("include"), "Python.h")
 MODULE_SUFFIX: str = sysconfig.get_config_var("EXT_SUFFIX")
 
-# Python's own -O3 -g takes four times as long, for no gain. Nothing here changes IEEE results
-# but the fusing of a multiplication with an addition.
-_FLAGS = (
-    *("-O2", "-g0", "-pipe", "-fPIC", "-fvisibility=hidden", "-w", "-DNDEBUG", "-ftree-vectorize"),
-    *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
-    # The linker then takes from a library only what a module calls.
-    *("-ffunction-sections", "-fdata-sections"),
-)
-# For a light module, at two thirds of GCC's time: -O1 with the passes of -O2 that show in a
-# kernel's speed, and without its own that do not. The first -f fuses products.
-_LIGHT_FLAGS = (
-    *("-O1", "-fexpensive-optimizations", "-fstrict-aliasing", "-fcaller-saves", "-fgcse"),
-    *("-fno-tree-bit-ccp", "-fno-thread-jumps", "-fno-dse", "-fira-region=one"),
-    "--param=vect-epilogues-nomask=0",
-)
-_LINK_FLAGS = (
-    ("-bundle", "-undefined", "dynamic_lookup", "-Wl,-dead_strip")
-    if sys.platform == "darwin"
-    else ("-shared", "-Wl,--gc-sections")
-)
-# These would lose NaNs and the order of sums. Linked with the first two, a module would also make
-# its whole process flush subnormal numbers to zero.
-_UNSAFE = re.compile(
-    r"-f(fast-math|unsafe-math-optimizations|finite-math-only|associative-math|reciprocal-math"
-    r"|no-signed-zeros|no-honor-\w+|approx-func|fp-model=(fast|aggressive))|-mdaz-ftz"
-)
 _SHOWN_OUTPUT = 2000
 
 _cython_lock = threading.Lock()
-
-
-def _words(variable: str, default: str = "") -> tuple[str, ...]:
-    try:
-        words = shlex.split(os.environ.get(variable) or default)
-    except ValueError as error:
-        raise BuildError(f"cannot read the environment variable {variable}: {error}") from None
-    return tuple("-O3" if x == "-Ofast" else x for x in words if not _UNSAFE.fullmatch(x))
-
-
-def _macos_flags() -> tuple[str, ...]:
-    """What setuptools passes there, and promises in a wheel's name."""
-    architectures, variable = _words("ARCHFLAGS"), "MACOSX_DEPLOYMENT_TARGET"
-    if {*architectures} - {"-arch", platform.machine()}:
-        raise BuildError(
-            f"ARCHFLAGS is {shlex.join(architectures)!r}, but symkern builds only for the "
-            f"architecture that Python runs on, {platform.machine()}. Build a wheel on each."
-        )
-    oldest = os.environ.get(variable) or sysconfig.get_config_var(variable)
-    return (*architectures, *[f"-mmacosx-version-min={oldest}"] * bool(oldest))
 
 
 @dataclass(frozen=True)
@@ -86,15 +38,13 @@ class Toolchain:
     """The compiler and the user's flags, from ``CC``, ``CFLAGS`` and ``LDFLAGS``."""
 
     compiler: tuple[str, ...]
-    user_flags: tuple[str, ...]
+    user_flags: Flags
 
     @classmethod
     def from_environment(cls) -> "Toolchain":
         pythons = sysconfig.get_config_var("CC") or "cc"
         default = pythons if shutil.which(pythons.split()[0]) else "cc"
-        system = _macos_flags() if sys.platform == "darwin" else ()
-        flags = (*system, *_words("CFLAGS"), *_words("LDFLAGS"))
-        return cls(_words("CC") or _words("", default), flags)
+        return cls(flags.words_of("CC") or flags.words_of("", default), flags.from_environment())
 
     def identity(self) -> list[object]:
         """All that shapes a binary, beside its source and the flags for its target."""
@@ -109,33 +59,13 @@ class Toolchain:
         files = (shutil.which(self.compiler[0]) or "", PRELUDE)
         return [(os.path.realpath(file), os.stat(file).st_mtime_ns) for file in files]
 
-    @property
-    def plain_flags(self) -> tuple[str, ...]:
-        """For code that serves every dtype and level."""
-        return (*_FLAGS, *self.user_flags)
+    def with_own(self, first: Flags) -> Flags:
+        """The user's come last, so that they win."""
+        return (*first, *self.user_flags)
 
-    def flags(self, dtype: str, in_lanes: bool, level: Level, is_fallback: bool) -> tuple[str, ...]:
-        lanes = level.lanes(dtype) if in_lanes else 1
-        is_complex = field_of(dtype) == "complex"
-        return (
-            *_FLAGS,
-            # For a CPU that it was not built for: a third of the compile time, at 2/3 the speed.
-            *["-Og"] * is_fallback,
-            # GCC 12 miscompiles a loop of complex products if it vectorises across the pairs.
-            *["-fno-tree-vectorize"] * (is_complex and not in_lanes),
-            *level.flags,
-            f"-DSK_SINGLE={int(is_single(dtype))}",
-            f"-DSK_COMPLEX={int(is_complex)}",
-            f"-DSK_WIDTH={level.lanes(dtype)}",
-            f"-DSK_LANES={lanes}",
-            f"-DSK_WITH_FIXED_SIZES={int(not is_fallback)}",
-            *self.user_flags,
-        )
-
-    def lightened(self, flags: tuple[str, ...]) -> tuple[str, ...]:
-        """In place of the leading -O2, so that the user's flags still win. Clang's code would take
-        twice as long."""
-        return flags if "__clang__" in _macros(self) else (*_LIGHT_FLAGS, *flags[1:])
+    def lightened(self, usual: Flags) -> Flags:
+        """In place of the leading -O2. Clang's code would take twice as long."""
+        return usual if "__clang__" in _macros(self) else (*flags.LIGHT, *usual[1:])
 
     def check(self) -> None:
         if not shutil.which(self.compiler[0]):
@@ -149,17 +79,17 @@ class Toolchain:
             )
 
     def compile(
-        self, source: Path, output: Path, flags: Sequence[str], precompiled: Path | None = None
+        self, source: Path, output: Path, options: Sequence[str], precompiled: Path | None = None
     ) -> None:
         includes = [f"-I{folder}" for folder in (*INCLUDE_FOLDERS, _PYTHON_HEADER.parent)]
         if precompiled:
             # The compiler takes it in place of the header beside it, unless it does not fit.
             includes += ["-include", str(header := precompiled.with_suffix(""))]
             header.touch()
-        self._run([*flags, *includes, "-c", str(source)], output)
+        self._run([*options, *includes, "-c", str(source)], output)
 
     def link(self, objects: Sequence[Path], output: Path) -> None:
-        self._run([*_LINK_FLAGS, *map(str, objects), *self.user_flags, "-lm", "-ldl"], output)
+        self._run([*flags.LINK, *map(str, objects), *self.user_flags, "-lm", "-ldl"], output)
 
     def _run(self, arguments: list[str], output: Path) -> None:
         command = [*self.compiler, *arguments, "-o", str(output)]

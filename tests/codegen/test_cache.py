@@ -14,7 +14,7 @@ from support import assert_close, compile64, run_script
 import symkern as sk
 from symkern import core
 from symkern import symbolic as sy
-from symkern.codegen import binaries, cache, compiler, toolchain
+from symkern.codegen import binaries, cache, compiler, packaging, toolchain
 
 COMPILE = """
 import symkern as sk
@@ -72,7 +72,7 @@ def test_a_replaced_compiler_gets_its_own_precompiled_header(tmp_path):
         assert workshop._output(toolchain.PRELUDE, ()) != before
 
 
-def test_macos_variables_are_flags_and_part_of_the_key(monkeypatch):
+def test_macos_variables_are_flags_and_part_of_the_key(folder, monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setattr(platform, "machine", lambda: "arm64")
     monkeypatch.setenv("ARCHFLAGS", "-arch arm64")
@@ -83,7 +83,8 @@ def test_macos_variables_are_flags_and_part_of_the_key(monkeypatch):
     assert tools.user_flags in tools.identity()
     monkeypatch.setenv("ARCHFLAGS", "-arch arm64 -arch x86_64")
     with pytest.raises(sk.BuildError, match=r"ARCHFLAGS.*only for the architecture.*arm64"):
-        toolchain.Toolchain.from_environment()
+        packaging.write_package([times(2)], folder)
+    assert toolchain.Toolchain.from_environment() == tools  # The cache serves this machine alone.
 
 
 def test_sizes_are_added_to_a_built_in_op(rng):
