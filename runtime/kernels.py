@@ -164,7 +164,7 @@ class KernelSet:
         if not in_lanes.can_run:
             raise BuildError(
                 f"{self.name} needs BLAS with 32-bit integers, and this SciPy was built for 64-bit "
-                "ones. Install SciPy from PyPI, or name the sizes in the op's signature, as in "
+                "ones. Install a SciPy wheel, or name the sizes in the op's signature, as in "
                 '"(n,n)", which gives it a kernel that needs no BLAS.'
             )
         return in_lanes
