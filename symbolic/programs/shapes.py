@@ -60,7 +60,7 @@ def unclamped(value: Any, require: Callable[[sp.Expr], object] = bool) -> sp.Exp
         return clamp
 
     value = sp.sympify(value, strict=True)
-    if value.has(sp.Min, sp.Max, sp.sign):
+    if not value.is_Atom and value.has(sp.Min, sp.Max, sp.sign):
         value = _in_sizes(value).replace(sp.sign, lambda x: sp.Max(-1, sp.Min(1, x)))
         value = value.replace(lambda node: isinstance(node, (sp.Min, sp.Max)), resolve)
     return extent(value)
