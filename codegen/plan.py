@@ -7,7 +7,7 @@ import sympy as sp
 
 from symkern.codegen.passes.branches import skip_untaken_branches
 from symkern.codegen.passes.buffers import Memory, assign_buffers
-from symkern.codegen.passes.chains import order_chains
+from symkern.codegen.passes.chains import nominal, order_chains
 from symkern.codegen.passes.fusion import Fusion
 from symkern.codegen.passes.guards import Guards, assign_guards
 from symkern.codegen.passes.products import fold_into_products, transpose_factors
@@ -21,7 +21,6 @@ from symkern.symbolic.differentiation.linearization import Linearization, linear
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.shapes import Shape, entry_count
 
-_USUAL_SIZE = 8
 # Measured, in multiplications of vectors.
 _BLAS_CALL, _LOOP, _TRANSPOSING = 100, 10, 7
 
@@ -62,7 +61,7 @@ class Plan:
                 balance += self._work(step) * int(step.primitive.routine.long)
             elif not isinstance(step.primitive, Product):
                 balance -= self._work(step)
-        return bool(balance.xreplace(dict.fromkeys(balance.free_symbols, _USUAL_SIZE)) > 0)
+        return nominal(balance) > 0
 
     def _overhead(self, step: Statement) -> sp.Expr:
         if isinstance(step.primitive, RoutineCall):

@@ -33,13 +33,6 @@ class Local(Symbol):
 
 
 @dataclass(frozen=True)
-class Long(Leaf):
-    """An integer that takes 64 bits."""
-
-    value: int
-
-
-@dataclass(frozen=True)
 class Bits(Leaf):
     """An unsigned integer that is read as a set."""
 

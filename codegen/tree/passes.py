@@ -13,7 +13,6 @@ from symkern.codegen.tree.nodes import (
     Infix,
     Leaf,
     Local,
-    Long,
     Node,
     call,
 )
@@ -26,7 +25,7 @@ _DIVISOR_LIMIT = 2**20
 
 def finished(function: Function) -> Function:
     """The function after every pass."""
-    result: Function = rewritten(declared(function), lambda x: widened(reduced_in_strength(x)))
+    result: Function = rewritten(declared(function), reduced_in_strength)
     return result
 
 
@@ -84,8 +83,3 @@ def _multiplied_power(prefix: str, base: Expression, exponent: float) -> Call | 
         if count.is_integer() and abs(count) <= _LARGEST_MULTIPLIED_POWER:
             return call(f"{prefix}integer_power", factor, int(count))
     return None
-
-
-def widened(node: Expression) -> Expression:
-    """Marks an integer beyond 32 bits, which Cython would otherwise take for Python's."""
-    return Long(node) if isinstance(node, int) and abs(node) >= 2**31 else node

@@ -114,8 +114,6 @@ def _text(node: Expression) -> _Text:
             return _text(record).between("", f".{name}", _ATOM)
         case nodes.Bits(value):
             return _Text(f"{value:#04b}" if value < 2**16 else f"{value:#x}ULL")
-        case nodes.Long(value):
-            return _Text(f"{value}LL")
     raise TypeError(f"{node} is not an expression")
 
 
