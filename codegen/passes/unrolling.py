@@ -209,7 +209,7 @@ class _Unroller:
     @_apply.register(Regroup)
     @_apply.register(matrices.Transpose)
     def _moved(self, primitive: Primitive, step: Statement, tangents: Any) -> Any:
-        return primitive.evaluate(int, *self._operands(step, tangents))
+        return primitive.evaluate(*self._operands(step, tangents))
 
     @_apply.register
     def _fill(self, primitive: matrices.Fill, step: Statement, tangents: Any) -> Any:
@@ -242,7 +242,7 @@ class _Unroller:
         whole = _zeros(primitive.shape)
         pieces = self._operands(step, tangents)
         for placement, piece in zip(primitive.placements, pieces, strict=True):
-            rows, columns = map(np.ravel, placement.indices(piece.shape, int))
+            rows, columns = map(np.ravel, placement.indices(piece.shape))
             for row, column, entry in zip(rows, columns, piece.flat, strict=True):
                 whole[row, column] = self._scalar(scalars.ADD, whole[row, column], entry)
         return whole

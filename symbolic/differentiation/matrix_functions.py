@@ -20,7 +20,6 @@ from symkern.symbolic.lowering.scope import Scope, Walk, lower_node
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.base import (
     FACTORIZATION_COST,
-    Measure,
     Number,
     Primitive,
     require_shapes,
@@ -113,7 +112,7 @@ class Spectral(Primitive):
             middle = apply(SECOND_DIFFERENCES, values, slopes, curvatures, *rotated)
         return product([vectors, middle, adjoint])
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         values, vectors = eigendecomposition(operands[0])
         rotated = [vectors.conj().T @ each @ vectors for each in operands[1 : 1 + self.order]]
         difference = self._in_mpmath(operands[1 + self.order :])

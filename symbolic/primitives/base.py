@@ -1,7 +1,7 @@
 """What every primitive provides."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self, cast
 
 import sympy as sp
@@ -12,9 +12,6 @@ from symkern.symbolic.programs.shapes import Shape, SizeMap, describe_shape, res
 
 Number = Any
 """An mpmath number or a bool; for a matrix, a NumPy object array of them."""
-
-Measure = Callable[[sp.Expr], int]
-"""Gives an extent's value at the sizes being evaluated."""
 
 FACTORIZATION_COST = 30
 """Also that of a solve or an exponential."""
@@ -57,8 +54,8 @@ class Primitive:
     def result_is_complex(self, *operands: bool) -> bool:
         return any(operands) and not (self.real_valued or self.boolean)
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        """The result in mpmath, by other means than the kernels use."""
+    def evaluate(self, *operands: Number) -> Number:
+        """The result in mpmath, by other means than the kernels use. The sizes are bound."""
         raise NotImplementedError
 
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from symkern.symbolic.primitives.base import Measure, Number, Primitive
+from symkern.symbolic.primitives.base import Number, Primitive
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import Shape
 
@@ -31,7 +31,7 @@ class WithRule(Primitive):
     def result_is_complex(self, *operands: bool) -> bool:
         return operands[0]
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return operands[0]
 
     def label(self, *names: str) -> str:

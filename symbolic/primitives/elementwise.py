@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.primitives.base import Measure, Number, Primitive
+from symkern.symbolic.primitives.base import Number, Primitive
 from symkern.symbolic.programs.nodes import Entrywise, Select
 from symkern.symbolic.programs.shapes import Shape, SizeMap, describe_shape
 
@@ -92,7 +92,7 @@ class Elementwise(Primitive):
     def resized(self, sizes: SizeMap) -> Self:
         return self
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         if any(isinstance(operand, np.ndarray) for operand in operands):
             return np.frompyfunc(self._evaluate_entry, len(operands), 1)(*operands)
         return self._evaluate_entry(*operands)

@@ -6,7 +6,6 @@ import sympy as sp
 
 from symkern.symbolic.primitives.base import (
     FACTORIZATION_COST,
-    Measure,
     Number,
     Primitive,
     require_shapes,
@@ -64,7 +63,7 @@ class Expm(Primitive):
     def result_shape(self, *shapes: Shape) -> Shape:
         return require_square("expm", shapes[0])
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return _exponential(list(operands))
 
     # d exp(A) = L(A, dA). Higham, Functions of Matrices (2008), section 10.2.
@@ -83,7 +82,7 @@ class ExpmFrechet(Primitive):
         require_shapes(self.name, shapes, [require_square(self.name, shapes[0])] * 2)
         return shapes[0]
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return _exponential(list(operands))
 
     # L(A, E) is the upper right block of exp([[A, E], [0, A]]), so differentiate that along

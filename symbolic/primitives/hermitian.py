@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from symkern.symbolic.primitives.base import Measure, Number
+from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, DIAGONAL, Triangle, Window
 from symkern.symbolic.primitives.matrices import MATMUL, Fill, Identity, adjoint, filled, is_finite
 from symkern.symbolic.primitives.scalars import (
@@ -28,7 +28,7 @@ class Cholesky(OfSquare):
     failure = "the matrix is not positive definite"
     holomorphic = False
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         rest, factor = operands[0].copy(), filled(operands[0].shape)
         for k in range(len(rest)):
             if not (is_finite(rest) and rest[k, k].real > 0):
@@ -54,8 +54,8 @@ class Indefinite(ScalarOfSquare):
     name = "indefinite"
     boolean = True
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        return is_finite(operands[0]) and not is_finite(CHOLESKY.evaluate(measure, *operands))
+    def evaluate(self, *operands: Number) -> Number:
+        return is_finite(operands[0]) and not is_finite(CHOLESKY.evaluate(*operands))
 
 
 def eigendecomposition(matrix: Number) -> tuple[Number, Number]:
@@ -98,7 +98,7 @@ class Eigenvalues(_Eigen):
     def result_shape(self, *shapes: Shape) -> Shape:
         return (super().result_shape(*shapes)[0], sp.S.One)
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return eigendecomposition(operands[0])[0]
 
     # dλ = diag(Vᴴ dX V). Giles, Collected matrix derivative results (2008), section 3.1.
@@ -109,7 +109,7 @@ class Eigenvalues(_Eigen):
 class Eigenvectors(_Eigen):
     name = "eigenvectors"
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return eigendecomposition(operands[0])[1]
 
     # dV = V K, with Kᵢⱼ = (Vᴴ dX V)ᵢⱼ / (λⱼ - λᵢ) off the diagonal (ibid.). A complex column
@@ -136,7 +136,7 @@ class Peaks(_Eigen):
     name = "peaks"
     real_valued = True
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         magnitudes = np.abs(eigendecomposition(operands[0])[1])
         peaks = filled(magnitudes.shape)
         for column, entries in enumerate(magnitudes.T):

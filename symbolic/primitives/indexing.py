@@ -11,7 +11,6 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives.base import (
     Linear,
-    Measure,
     Number,
     Primitive,
     require_matrix,
@@ -70,10 +69,10 @@ class Placement(NamedTuple):
             where = f"{describe_shape(piece)} at {self.origin}"
             raise DefinitionError(f"{where} is outside {describe_shape(whole)}")
 
-    def indices(self, shape: tuple[int, ...], measure: Measure) -> Any:
-        """The NumPy index of a piece of this shape."""
-        measured = Placement(*((measure(row), measure(column)) for row, column in self))
-        return measured.locate(*(np.indices(shape) if shape else (0, 0)))
+    def indices(self, shape: Shape) -> Any:
+        """The NumPy index of a piece of this shape, once the sizes are bound."""
+        plain = Placement(*((int(row), int(column)) for row, column in self))
+        return plain.locate(*(np.indices(shape) if shape else (0, 0)))
 
 
 DIAGONAL = Placement(down=(_1, _1))
@@ -94,8 +93,8 @@ class Window(Linear):
         self.placement.require_inside(self.shape, *shapes)
         return self.shape
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        return operands[0][self.placement.indices(tuple(map(measure, self.shape)), measure)]
+    def evaluate(self, *operands: Number) -> Number:
+        return operands[0][self.placement.indices(self.shape)]
 
     def display(self, *operands: sp.Basic) -> sp.Basic:
         (row, column), down, right = self.placement
@@ -137,10 +136,10 @@ class Assemble(Linear):
             operands.setdefault(placement.origin, []).append(at)
         return operands if all(at.is_Integer for origin in operands for at in origin) else None
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        matrix = filled([measure(size) for size in self.shape])
+    def evaluate(self, *operands: Number) -> Number:
+        matrix = filled(self.shape)
         for placement, piece in zip(self.placements, operands, strict=True):
-            np.add.at(matrix, placement.indices(np.shape(piece), measure), piece)
+            np.add.at(matrix, placement.indices(np.shape(piece)), piece)
         return matrix
 
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
@@ -175,7 +174,7 @@ class Triangle(Linear):
     def result_shape(self, *shapes: Shape) -> Shape:
         return require_matrix(self.name, *shapes)
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         rows, columns = np.indices(operands[0].shape)
         kept = np.where(rows == columns, operands[0] * self.diagonal, operands[0])
         return np.where(rows >= columns if self.lower else rows <= columns, kept, filled(()))
@@ -219,9 +218,8 @@ class Regroup(Linear):
             )
         return self.shape
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        split = operands[0].reshape([measure(size) for size in self.axes])
-        return split.transpose(self.order).reshape([measure(size) for size in self.shape])
+    def evaluate(self, *operands: Number) -> Number:
+        return operands[0].reshape(self.axes).transpose(self.order).reshape(self.shape)
 
     # A permutation's adjoint is its inverse.
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:

@@ -10,7 +10,6 @@ import sympy as sp
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives.base import (
     Linear,
-    Measure,
     Number,
     Primitive,
     require_matrix,
@@ -50,7 +49,7 @@ class MatMul(Primitive):
             )
         return (left[0], right[1])
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return multiplied(*operands)
 
     # ⟨G, A B⟩ = ⟨G Bᵀ, A⟩ = ⟨Aᵀ G, B⟩
@@ -69,7 +68,7 @@ class Transpose(Linear):
     def result_shape(self, *shapes: Shape) -> Shape:
         return require_matrix("a transpose", shapes[0])[::-1]
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return operands[0].T
 
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
@@ -87,7 +86,7 @@ class Trace(Linear):
         require_square("Trace", shapes[0])
         return ()
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return mpmath.fsum(operands[0].diagonal())
 
     # g tr(A) = ⟨g I, A⟩
@@ -107,7 +106,7 @@ class Sum(_Reduction, Linear):
 
     name = "sum"
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return mpmath.fsum(operands[0].flat)
 
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
@@ -121,7 +120,7 @@ class Norm(_Reduction):
     real_valued = True
     holomorphic = False
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return mpmath.sqrt(mpmath.fsum(operands[0].flat, absolute=True, squared=True))
 
     # d‖A‖ = ⟨A/‖A‖, dA⟩, and 0 at A = 0.
@@ -135,7 +134,7 @@ class LargestEntry(_Reduction):
 
     name = "largest_entry"
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         entries = list(operands[0].flat)
         return mpmath.nan if any(map(mpmath.isnan, entries)) else max(entries, default=-mpmath.inf)
 
@@ -152,7 +151,7 @@ class AnyEntry(_Reduction):
     name = "any"
     boolean = True
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return any(operands[0].flat)
 
 
@@ -168,8 +167,8 @@ class Fill(Linear):
         require_shapes(self.name, shapes, [()])
         return self.shape
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        return filled([measure(size) for size in self.shape], operands[0])
+    def evaluate(self, *operands: Number) -> Number:
+        return filled(self.shape, operands[0])
 
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
         return SUM(cotangent)
@@ -189,8 +188,8 @@ class Identity(Linear):
         require_shapes(self.name, shapes, [()])
         return (self.size, self.size)
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        matrix = filled([measure(self.size)] * 2)
+    def evaluate(self, *operands: Number) -> Number:
+        matrix = filled([self.size] * 2)
         np.fill_diagonal(matrix, operands[0])
         return matrix
 
@@ -212,9 +211,9 @@ class Constant(Primitive):
     def result_shape(self, *shapes: Shape) -> Shape:
         return self.shape
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         entries = np.array([mpmath.mpf(entry) for entry in self.entries], dtype=object)
-        return entries.reshape([measure(size) for size in self.shape])
+        return entries.reshape(self.shape)
 
     def display(self, *operands: sp.Basic) -> sp.Basic:
         return sp.ImmutableMatrix(*self.shape, self.entries)
@@ -230,8 +229,8 @@ class Size(Primitive):
     def result_shape(self, *shapes: Shape) -> Shape:
         return ()
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
-        return mpmath.mpf(measure(self.extent))
+    def evaluate(self, *operands: Number) -> Number:
+        return mpmath.mpf(int(self.extent))
 
     def display(self, *operands: sp.Basic) -> sp.Basic:
         return self.extent
@@ -257,7 +256,7 @@ class Epsilon(Primitive):
     def result_shape(self, *shapes: Shape) -> Shape:
         return ()
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return +mpmath.eps
 
 

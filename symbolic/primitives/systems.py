@@ -10,7 +10,6 @@ import sympy as sp
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives.base import (
     FACTORIZATION_COST,
-    Measure,
     Number,
     Primitive,
     require_shapes,
@@ -95,7 +94,7 @@ class _System(Primitive):
 class Solve(_System):
     name = "solve"
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return _solution(*operands)
 
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
@@ -112,7 +111,7 @@ class SolveTriangular(_System):
     name = "solve_triangular"
     lower: bool
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         matrix, right = operands
         order = slice(None, None, -1 if self.lower else 1)
         return _back_substituted(matrix[order, order], right[order])[order]
@@ -146,7 +145,7 @@ class Inverse(OfSquare):
     name = "inverse"
     node = sp.Inverse
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return _solution(operands[0], filled(operands[0].shape) + np.eye(len(operands[0])))
 
     # d A⁻¹ = -A⁻¹ dA A⁻¹
@@ -164,7 +163,7 @@ class Singular(ScalarOfSquare):
     name = "singular"
     boolean = True
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return _determinant(operands[0]) == 0
 
 
@@ -172,7 +171,7 @@ class Determinant(ScalarOfSquare):
     name = "det"
     node = sp.Determinant
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return _determinant(operands[0])
 
     # Jacobi's formula, in the form that holds at a singular matrix too.
@@ -183,7 +182,7 @@ class Determinant(ScalarOfSquare):
 class Cofactors(OfSquare):
     name = "cofactors"
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         cofactors = filled(operands[0].shape)
         for row, column in np.ndindex(cofactors.shape):
             minor = np.delete(np.delete(operands[0], row, axis=0), column, axis=1)
@@ -202,14 +201,12 @@ class CofactorsTangent(OfSquare):
     linear = ((1,),)
 
     # The cofactors are polynomials, so a tiny step with digits to spare is exact to rounding.
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         matrix, direction = operands
         sizes = [np.abs(each).max(initial=0) or 1 for each in operands]
         step = mpmath.eps * sizes[0] / sizes[1]
         with mpmath.workprec(3 * mpmath.mp.prec):
-            ahead, behind = (
-                COFACTORS.evaluate(measure, matrix + direction * t) for t in (step, -step)
-            )
+            ahead, behind = (COFACTORS.evaluate(matrix + direction * t) for t in (step, -step))
             return (ahead - behind) / (2 * step)
 
     def result_shape(self, *shapes: Shape) -> Shape:
@@ -245,7 +242,7 @@ class LogAbsDeterminant(ScalarOfSquare):
     real_valued = True
     holomorphic = False
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return mpmath.log(abs(_determinant(operands[0])))
 
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
@@ -256,7 +253,7 @@ class DeterminantSign(ScalarOfSquare):
     name = "det_sign"
     holomorphic = False
 
-    def evaluate(self, measure: Measure, *operands: Number) -> Number:
+    def evaluate(self, *operands: Number) -> Number:
         return mpmath.sign(_determinant(operands[0]))
 
     # The sign is exp(i Im log det A), which for a real matrix stands still.

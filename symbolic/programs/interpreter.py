@@ -55,12 +55,9 @@ class Run:
 
     def apply(self, statement: Statement, operands: Sequence[Number]) -> Number:
         """A step's result for any operands."""
-        value = statement.primitive.evaluate(self._measure, *operands)
+        value = statement.primitive.resized(self.sizes).evaluate(*operands)
         # A scalar function tells by an operand's type whether it is complex.
         return _to_complex(value) if statement.target.is_complex else value
-
-    def _measure(self, extent: Any) -> int:
-        return int(resize(extent, self.sizes))
 
 
 # mpmath has no signed zero, and its own ideas of infinity. NumPy has C's, as the kernels do.
@@ -84,10 +81,10 @@ class RoundedRun(Run):
     def __init__(
         self, program: Program, sizes: Sizes, arguments: Sequence[Any], dtype: np.dtype[Any]
     ) -> None:
-        self.sizes, self.precision = sizes, np.finfo(dtype)
+        self.precision = np.finfo(dtype)
         rounded = []
         for variable, argument in zip(program.inputs, arguments, strict=True):
-            shape = tuple(map(self._measure, variable.shape))
+            shape = tuple(int(resize(size, sizes)) for size in variable.shape)
             array = np.reshape(argument, shape) if np.ndim(argument) else np.full(shape, argument)
             rounded.append(self._rounded(array, variable))
         super().__init__(program, sizes, rounded)
@@ -103,7 +100,7 @@ class RoundedRun(Run):
             if primitive.name in _IN_NUMPY:
                 return self._rounded(_IN_NUMPY[primitive.name](*operands), target)
             given = operands if isinstance(primitive, _MOVES) else map(to_mpmath, operands)
-            return self._rounded(primitive.evaluate(self._measure, *given), target)
+            return self._rounded(primitive.resized(self.sizes).evaluate(*given), target)
 
     @contextmanager
     def in_mpmath(self) -> Iterator[None]:
