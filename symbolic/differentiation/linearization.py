@@ -120,8 +120,7 @@ def _expansion(builder: Builder, primitive: Primitive, operands: Sequence[Value]
         return primitive.expansion(builder, *operands)  # type: ignore[no-any-return]
     if (formula := primitive.kernel_formula(len(operands))) is None:
         return None
-    symbols = dict(zip(primitive.placeholders(len(operands)), operands, strict=True))
-    return Scope(builder, symbols).lower(formula)
+    return Scope(builder, primitive.bind(operands)).lower(formula)
 
 
 def _stages(

@@ -81,8 +81,9 @@ class _Rules:
         self, statement: Statement, primitive: elementwise.Elementwise, moving: dict[int, Value]
     ) -> list[Value]:
         apply, operands = self._builder.apply, statement.operands
-        symbols = dict(zip(primitive.placeholders(len(operands)), operands, strict=True))
-        scope = Scope(self._builder, symbols | {elementwise.result: statement.target})
+        scope = Scope(
+            self._builder, primitive.bind(operands) | {elementwise.result: statement.target}
+        )
         partials = primitive.partials(len(operands), any(each.is_complex for each in operands))
         terms: defaultdict[Value, list[Value]] = defaultdict(list)
         masks = {}

@@ -122,6 +122,22 @@ class Linear(Primitive):
         return (tuple(range(count)),)
 
 
+class OfSquare(Primitive):
+    """A function of equally large square matrices, by default of the same shape."""
+
+    arity: ClassVar[int] = 1
+    cost = FACTORIZATION_COST
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        require_shapes(self.name, shapes, [require_square(self.name, shapes[0])] * self.arity)
+        return shapes[0]
+
+
+class ScalarOfSquare(OfSquare):
+    def result_shape(self, *shapes: Shape) -> Shape:
+        return super().result_shape(*shapes)[:0]
+
+
 def require_square(what: str, shape: Shape) -> Shape:
     if not shape or shape[0] != shape[1]:
         raise DefinitionError(f"{what} needs a square matrix, got {describe_shape(shape)}")

@@ -1,7 +1,7 @@
 """Scalar functions as primitives. On matrices they act entry by entry, and scalars broadcast."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, Self
 
@@ -44,26 +44,30 @@ class Elementwise(Primitive):
     """The condition under which real operands are outside the domain. It is false for NaN."""
     complex_rule: tuple[Any, ...] | None = None
     """The partial derivatives for complex operands. Without them, those are refused."""
-    kernel: sp.Basic | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    kernel: sp.Basic | None = None
     """How kernels compute it from other primitives, if they have no function for it."""
-    grows: bool = field(default=False, kw_only=True)
+    grows: bool = False
     """Whether it overflows for operands of an ordinary size."""
-    levels_off: bool = field(default=False, kw_only=True)
+    levels_off: bool = False
     """Whether it can take an overflowed operand to a finite result."""
-    linear: tuple[tuple[int, ...], ...] = field(default=(), kw_only=True)  # type: ignore[misc]
-    noun: str = field(default="", kw_only=True)  # type: ignore[misc]
-    real_valued: bool = field(default=False, kw_only=True)  # type: ignore[misc]
-    holomorphic: bool = field(default=True, kw_only=True)  # type: ignore[misc]
-    boolean: bool = field(default=False, kw_only=True)  # type: ignore[misc]
+    linear: tuple[tuple[int, ...], ...] = ()  # type: ignore[misc]
+    noun: str = ""  # type: ignore[misc]
+    real_valued: bool = False  # type: ignore[misc]
+    holomorphic: bool = True  # type: ignore[misc]
+    boolean: bool = False  # type: ignore[misc]
 
     def placeholders(self, count: int) -> tuple[sp.Symbol, ...]:
         return (x, y, z)[: self.arity]
 
+    def bind(self, operands: Sequence[Any]) -> dict[sp.Basic, Any]:
+        """The operand that each symbol of the formulas stands for."""
+        return dict(zip(self.placeholders(len(operands)), operands, strict=True))
+
     def formula_for(self, *operands: sp.Basic) -> sp.Basic:
         if self.formula.is_Relational and not all(each.is_number for each in operands):
             return self.formula.func(*operands, evaluate=False)  # x = x is false for NaN.
-        placeholders = self.placeholders(len(operands))
-        return self.formula.xreplace(dict(zip(placeholders, operands, strict=True)))
+        return self.formula.xreplace(self.bind(operands))
 
     def kernel_formula(self, count: int) -> sp.Basic | None:
         return self.kernel
@@ -98,11 +102,11 @@ class Elementwise(Primitive):
         return self._evaluate_entry(*operands)
 
     def _evaluate_entry(self, *operands: Number) -> Number:
+        placeholders = self.placeholders(len(operands))
         if isinstance(self.formula, Select):
-            return _in_mpmath(self.formula, self.placeholders(len(operands)))(*operands)
+            return _in_mpmath(self.formula, placeholders)(*operands)
         if not self.boolean and any(map(mpmath.isnan, operands)):
             return mpmath.nan
-        placeholders = self.placeholders(len(operands))
         is_complex = any(isinstance(operand, mpmath.mpc) for operand in operands)
         if not is_complex and _in_mpmath(self.outside, placeholders)(*operands):
             return mpmath.nan
@@ -128,7 +132,6 @@ class Elementwise(Primitive):
         return Entrywise(sp.Lambda(tuple(entries.values()), _as_piecewise(body)), *entries)
 
 
-@dataclass(frozen=True, eq=False)
 class Variadic(Elementwise):
     """A function of any number of operands."""
 
@@ -136,7 +139,6 @@ class Variadic(Elementwise):
         return _numbered_placeholders(count)
 
 
-@dataclass(frozen=True, eq=False)
 class Extremum(Variadic):
     """Max or Min. `formula` is SymPy's class for it."""
 
@@ -163,7 +165,6 @@ class Extremum(Variadic):
         return (max if self.formula is sp.Max else min)(operands)
 
 
-@dataclass(frozen=True, eq=False)
 class Promotion(Elementwise):
     """A real value as a complex one."""
 

@@ -4,18 +4,11 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from symkern.symbolic.primitives.base import (
-    FACTORIZATION_COST,
-    Number,
-    Primitive,
-    require_shapes,
-    require_square,
-)
+from symkern.symbolic.primitives.base import Number, OfSquare
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
 from symkern.symbolic.primitives.matrices import NORM, filled, is_finite, multiplied
 from symkern.symbolic.primitives.scalars import DIVIDE, MULTIPLY, STOP_GRADIENT
 from symkern.symbolic.programs.nodes import Select
-from symkern.symbolic.programs.shapes import Shape
 
 _EXTRA_HALVINGS = 6
 
@@ -56,12 +49,8 @@ def _exponential(jet: _Jet) -> Number:
     return +total[-1]
 
 
-class Expm(Primitive):
+class Expm(OfSquare):
     name = "expm"
-    cost = FACTORIZATION_COST
-
-    def result_shape(self, *shapes: Shape) -> Shape:
-        return require_square("expm", shapes[0])
 
     def evaluate(self, *operands: Number) -> Number:
         return _exponential(list(operands))
@@ -71,16 +60,12 @@ class Expm(Primitive):
         return EXPM_FRECHET(operands[0], tangent)
 
 
-class ExpmFrechet(Primitive):
+class ExpmFrechet(OfSquare):
     """L(A, E) = ∫₀¹ exp((1 - s)A) E exp(sA) ds."""
 
     name = "expm_frechet"
+    arity = 2
     linear = ((1,),)
-    cost = FACTORIZATION_COST
-
-    def result_shape(self, *shapes: Shape) -> Shape:
-        require_shapes(self.name, shapes, [require_square(self.name, shapes[0])] * 2)
-        return shapes[0]
 
     def evaluate(self, *operands: Number) -> Number:
         return _exponential(list(operands))

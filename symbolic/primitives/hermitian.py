@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from symkern.symbolic.primitives.base import Number
+from symkern.symbolic.primitives.base import Number, OfSquare, ScalarOfSquare
 from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, DIAGONAL, Triangle, Window
 from symkern.symbolic.primitives.matrices import MATMUL, Fill, Identity, adjoint, filled, is_finite
 from symkern.symbolic.primitives.scalars import (
@@ -18,7 +18,7 @@ from symkern.symbolic.primitives.scalars import (
     REAL_PART,
     SUBTRACT,
 )
-from symkern.symbolic.primitives.systems import OfSquare, ScalarOfSquare, SolveTriangular
+from symkern.symbolic.primitives.systems import SolveTriangular
 from symkern.symbolic.programs.shapes import Shape
 from symkern.symbolic.programs.values import ComplexMatrixSymbol
 

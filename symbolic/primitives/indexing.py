@@ -142,10 +142,6 @@ class Assemble(Linear):
             np.add.at(matrix, placement.indices(np.shape(piece)), piece)
         return matrix
 
-    def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
-        piece = operands[position]
-        return Window(self.placements[position], piece.shape if piece.is_Matrix else ())(cotangent)
-
     def display(self, *operands: sp.Basic) -> sp.Basic:
         placed = list(zip(self.placements, operands, strict=True))
         if all(size.is_Integer for size in self.shape) and not any(

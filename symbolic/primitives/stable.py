@@ -5,7 +5,6 @@ other primitives.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 
 import sympy as sp
@@ -77,7 +76,6 @@ LOG_ERFC = _log_of_erfc("log_erfc", 1, x < sp.S.Half, sp.erf(x))
 LOG_HALF_ERFC = _log_of_erfc("log_half_erfc", 2, x < 0, ERFC(-x) / 2)
 
 
-@dataclass(frozen=True, eq=False)
 class Length(Variadic):
     """The root of the sum of the operands' squares, with derivative 0 at 0."""
 

@@ -11,8 +11,9 @@ from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives.base import (
     FACTORIZATION_COST,
     Number,
+    OfSquare,
     Primitive,
-    require_shapes,
+    ScalarOfSquare,
     require_square,
 )
 from symkern.symbolic.primitives.indexing import DIAGONAL, Triangle, Window
@@ -127,20 +128,6 @@ class SolveTriangular(_System):
         return ANY(EQUAL(diagonal, sp.S.Zero))
 
 
-class OfSquare(Primitive):
-    """A function of one square matrix, by default of the same shape."""
-
-    cost = FACTORIZATION_COST
-
-    def result_shape(self, *shapes: Shape) -> Shape:
-        return require_square(self.name, shapes[0])
-
-
-class ScalarOfSquare(OfSquare):
-    def result_shape(self, *shapes: Shape) -> Shape:
-        return super().result_shape(*shapes)[:0]
-
-
 class Inverse(OfSquare):
     name = "inverse"
     node = sp.Inverse
@@ -198,6 +185,7 @@ class CofactorsTangent(OfSquare):
     singular matrix."""
 
     name = "cofactors_tangent"
+    arity = 2
     linear = ((1,),)
 
     # The cofactors are polynomials, so a tiny step with digits to spare is exact to rounding.
@@ -208,10 +196,6 @@ class CofactorsTangent(OfSquare):
         with mpmath.workprec(3 * mpmath.mp.prec):
             ahead, behind = (COFACTORS.evaluate(matrix + direction * t) for t in (step, -step))
             return (ahead - behind) / (2 * step)
-
-    def result_shape(self, *shapes: Shape) -> Shape:
-        require_shapes(self.name, shapes, [shapes[0]] * 2)
-        return super().result_shape(*shapes)
 
     # It applies the Hessian of the determinant, which is symmetric.
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:
