@@ -1,6 +1,5 @@
 """``sk.compile`` and ``sk.jit``."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,8 @@ from symkern.core.interface import MODES, Sizes
 from symkern.runtime.jit import Jit
 from symkern.runtime.op import Op, engine_of
 from symkern.runtime.recurrence import Scan, roles_of
-from symkern.symbolic.definitions.definition import Definition, defining
+from symkern.symbolic.definitions.definition import Definition, blueprint_of
+from symkern.symbolic.definitions.failures import defining
 from symkern.symbolic.definitions.options import as_list, build_options
 
 
@@ -28,7 +28,7 @@ def compile(
     if isinstance(definition_or_op, Scan):
         step = compile(definition_or_op.step, sizes=sizes, dtypes=dtypes, modes=modes)
         return Scan(step, *roles_of(definition_or_op))
-    definition = _definition("compile", definition_or_op)
+    blueprint = blueprint_of(_definition("compile", definition_or_op))
     if isinstance(definition_or_op, Op):
         current = engine_of(definition_or_op).options
         added = [
@@ -39,16 +39,15 @@ def compile(
         alike = current.sizes == current.complex_sizes or dtypes is not None
         fixed: list[Any] = [[*current.sizes, *added], [*current.complex_sizes, *added * alike]]
     else:
-        current, fixed = definition._options, [sizes, sizes]
-    with defining(definition.name):
+        current, fixed = blueprint.options, [sizes, sizes]
+    with defining(blueprint.name):
         given = (fixed[0], dtypes, modes, fixed[1])
         chosen = (own if new is None else new for new, own in zip(given, current, strict=True))
-        options = definition._buildable(build_options(definition._interface, *chosen))
+        options = blueprint.buildable(build_options(blueprint.interface, *chosen))
     if type(definition_or_op) is Op and options == current:
         return definition_or_op
-    op = Op(build_cached(definition, options))
-    # Unlike the stored form, it still has its callable domains. A copy, since defjvp changes one.
-    op.definition = copy.copy(definition)
+    op = Op(build_cached(blueprint, options))
+    op.definition = Definition(blueprint)  # Unlike the stored form, it has its callable domains.
     return op
 
 
@@ -61,9 +60,10 @@ def jit(definition: Definition | Op) -> Op:
     if isinstance(definition, Scan):
         return Scan(jit(definition.step), *roles_of(definition))
     source = _definition("jit", definition)
-    options = engine_of(definition).options if isinstance(definition, Op) else source._options
+    blueprint = blueprint_of(source)
+    options = engine_of(definition).options if isinstance(definition, Op) else blueprint.options
     with defining(source.name):
-        op = Jit(source._recipe(options._replace(modes=MODES)), copy.copy(source))
+        op = Jit(blueprint.recipe(options._replace(modes=MODES)), blueprint)
     op.__wrapped__ = source
     return op
 

@@ -10,17 +10,20 @@ from symkern.runtime.arguments import Checker, dtype_of
 from symkern.runtime.memory import require_array
 from symkern.runtime.outputs import pack
 from symkern.runtime.reporting import report_invalid
+from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.differentiation.linearization import for_interpreter
 from symkern.symbolic.programs.interpreter import RoundedRun
 from symkern.symbolic.programs.program import Program
 
 
 def evaluate(
-    recipe: Recipe,
+    blueprint: Blueprint,
     program_for: Callable[..., Program],
     values: Sequence[Any],
     params: Mapping[str, Any],
 ) -> Any:
+    interfaces = {field: blueprint.variant(field).interface for field in blueprint.options.fields}
+    recipe = Recipe(interfaces, blueprint.options, {})
     checker = Checker(recipe, "Inside a definition, call the definition itself.")
     inputs = checker.inputs(values, params)
     interface, shapes = inputs.interface, inputs.shapes

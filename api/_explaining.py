@@ -13,6 +13,7 @@ from symkern.core.errors import DefinitionError
 from symkern.core.interface import MODES, Slot, field_of
 from symkern.runtime.arguments import Array, Checker, Inputs, dtype_of
 from symkern.runtime.reporting import describe_item
+from symkern.symbolic.definitions.definition import blueprint_of
 from symkern.symbolic.differentiation.linearization import for_interpreter, linearize
 from symkern.symbolic.programs.causes import describe_cause, non_finite
 from symkern.symbolic.programs.interpreter import RoundedRun
@@ -120,7 +121,7 @@ def _name(mode: str, slot: Slot) -> str:
 def _cause(question: _Question, inputs: Inputs, result: str, item: Sequence[Array]) -> str:
     op, mode, wrt, _ = question
     try:
-        interface, forward = op.definition._variant(field_of(inputs.dtype.name))
+        interface, forward = blueprint_of(op.definition).variant(field_of(inputs.dtype.name))
     except DefinitionError:
         return "A scan has no program to follow. Call op.step.explain on the inputs of its steps."
     slots = tuple(x._replace(differentiable=at in wrt) for at, x in enumerate(interface.inputs))

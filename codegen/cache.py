@@ -25,7 +25,7 @@ from symkern.codegen.toolchain import INCLUDE_FOLDERS, Toolchain
 from symkern.core import isa
 from symkern.core.interface import BuildOptions, KernelRequest
 from symkern.core.progress import progress_bar
-from symkern.symbolic.definitions.definition import Definition
+from symkern.symbolic.definitions.blueprint import Blueprint
 
 _SHORTCUT_SUFFIX = ".shortcut"
 _PATIENCE = 2.0
@@ -44,7 +44,7 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser().absolute() if chosen else user_cache_path("symkern")
 
 
-def build_cached(definition: Definition, wanted: BuildOptions | KernelRequest) -> Path:
+def build_cached(blueprint: Blueprint, wanted: BuildOptions | KernelRequest) -> Path:
     """The folder of an op, or of one of its kernels, built for this CPU.
 
     That is named after the generated code. A shortcut to it, named after the request and the
@@ -53,8 +53,8 @@ def build_cached(definition: Definition, wanted: BuildOptions | KernelRequest) -
     parent, level = cache_folder(), isa.usable()[-1]
     options = wanted.options if isinstance(wanted, KernelRequest) else wanted
     shortcut = parent / entry_name(
-        definition.name,
-        definition._recipe(options).to_json(),
+        blueprint.name,
+        blueprint.recipe(options).to_json(),
         wanted,
         level,
         Toolchain.from_environment().identity(),
@@ -67,8 +67,8 @@ def build_cached(definition: Definition, wanted: BuildOptions | KernelRequest) -
 
     from symkern.codegen.compiler import Levels, build
 
-    with progress_bar(f"Compiling {definition.name}", _PATIENCE) as progress:
-        folder = build([(definition, wanted)], parent, Levels((level,)), progress, parent)[0].folder
+    with progress_bar(f"Compiling {blueprint.name}", _PATIENCE) as progress:
+        folder = build([(blueprint, wanted)], parent, Levels((level,)), progress, parent)[0].folder
     with suppress(OSError):  # A read-only cache still serves.
         shortcut.write_text(folder.name, encoding="utf-8")
     return folder

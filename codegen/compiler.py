@@ -32,7 +32,7 @@ from symkern.core.interface import BuildOptions, KernelRequest, field_of
 from symkern.core.isa import Level
 from symkern.core.manifest import MANIFEST_FILE, Binary, Manifest, Recipe
 from symkern.core.progress import Progress
-from symkern.symbolic.definitions.definition import Definition
+from symkern.symbolic.definitions.blueprint import Blueprint
 
 
 class Levels(NamedTuple):
@@ -62,7 +62,7 @@ class _Job(NamedTuple):
 
 
 def build(
-    requests: Sequence[tuple[Definition, BuildOptions | KernelRequest]],
+    requests: Sequence[tuple[Blueprint, BuildOptions | KernelRequest]],
     parent: Path,
     levels: Levels,
     progress: Progress | None = None,
@@ -99,14 +99,14 @@ def build(
 
 
 def _prepare(
-    definition: Definition,
+    blueprint: Blueprint,
     wanted: BuildOptions | KernelRequest,
     parent: Path,
     levels: Levels,
     toolchain: tools.Toolchain,
 ) -> _Job:
     options = wanted.options if isinstance(wanted, KernelRequest) else wanted
-    recipe, modules = definition._recipe(options), generate(definition, wanted)
+    recipe, modules = blueprint.recipe(options), generate(blueprint, wanted)
     variants = [(level, True) for level in levels.full]
     variants += [(level, False) for level in levels.general if level not in levels.full]
     units = [
@@ -123,7 +123,7 @@ def _prepare(
         for level, fixed in variants
     ]
     name = entry_name(
-        definition.name,
+        blueprint.name,
         recipe.to_json(),
         [(module.source, module.kernels) for module in modules],
         [text.source for module in modules for text in module.routines.values()],

@@ -12,7 +12,8 @@ from symkern.codegen.plan import make_plan, matrix_shapes, specialise
 from symkern.codegen.steps import Target
 from symkern.core.errors import DefinitionError
 from symkern.core.interface import BuildOptions, Interface, KernelRequest, Sizes, format_sizes
-from symkern.symbolic.definitions.definition import Definition, defining
+from symkern.symbolic.definitions.blueprint import Blueprint
+from symkern.symbolic.definitions.failures import defining
 from symkern.symbolic.differentiation.linearization import Linearization
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import entry_count
@@ -23,13 +24,13 @@ _LARGEST_FIXED = 2**31 - 1
 """Entries in one matrix. The routines' constant sizes are C's ints."""
 
 
-def generate(definition: Definition, wanted: BuildOptions | KernelRequest) -> list[Module]:
+def generate(blueprint: Blueprint, wanted: BuildOptions | KernelRequest) -> list[Module]:
     """The modules of a whole op, or those of one kernel."""
     options = wanted.options if isinstance(wanted, KernelRequest) else wanted
     modules = []
-    with defining(definition.name):
+    with defining(blueprint.name):
         for field in options.fields:
-            interface, forward = definition._variant(field)
+            interface, forward = blueprint.variant(field)
             plans: defaultdict[Target, list[Planned]] = defaultdict(list)
             for planned in _kernels(interface, forward, field, wanted):
                 plans[planned.plan.target].append(planned)

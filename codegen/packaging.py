@@ -24,7 +24,7 @@ from symkern.core import isa
 from symkern.core.errors import BuildError
 from symkern.core.manifest import FORMAT, INDEX_FILE
 from symkern.core.progress import Progress
-from symkern.symbolic.definitions.definition import Definition
+from symkern.symbolic.definitions.definition import Definition, blueprint_of
 
 _KERNELS_FOLDER = "_kernels"
 _MARK = "symkern.runtime.package"
@@ -45,7 +45,8 @@ def write_package(
     require_own_architecture()
     levels = Levels(full=isa.targets(), general=(isa.BASELINE,))
     with writing_to(kernels), FileLock(kernels / LOCK_SUFFIX):
-        built = build([(each, each._options) for each in definitions], kernels, levels, progress)
+        requests = [(each, each.options) for each in map(blueprint_of, definitions)]
+        built = build(requests, kernels, levels, progress)
         index = {each.name: each.folder.relative_to(folder).as_posix() for each in built}
         _replace(folder / INDEX_FILE, json.dumps({"format": FORMAT, "ops": index}, indent=2) + "\n")
         _replace(folder / "__init__.pyi", _stub(definitions))
@@ -108,7 +109,7 @@ def _stub(definitions: Sequence[Definition]) -> str:
     """Names and docstrings are data: only identifiers are written bare, and text as a literal."""
     ops = []
     for definition in (each for each in definitions if _is_name(each.name)):
-        interface = definition._interface
+        interface = blueprint_of(definition).interface
         names = [slot.name for slot in interface.inputs]
         if not all(_is_name(name) and name not in ("self", "out") for name in names):
             names = [f"input{at}" for at in range(len(names))]

@@ -1,6 +1,5 @@
 """An op that builds each kernel when a call first needs it."""
 
-import copy
 import json
 import os
 import threading
@@ -26,9 +25,9 @@ class Jit(Op):
     __wrapped__: Any
     """What was decorated, by which ``symkern build`` finds the definition."""
 
-    def __init__(self, recipe: Recipe, definition: Any = None) -> None:
-        """Without the definition, it is read from the recipe when a kernel is first needed."""
-        self._source = cache(lambda: definition or generator().definition_of(recipe))
+    def __init__(self, recipe: Recipe, blueprint: Any = None) -> None:
+        """Without the blueprint, it is read from the recipe when a kernel is first needed."""
+        self._source = cache(lambda: blueprint or generator().read(recipe))
         self._kernels = _KernelsOnDemand(recipe, self._source)
         self._set_up(recipe, self._kernels)
 
@@ -39,7 +38,7 @@ class Jit(Op):
 
     @cached_property
     def definition(self) -> Any:
-        return copy.copy(self._source())  # defjvp changes a definition, and must not change an op.
+        return generator().Definition(self._source())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (self._engine.recipe.to_json(),)

@@ -283,7 +283,8 @@ class Op:
     @cached_property
     def definition(self) -> Any:
         """The Definition that the op was built from. This imports SymPy."""
-        return generator().definition_of(self._engine.recipe, self._package == _BUILT_IN_PACKAGE)
+        blueprint = generator().read(self._engine.recipe, self._package == _BUILT_IN_PACKAGE)
+        return generator().Definition(blueprint)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (self._engine.recipe.to_json(), self._package, self._folder)

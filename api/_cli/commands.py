@@ -141,6 +141,7 @@ def info(arguments: Namespace) -> Outcome:
 def show(arguments: Namespace) -> Outcome:
     from symkern.codegen.emit.modules import emit_libraries
     from symkern.codegen.generator import generate
+    from symkern.symbolic.definitions.definition import blueprint_of
     from symkern.symbolic.programs.drawing import to_dot
 
     shown = []
@@ -151,7 +152,7 @@ def show(arguments: Namespace) -> Outcome:
             _, options = targets.facts(target)
             if arguments.mode:
                 options = options._replace(modes=tuple(dict.fromkeys(("forward", arguments.mode))))
-            modules = generate(definition, options)
+            modules = generate(blueprint_of(definition), options)
             libraries = [each.source for each in emit_libraries(modules)]
             text = "\n\n".join((*(module.source for module in modules), *libraries))
         elif arguments.format == "dot":

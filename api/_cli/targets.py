@@ -60,7 +60,10 @@ def compiled(target: "Op | Definition") -> Op:
 def facts(target: "Op | Definition") -> tuple[Interface, BuildOptions]:
     if isinstance(target, Op):
         return engine_of(target).interface, engine_of(target).options
-    return target._interface, target._options
+
+    from symkern.symbolic.definitions.definition import blueprint_of
+
+    return blueprint_of(target).interface, blueprint_of(target).options
 
 
 def _pick(known: "dict[str, Op | Definition]", names: Sequence[str]) -> "list[Op | Definition]":

@@ -19,14 +19,10 @@ from symkern.core.interface import (
 )
 from symkern.core.signature import Dim, Signature
 from symkern.symbolic.definitions import options as checks
-from symkern.symbolic.definitions.definition import (
-    Definition,
-    Variant,
-    as_outputs,
-    defining,
-    lower_outputs,
-)
+from symkern.symbolic.definitions.blueprint import Blueprint, Variant, as_outputs, lower_outputs
+from symkern.symbolic.definitions.definition import Definition
 from symkern.symbolic.definitions.domains import check_domain
+from symkern.symbolic.definitions.failures import defining
 from symkern.symbolic.definitions.options import Options
 from symkern.symbolic.differentiation.tangents import not_holomorphic_in
 from symkern.symbolic.language.functions import Auxiliary
@@ -143,22 +139,19 @@ def _definition(
         interface = variants[field_of(dtypes[0])].interface
         sizes, domain = options.get("sizes") or (), options.get("domain") or {}
         checks.known_names("domain", list(domain), [slot.name for slot in interface.inputs])
-        return Definition(
-            variants,
-            checks.build_options(
-                interface,
-                sizes,
-                dtypes,
-                options.get("modes", DEFAULT_MODES),
-                options.get("complex_sizes", sizes),
-            ),
-            {
-                slot.name: check_domain(slot, domain[slot.name])
-                for slot in interface.inputs
-                if slot.name in domain
-            },
-            retrace,
+        build_options = checks.build_options(
+            interface,
+            sizes,
+            dtypes,
+            options.get("modes", DEFAULT_MODES),
+            options.get("complex_sizes", sizes),
         )
+        domains = {
+            slot.name: check_domain(slot, domain[slot.name])
+            for slot in interface.inputs
+            if slot.name in domain
+        }
+        return Definition(Blueprint(variants, variants, build_options, domains, retrace))
 
 
 def _variant(

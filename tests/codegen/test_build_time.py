@@ -11,6 +11,7 @@ from symkern.codegen.emit.modules import emit_libraries
 from symkern.codegen.emit.templating import declarations_for
 from symkern.codegen.generator import generate
 from symkern.core.interface import MODES, KernelRequest
+from symkern.symbolic.definitions.definition import blueprint_of
 
 
 def test_the_passes_that_cython_skips_would_not_change_its_output(tmp_path, monkeypatch):
@@ -22,7 +23,9 @@ def test_the_passes_that_cython_skips_would_not_change_its_output(tmp_path, monk
         sk.define("(n,n),(n)->(n)", modes=MODES, sizes=[{"n": 3}], dtypes=["float64"])(everything),
         sk.define("(),()->()", name="short")(lambda x, y: sp.Piecewise((x, x > y), (y**3, True))),
     ]
-    modules = [module for each in definitions for module in generate(each, each._options)]
+    modules = [
+        module for each in map(blueprint_of, definitions) for module in generate(each, each.options)
+    ]
     sources = []
     for code in (*modules, *emit_libraries(modules)):
         sources.append(source := tmp_path / code.name / f"{code.name}.pyx")
@@ -75,6 +78,8 @@ def long_formula(A):
 )
 def test_only_code_that_leans_on_routines_is_compiled_lightly(function, leans):
     definition = sk.define("(3,3)->(3,3)", name="example")(function)
-    (module,) = generate(definition, KernelRequest("float64", {}, ("forward",), False))
+    (module,) = generate(
+        blueprint_of(definition), KernelRequest("float64", {}, ("forward",), False)
+    )
     assert module.is_light is leans
     assert ("_shared_product" in module.source) is leans

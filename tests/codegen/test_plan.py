@@ -9,13 +9,14 @@ import sympy as sp
 import symkern as sk
 from symkern import symbolic as sy
 from symkern.codegen.generator import generate
+from symkern.symbolic.definitions.definition import blueprint_of
 from symkern.symbolic.programs.values import Variable
 
 
 def kernels_of(signature, function, **options):
     """The first module, without its routines."""
-    definition = sk.define(signature, name="example", **options)(function)
-    return generate(definition, definition._options)[0].source.partition("# Routines")[0]
+    blueprint = blueprint_of(sk.define(signature, name="example", **options)(function))
+    return generate(blueprint, blueprint.options)[0].source.partition("# Routines")[0]
 
 
 def calls(source, stem):

@@ -17,13 +17,14 @@ from symkern.codegen.generator import generate
 from symkern.codegen.tree import nodes
 from symkern.codegen.tree.passes import finished
 from symkern.codegen.tree.printer import WIDTH, print_function
+from symkern.symbolic.definitions.definition import blueprint_of
 
 GOLDEN = Path(__file__).with_name("golden")
 
 
 def modules_of(signature, function, **options):
-    definition = sk.define(signature, name="example", **options)(function)
-    return generate(definition, definition._options)
+    blueprint = blueprint_of(sk.define(signature, name="example", **options)(function))
+    return generate(blueprint, blueprint.options)
 
 
 @pytest.mark.parametrize(

@@ -114,9 +114,11 @@ def test_the_runtime_reaches_higher_layers_through_its_hooks_alone():
     assert [module for module in modules if imported_by_name(module)] == ["symkern.runtime.hooks"]
 
 
-def test_api_uses_an_op_through_its_public_members_and_its_engine():
-    private = r"\b(op|scan|step|engine)\._[a-z]"
-    for path in (ROOT / "api").rglob("*.py"):
+@pytest.mark.parametrize("layer", ["api", "codegen"])
+def test_no_private_attribute_of_an_op_or_a_definition_is_used(layer):
+    """Beside their public members, they have an Engine and a Blueprint."""
+    private = r"\b(op|scan|step|engine|definition|source|target|blueprint)\._[a-z]"
+    for path in (ROOT / layer).rglob("*.py"):
         assert not re.search(private, path.read_text(encoding="utf-8")), path
 
 

@@ -7,6 +7,7 @@ primitive adds a line to it.
 import copy
 import dataclasses
 import json
+import math
 import pickle
 import re
 import runpy
@@ -26,6 +27,7 @@ from symkern.codegen.toolchain import Toolchain
 from symkern.core import manifest
 from symkern.runtime.pickling import restore
 from symkern.symbolic.definitions import serialisation
+from symkern.symbolic.definitions.definition import blueprint_of
 from symkern.symbolic.definitions.serialisation import dump_program, load_program
 from symkern.symbolic.differentiation.linearization import for_interpreter
 from symkern.symbolic.primitives import scalars
@@ -183,7 +185,7 @@ def branching(x, y):
 
 def test_a_definition_from_a_pickle_of_the_release_gets_the_real_primitives():
     """Those pickles hold copies, which a pass would not know for `select` and its kin."""
-    interface, forward = branching._variant("real")
+    interface, forward = blueprint_of(branching).variant("real")
     copies = [each._replace(primitive=copy.copy(each.primitive)) for each in forward.statements]
     assert not any(each.primitive is scalars.SELECT for each in copies)
     variant = pickle.loads(b"csymkern.symbolic.definition\nVariant\n.")
@@ -191,6 +193,15 @@ def test_a_definition_from_a_pickle_of_the_release_gets_the_real_primitives():
     assert [x.primitive for x in loaded.forward.statements] == [
         x.primitive for x in forward.statements
     ]
+
+
+def test_a_definition_takes_the_attributes_that_the_release_pickled():
+    blueprint = blueprint_of(branching)
+    state = {"_plain": blueprint.plain, "_variants": blueprint.variants, "_retrace": None}
+    state |= {"_rule": None, "_domain": {}, "_options": blueprint.options, "__doc__": ""}
+    loaded = sk.Definition.__new__(sk.Definition)
+    loaded.__setstate__(state)
+    assert pickle.loads(pickle.dumps(loaded)).evaluate(1.0, 1.0) == pytest.approx(math.pi / 4)
 
 
 def test_a_pickled_program_is_the_stored_form():

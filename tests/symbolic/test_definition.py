@@ -14,6 +14,7 @@ import symkern as sk
 from symkern import symbolic as sy
 from symkern.runtime.op import engine_of
 from symkern.symbolic import tracing
+from symkern.symbolic.definitions.blueprint import Blueprint
 
 x, y = sp.symbols("x y")
 
@@ -78,7 +79,7 @@ def test_a_rule_of_ones_own_survives_nesting_and_storing():
         return dv
 
     outer = sk.define("(k)->()")(lambda v: sy.dot(rounded(2 * v, step=0.5), v))
-    stored = sk.Definition._from_recipe(engine_of(compile64(outer)).recipe)
+    stored = sk.Definition(Blueprint.from_recipe(engine_of(compile64(outer)).recipe))
     v = np.array([0.3, 1.4])
     for op in (compile64(outer), compile64(stored)):
         assert_close(op(v), [0.5, 2.5] @ v)

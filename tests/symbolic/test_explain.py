@@ -14,6 +14,7 @@ import symkern as sk
 from symkern import _explaining
 from symkern import symbolic as sy
 from symkern.codegen.generator import generate
+from symkern.symbolic.definitions.definition import blueprint_of
 
 MODES = ("forward", "jvp", "vjp", "hvp")
 
@@ -215,10 +216,9 @@ def test_the_place_of_a_definition_changes_nothing_that_is_built():
     other = sk.define("()->()", name="f")(lambda x: sp.log(x))  # Another line.
     places = [each.program().statements[0].target.origin.place for each in (one, other)]
     assert all(places) and places[0] != places[1]
-    options = one._options
-    assert json.dumps(one._recipe(options).to_json()) == json.dumps(
-        other._recipe(options).to_json()
-    )
+    one, other = blueprint_of(one), blueprint_of(other)
+    options = one.options
+    assert json.dumps(one.recipe(options).to_json()) == json.dumps(other.recipe(options).to_json())
     assert list(generate(one, options)) == list(generate(other, options))
 
 

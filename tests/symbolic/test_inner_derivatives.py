@@ -12,6 +12,8 @@ from support import TOLERANCE, assert_close, compile64, definite, each_kernel
 import symkern as sk
 from symkern import symbolic as sy
 from symkern.symbolic.definitions import serialisation
+from symkern.symbolic.definitions.blueprint import Blueprint
+from symkern.symbolic.definitions.definition import blueprint_of
 from symkern.symbolic.lowering.closures import Closure
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.programs.builder import Builder
@@ -123,7 +125,8 @@ def by_hand():
     definition = sk.define(signature, modes=["forward"])(
         lambda v, A, t: [f(v, A, t) for f, _ in BY_HAND.values()]
     )
-    return sk.compile(sk.Definition._from_recipe(definition._recipe(definition._options)))
+    blueprint = blueprint_of(definition)
+    return sk.compile(sk.Definition(Blueprint.from_recipe(blueprint.recipe(blueprint.options))))
 
 
 @pytest.mark.parametrize("name", BY_HAND)

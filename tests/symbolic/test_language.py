@@ -18,6 +18,7 @@ import symkern as sk
 from symkern import symbolic as sy
 from symkern.codegen.generator import generate
 from symkern.runtime.op import engine_of
+from symkern.symbolic.definitions.definition import blueprint_of
 
 MODES = ("forward", "jvp", "vjp", "hvp")
 HALF = sp.Rational(1, 2)
@@ -434,7 +435,9 @@ def test_a_stored_definition_generates_the_same_code(table, build, group):
     op = build(tuple(table)[group::GROUPS])
     stored = sk.Op(op._folder).definition
     # Line by line, since pytest would take many minutes to show how whole modules differ.
-    modules = (generate(each, engine_of(op).options) for each in (stored, op.definition))
+    modules = (
+        generate(blueprint_of(each), engine_of(op).options) for each in (stored, op.definition)
+    )
     for found, expected in zip(*modules, strict=True):
         for line, expected_line in zip_longest(*(x.source.splitlines() for x in (found, expected))):
             assert line == expected_line

@@ -1,0 +1,40 @@
+"""Says in a user's terms what has gone wrong in a definition."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from symkern.core.errors import DefinitionError, SymkernError
+
+# What Python or SymPy says when a definition treats a symbol as a number, and what to do.
+_HINTS = {
+    "truth value": "Python's `if` cannot test a symbol. Use sp.Piecewise or sy.where.",
+    "not comparable": "Use sy.elementwise for a matrix.",
+    "to float": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
+    "ufunc": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
+    "derivative wrt": "diff takes an input or an entry. At a computed point, use sy.grad(f, x).",
+    "Improper variable list": "Give the variables as list(x), or use sy.hessian.",
+    "as an integer": "A Python loop over a size needs an integer in the signature.",
+    "to int": "A Python loop over a size needs an integer in the signature.",
+    "no attribute 'H'": "For one of SymPy's own matrix expressions, write .adjoint().",
+    "no attribute 'dot'": "For one of SymPy's own matrix expressions, write sy.dot.",
+    "no attribute 'norm'": "For one of SymPy's own matrix expressions, write sy.norm.",
+    "no attribute 'sum'": "Write sy.sum(A).",
+    "has no len()": "The sizes of a matrix are A.rows and A.cols.",
+    "for ^": "Write ** for a power.",
+    "is not an integer": "For a named size, write sp.Identity(n) or sp.ZeroMatrix(m, n).",
+}
+
+
+@contextmanager
+def defining(name: str) -> Iterator[None]:
+    """Turn whatever goes wrong into a DefinitionError that names the op."""
+    try:
+        yield
+    except SymkernError as error:
+        raise DefinitionError(f"{name}: {error}").with_traceback(
+            error.__traceback__
+        ) from error.__cause__
+    except Exception as error:
+        hint = next((hint for sign, hint in _HINTS.items() if sign in str(error)), "")
+        cause = f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
+        raise DefinitionError(f"{name}: {cause}. {hint}".strip()) from error
