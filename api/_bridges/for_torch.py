@@ -325,6 +325,8 @@ def bridge(op: Op) -> Callable[..., Any]:
     def converted(values: Sequence[Any]) -> list[Tensor]:
         if len(values) != len(inputs):
             raise ShapeError(f"{name}: expected {len(inputs)} inputs, got {len(values)}")
+        if any(isinstance(x, torch.fx.Proxy) for x in values):
+            raise DTypeError(f"{name}: torch.fx.symbolic_trace has no tensors. Use torch.export.")
         given = [
             x if isinstance(x, (Tensor, int, float, complex)) else torch.from_numpy(np.array(x))
             for x in values

@@ -8,6 +8,7 @@ import numpy as np
 
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.hermitian import EIGENVECTORS
 from symkern.symbolic.primitives.scalars import RESTRICT, SELECT
 from symkern.symbolic.programs.interpreter import RoundedRun, Run, to_mpmath
 from symkern.symbolic.programs.program import Program, Statement, needed_for
@@ -62,6 +63,8 @@ def _reason(run: RoundedRun, steps: Program, index: Index) -> str:
         (result,) = Run(steps, run.sizes, [to_mpmath(run[each]) for each in steps.inputs]).outputs
     if mpmath.isfinite(unbounded := np.asarray(result)[index]):
         return f"it overflows {run.precision.dtype}"
+    if steps.statements[-1].target.origin.derivative_of == EIGENVECTORS.name:
+        return "two eigenvalues are equal, where eigenvectors have no derivative (sy.spectral has)"
     where = "outside its domain" if mpmath.isnan(unbounded) else "at a pole"
     return steps.statements[-1].primitive.failure or f"it is {where}"
 

@@ -234,6 +234,7 @@ def derivative(f, order):
     [
         (lambda f: f(torch.eye(2, device="meta")), sk.DTypeError, "A is on the device meta"),
         (lambda f: f(torch.ones(2, 3)), sk.ShapeError, "A must have shape"),
+        (lambda f: torch.fx.symbolic_trace(lambda A: f(A)), sk.DTypeError, "Use torch.export"),
         (lambda f: f(), sk.ShapeError, "expected 1 inputs"),
         (lambda f: f(torch.eye(2), gain=1), sk.ParamError, "unknown parameter"),
         (lambda f: derivative(f, 3), sk.BuildError, "no third derivative"),

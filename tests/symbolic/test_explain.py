@@ -95,6 +95,11 @@ def test_an_item_of_a_batch_with_two_axes_in_a_later_part(monkeypatch):
     assert "p of item (3, 1) is" in text and "is -inf, because it is at a pole" in text
 
 
+@pytest.mark.parametrize("mode", ["jvp", "vjp", "hvp", "jacobian"])
+def test_equal_eigenvalues_are_named(mode):
+    assert "because two eigenvalues are equal" in sk.ops.eigh.explain(np.eye(3), mode=mode)
+
+
 @pytest.mark.parametrize(
     ("changes", "line"),
     [
