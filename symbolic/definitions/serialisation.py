@@ -13,11 +13,10 @@ from symkern.symbolic.primitives import (
     hermitian,
     indexing,
     matrices,
-    scalars,
     systems,
 )
 from symkern.symbolic.primitives.base import Primitive
-from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.elementwise import BY_NAME, Elementwise
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import from_dim, to_dim
@@ -29,7 +28,7 @@ _CLASSES: dict[str, type[Primitive]] = {
     for each in vars(module).values()
     if isinstance(each, type) and issubclass(each, Primitive) and "name" in vars(each)
 }
-_NAMES = {*_CLASSES, *scalars.BY_NAME}
+_NAMES = {*_CLASSES, *BY_NAME}
 _STORED_FIELDS = {
     "assemble": ("placements", "shape"),
     "constant": ("shape", "entries"),
@@ -102,7 +101,7 @@ def _load_primitive(name: str, arguments: Json) -> Primitive:
     keys = _STORED_FIELDS.get(name, ())[: len(arguments)]
     require_known("the op", [name], _NAMES)
     require_known(f"the op's {name}", arguments, keys)
-    return scalars.BY_NAME.get(name) or _CLASSES[name](*(_load(arguments[key]) for key in keys))
+    return BY_NAME.get(name) or _CLASSES[name](*(_load(arguments[key]) for key in keys))
 
 
 def _dump(argument: Any) -> Any:

@@ -18,6 +18,8 @@ from symkern.symbolic.programs.shapes import Shape, SizeMap, describe_shape
 x, y, z = sp.symbols("x y z")
 result = sp.Symbol("result")
 
+BY_NAME: dict[str, "Elementwise"] = {}
+
 
 class Partial(NamedTuple):
     """The derivative of the result with respect to one operand."""
@@ -56,6 +58,13 @@ class Elementwise(Primitive):
     real_valued: bool = False  # type: ignore[misc]
     holomorphic: bool = True  # type: ignore[misc]
     boolean: bool = False  # type: ignore[misc]
+
+    def __post_init__(self) -> None:
+        BY_NAME.setdefault(self.name, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Never a copy, since passes test for it with `is`."""
+        return named, (self.name,)
 
     def placeholders(self, count: int) -> tuple[sp.Symbol, ...]:
         return (x, y, z)[: self.arity]
@@ -173,6 +182,11 @@ class Promotion(Elementwise):
 
     def _evaluate_entry(self, *operands: Number) -> Number:
         return mpmath.mpc(*operands)
+
+
+def named(name: str) -> Elementwise:
+    """Pickles refer to this function."""
+    return BY_NAME[name]
 
 
 def common_shape(what: str, shapes: Sequence[Shape]) -> Shape:

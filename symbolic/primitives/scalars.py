@@ -21,25 +21,19 @@ from symkern.symbolic.primitives.elementwise import (
 )
 from symkern.symbolic.programs.nodes import Select
 
-BY_NAME: dict[str, Elementwise] = {}
 BY_FUNCTION: dict[type, Elementwise] = {}
 """The primitive for each SymPy class that maps to one directly."""
 
 
-def _primitive(name: str, formula: sp.Basic, arity: int = 1, **rules: Any) -> Elementwise:
-    BY_NAME[name] = Elementwise(name, formula, arity, **rules)
-    return BY_NAME[name]
-
-
 def _function(function: Any, arity: int = 1, name: str = "", **rules: Any) -> Elementwise:
     formula = function(*(x, y)[:arity])
-    BY_FUNCTION[function] = _primitive(name or function.__name__.lower(), formula, arity, **rules)
+    BY_FUNCTION[function] = Elementwise(name or function.__name__.lower(), formula, arity, **rules)
     return BY_FUNCTION[function]
 
 
 def _arithmetic(name: str, formula: sp.Basic, arity: int = 1, **rules: Any) -> Elementwise:
     """One rule serves real and complex operands."""
-    return _primitive(name, formula, arity, complex_rule=rules["rule"], **rules)
+    return Elementwise(name, formula, arity, complex_rule=rules["rule"], **rules)
 
 
 def _analytic(function: Any, slope: sp.Expr | None = None, **rules: Any) -> Elementwise:
@@ -138,10 +132,10 @@ ARGUMENT = _function(
 )
 # It has no partial derivative, and is applied to the tangent itself.
 CONJUGATE = _function(sp.conjugate, complex_rule=(), linear=((0,),), holomorphic=False)
-TO_COMPLEX = BY_NAME["to_complex"] = Promotion("to_complex", x, rule=(1,), linear=((0,),))
+TO_COMPLEX = Promotion("to_complex", x, rule=(1,), linear=((0,),))
 
-MAX = BY_NAME["max"] = BY_FUNCTION[sp.Max] = Extremum("max", sp.Max, noun="largest")
-MIN = BY_NAME["min"] = BY_FUNCTION[sp.Min] = Extremum("min", sp.Min, noun="smallest")
+MAX = BY_FUNCTION[sp.Max] = Extremum("max", sp.Max, noun="largest")
+MIN = BY_FUNCTION[sp.Min] = Extremum("min", sp.Min, noun="smallest")
 
 EXP, _, EXPM1 = (
     _analytic(each, grows=True, levels_off=True)
@@ -206,7 +200,7 @@ _function(sp.gamma, outside=_negative_integer, grows=True)
 _function(sp.loggamma, outside=x < 0, rule=(Select(x < 0, sp.nan, sp.polygamma(0, x)),))
 # For the derivatives of gamma and loggamma.
 LOW_POLYGAMMA = {
-    order: _primitive(
+    order: Elementwise(
         name, sp.polygamma(order, x), outside=_negative_integer, rule=(sp.polygamma(order + 1, x),)
     )
     for order, name in enumerate(("digamma", "trigamma"))

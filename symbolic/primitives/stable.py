@@ -14,7 +14,6 @@ from symkern.symbolic.primitives.elementwise import Elementwise, Partial, Variad
 from symkern.symbolic.primitives.matrices import EPSILON
 from symkern.symbolic.primitives.scalars import (
     ABS,
-    BY_NAME,
     DIVIDE,
     EQUAL,
     ERFC,
@@ -96,6 +95,3 @@ class Length(Variadic):
 
 
 LENGTH = Length("length", sp.sqrt, noun="length")
-
-for _each in (LOGISTIC, LOG_ADD_EXP, LOG_ERFC, LOG_HALF_ERFC, LENGTH):
-    BY_NAME[_each.name] = _each

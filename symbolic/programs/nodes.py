@@ -25,6 +25,9 @@ class Operation(sp.Atom):
         operation._identity = sp.Dummy()
         return operation
 
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return self.name, self.build
+
     def _hashable_content(self) -> tuple[Any, ...]:
         return (self.name, self._identity)
 

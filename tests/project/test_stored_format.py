@@ -4,7 +4,6 @@ later_programs.jsonl has the primitives that came since, with values from NumPy 
 primitive adds a line to it.
 """
 
-import copy
 import dataclasses
 import json
 import math
@@ -186,7 +185,9 @@ def branching(x, y):
 def test_a_definition_from_a_pickle_of_the_release_gets_the_real_primitives():
     """Those pickles hold copies, which a pass would not know for `select` and its kin."""
     interface, forward = blueprint_of(branching).variant("real")
-    copies = [each._replace(primitive=copy.copy(each.primitive)) for each in forward.statements]
+    copies = [
+        each._replace(primitive=dataclasses.replace(each.primitive)) for each in forward.statements
+    ]
     assert not any(each.primitive is scalars.SELECT for each in copies)
     variant = pickle.loads(b"csymkern.symbolic.definition\nVariant\n.")
     loaded = variant.__new__(variant, interface, dataclasses.replace(forward, statements=copies))

@@ -1,6 +1,7 @@
 """define, from_sympy, programs, rules of one's own, and what is refused."""
 
 import math
+import pickle
 
 import models
 import numpy as np
@@ -57,6 +58,15 @@ def test_dynamic_symbols_from_mechanics(rng):
     M, F = sp.lambdify(list(arguments.values()), (mass_matrix, forcing))(*inputs)
     assert_close(op(*inputs), np.linalg.solve(M, F)[:, 0])
     assert sk.verify(op).ok
+
+
+def test_expressions_in_the_languages_functions_can_be_pickled():
+    X = sp.MatrixSymbol("X", 2, 2)
+    written = sy.sum(sy.cholesky(X)) * sy.stop_gradient(X[0, 0]) + sy.expm(X)[1, 1]
+    op = compile64(sk.from_sympy("stored", [X], pickle.loads(pickle.dumps(written))))
+    value, (gradient,) = op.value_and_grad(np.diag([4.0, 1.0]))
+    assert_close(value, 3 * 4 + np.e)
+    assert_close(gradient, [[1, 1], [1, 2 + np.e]])
 
 
 def test_the_forms_of_from_sympys_arguments():

@@ -15,7 +15,7 @@ from symkern.symbolic.definitions import serialisation
 from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.definitions.definition import blueprint_of
 from symkern.symbolic.lowering.closures import Closure
-from symkern.symbolic.primitives import scalars
+from symkern.symbolic.primitives import elementwise, scalars
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.values import Literal
 from symkern.symbolic.tracing.calculus import jvp, vjp
@@ -298,7 +298,7 @@ def primitives_reached(program, depth):
 
 def test_every_primitive_is_closed_under_jvp_and_transposition():
     reached = set()
-    for name, primitive in scalars.BY_NAME.items():
+    for name, primitive in elementwise.BY_NAME.items():
         builder = Builder()
         x = builder.add_input("x", (), is_complex=name in ("re", "im", "conjugate"))
         test = builder.apply(scalars.NOT_EQUAL, x, builder.add_input("y", (), x.is_complex))
@@ -317,7 +317,7 @@ def test_every_primitive_is_closed_under_jvp_and_transposition():
         reached |= primitives_reached(single(program, 1, 0), 2)
         with pytest.raises(sk.DefinitionError, match="up to order 2, and this needs order 3"):
             primitives_reached(single(program, 1, 0), 3)
-    known = serialisation._CLASSES | scalars.BY_NAME
+    known = serialisation._CLASSES | elementwise.BY_NAME
     conditions = {name for name, primitive in known.items() if primitive.boolean}
     # These have no operands, or appear only after differentiation, in the code of kernels.
     assert set(known) - reached - conditions == {
