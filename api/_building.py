@@ -7,8 +7,9 @@ from symkern.codegen.cache import build_cached
 from symkern.core.errors import DefinitionError
 from symkern.core.interface import MODES, Sizes
 from symkern.runtime.jit import Jit
-from symkern.runtime.op import Op, engine_of
+from symkern.runtime.op import Op, blueprint_behind, built_from, engine_of
 from symkern.runtime.recurrence import Scan, roles_of
+from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.definitions.definition import Definition, blueprint_of
 from symkern.symbolic.definitions.failures import defining
 from symkern.symbolic.definitions.options import as_list, build_options
@@ -28,7 +29,7 @@ def compile(
     if isinstance(definition_or_op, Scan):
         step = compile(definition_or_op.step, sizes=sizes, dtypes=dtypes, modes=modes)
         return Scan(step, *roles_of(definition_or_op))
-    blueprint = blueprint_of(_definition("compile", definition_or_op))
+    blueprint = _blueprint("compile", definition_or_op)
     if isinstance(definition_or_op, Op):
         current = engine_of(definition_or_op).options
         added = [
@@ -46,9 +47,7 @@ def compile(
         options = blueprint.buildable(build_options(blueprint.interface, *chosen))
     if type(definition_or_op) is Op and options == current:
         return definition_or_op
-    op = Op(build_cached(blueprint, options))
-    op.definition = Definition(blueprint)  # Unlike the stored form, it has its callable domains.
-    return op
+    return built_from(blueprint, build_cached(blueprint, options))
 
 
 def jit(definition: Definition | Op) -> Op:
@@ -59,20 +58,18 @@ def jit(definition: Definition | Op) -> Op:
     """
     if isinstance(definition, Scan):
         return Scan(jit(definition.step), *roles_of(definition))
-    source = _definition("jit", definition)
-    blueprint = blueprint_of(source)
+    blueprint = _blueprint("jit", definition)
     options = engine_of(definition).options if isinstance(definition, Op) else blueprint.options
-    with defining(source.name):
+    with defining(blueprint.name):
         op = Jit(blueprint.recipe(options._replace(modes=MODES)), blueprint)
-    op.__wrapped__ = source
+    op.__wrapped__ = definition.definition if isinstance(definition, Op) else definition
     return op
 
 
-def _definition(caller: str, given: Definition | Op) -> Definition:
-    definition = given.definition if isinstance(given, Op) else given
-    if not isinstance(definition, Definition):
+def _blueprint(caller: str, given: Definition | Op) -> Blueprint:
+    if not isinstance(given, (Definition, Op)):
         raise DefinitionError(
             f"{caller} takes a Definition or an Op, got {type(given).__name__}. "
             "Decorate a function with sk.define, or pass expressions to sk.from_sympy."
         )
-    return definition
+    return blueprint_behind(given) if isinstance(given, Op) else blueprint_of(given)

@@ -4,7 +4,7 @@ The kernels find the item, and the interpreter then runs that item alone.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from symkern.core.errors import DefinitionError
 from symkern.core.interface import MODES, Slot, field_of
 from symkern.runtime.arguments import Array, Checker, Inputs, dtype_of
 from symkern.runtime.reporting import describe_item
-from symkern.symbolic.definitions.definition import blueprint_of
+from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.differentiation.linearization import for_interpreter, linearize
 from symkern.symbolic.programs.causes import describe_cause, non_finite
 from symkern.symbolic.programs.interpreter import RoundedRun
@@ -25,18 +25,25 @@ _ENTRIES_AT_ONCE = 2**20
 
 class _Question(NamedTuple):
     op: Any
+    blueprint: Callable[[], Blueprint]
     mode: str
     wrt: tuple[int, ...]
     params: Mapping[str, float]
 
 
 def explain(
-    op: Any, checker: Checker, inputs: Sequence[Any], mode: str, wrt: Any, params: dict[str, float]
+    op: Any,
+    blueprint: Callable[[], Blueprint],
+    checker: Checker,
+    inputs: Sequence[Any],
+    mode: str,
+    wrt: Any,
+    params: dict[str, float],
 ) -> str | None:
     """The work of ``Op.explain``."""
     checker.option("mode", mode, list(_PROGRAMS))
     checked = checker.inputs(inputs, params)
-    question = _Question(op, mode, checker.wrt(wrt), params)
+    question = _Question(op, blueprint, mode, checker.wrt(wrt), params)
     texts: dict[tuple[int, ...], str] = {}
     # A warning is about a NaN from finite inputs, which may follow an item that is quietly bad.
     for only_reported in (False, True):
@@ -85,7 +92,7 @@ def _for_all(holds: Array) -> Any:
 
 def _results(question: _Question, inputs: Sequence[Array]) -> dict[str, Any]:
     """What the kernels give in a mode, with seeds of 1."""
-    op, mode, wrt, params = question
+    op, _, mode, wrt, params = question
     tangents = [1.0 if at in wrt else None for at in range(op.num_inputs)]
     cotangents = 1.0 if op.num_outputs == 1 else [1.0] * op.num_outputs
 
@@ -119,9 +126,9 @@ def _name(mode: str, slot: Slot) -> str:
 
 
 def _cause(question: _Question, inputs: Inputs, result: str, item: Sequence[Array]) -> str:
-    op, mode, wrt, _ = question
+    _, blueprint, mode, wrt, _ = question
     try:
-        interface, forward = blueprint_of(op.definition).variant(field_of(inputs.dtype.name))
+        interface, forward = blueprint().variant(field_of(inputs.dtype.name))
     except DefinitionError:
         return "A scan has no program to follow. Call op.step.explain on the inputs of its steps."
     slots = tuple(x._replace(differentiable=at in wrt) for at, x in enumerate(interface.inputs))

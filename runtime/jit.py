@@ -37,8 +37,8 @@ class Jit(Op):
         return (*super().sizes, *map(dict, self._kernels.met))
 
     @cached_property
-    def definition(self) -> Any:
-        return generator().Definition(self._source())
+    def _blueprint(self) -> Any:
+        return self._source()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (self._engine.recipe.to_json(),)

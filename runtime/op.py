@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -186,7 +186,9 @@ class Op:
 
         `mode` is one of the op's modes, ``"jacobian"`` or ``"hessian"``. This imports SymPy.
         """
-        text: str | None = explainer().explain(self, self._checker, inputs, mode, wrt, params)
+        text: str | None = explainer().explain(
+            self, lambda: self._blueprint, self._checker, inputs, mode, wrt, params
+        )
         return text
 
     def output_shapes(self, *input_shapes: Iterable[int]) -> tuple[Shape, ...]:
@@ -283,8 +285,19 @@ class Op:
     @cached_property
     def definition(self) -> Any:
         """The Definition that the op was built from. This imports SymPy."""
-        blueprint = generator().read(self._engine.recipe, self._package == _BUILT_IN_PACKAGE)
-        return generator().Definition(blueprint)
+        return generator().Definition(self._blueprint)
+
+    @cached_property
+    def _blueprint(self) -> Any:
+        """Unlike `definition`, it is out of reach of ``defjvp``."""
+        return generator().read(self._engine.recipe, self._package == _BUILT_IN_PACKAGE)
+
+    def __copy__(self) -> Self:
+        """An op never changes, and the way through a pickle would lose its source."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (self._engine.recipe.to_json(), self._package, self._folder)
@@ -295,6 +308,17 @@ class Op:
 
 def engine_of(op: Op) -> Engine:
     return op._engine
+
+
+def blueprint_behind(op: Op) -> Any:
+    return op._blueprint
+
+
+def built_from(blueprint: Any, folder: os.PathLike[str]) -> Op:
+    """An op that has what the stored form lacks: its source, and its callable domains."""
+    op = Op(folder)
+    op._blueprint = blueprint
+    return op
 
 
 def pinned(op: Op, kernel: Kernel) -> Op:

@@ -76,7 +76,7 @@ class Scan(Op):
         return self.step.sizes
 
     @property
-    def definition(self) -> NoReturn:
+    def _blueprint(self) -> NoReturn:
         raise DefinitionError(
             f"{self.name} is a scan, which has no definition. {self._inside_definition}"
         )

@@ -9,9 +9,8 @@ import numpy as np
 from symkern._verification.sampling import slot_dtype
 from symkern.core.interface import Mode, Sizes, field_of
 from symkern.runtime.kernels import Need
-from symkern.runtime.op import Op, engine_of
+from symkern.runtime.op import Op, blueprint_behind, engine_of
 from symkern.symbolic.definitions import domains
-from symkern.symbolic.definitions.definition import blueprint_of
 
 _DISTINCT_ITEMS = 256
 _ROUND_SECONDS = 0.02
@@ -20,7 +19,7 @@ _ROUNDS = 5
 
 def time_op(op: Op, sizes: Sizes, dtype: str, batch: int) -> Iterator[dict[str, Any]]:
     """The best time of each mode, on inputs sampled from the op's domain."""
-    rng, declared = np.random.default_rng(0), blueprint_of(op.definition).domain
+    rng, declared = np.random.default_rng(0), blueprint_behind(op).domain
     interface = engine_of(op).recipe.interfaces[field_of(dtype)]
     picks = np.arange(batch) % _DISTINCT_ITEMS
     inputs = tuple(

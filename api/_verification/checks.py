@@ -23,7 +23,7 @@ from symkern.core.interface import Interface, Sizes, Slot, field_of, is_single
 from symkern.runtime.engine import Engine
 from symkern.runtime.jit import Jit
 from symkern.runtime.kernels import Kernel
-from symkern.runtime.op import Op, engine_of, pinned
+from symkern.runtime.op import Op, blueprint_behind, engine_of, pinned
 from symkern.runtime.recurrence import Scan, roles_of
 from symkern.runtime.requests import HVP, JACOBIANS, VALUE, VALUE_AND_JVP, VJP
 from symkern.symbolic.definitions.domains import Array, general_sizes
@@ -74,7 +74,7 @@ def verify(
         every_kernel = [*engine_of(checks.op).kernels.available, *engine.kernels.kernels]
     with np.errstate(all="ignore"):
         for field in dict.fromkeys(map(field_of, names)):
-            programs = Reference(op.definition, field, op.modes)
+            programs = Reference(blueprint_behind(op), field, op.modes)
             own = [name for name in names if field_of(name) == field]
             kernels = [each for each in every_kernel if each.binary.dtype in own and each.can_run]
             for size, fitting in (

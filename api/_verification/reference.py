@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 
 from symkern.core.interface import MODES, Sizes
-from symkern.symbolic.definitions.definition import Definition, blueprint_of
+from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.definitions.domains import Array
 from symkern.symbolic.differentiation.linearization import linearize
 from symkern.symbolic.primitives.base import Number
@@ -35,9 +35,9 @@ class Point:
 
 
 class Reference:
-    def __init__(self, definition: Definition, field: str, modes: Sequence[str]) -> None:
-        self.interface, self.forward = blueprint_of(definition).variant(field)
-        self.domain = blueprint_of(definition).domain
+    def __init__(self, blueprint: Blueprint, field: str, modes: Sequence[str]) -> None:
+        self.interface, self.forward = blueprint.variant(field)
+        self.domain = blueprint.domain
         # Each mode is checked against those before it, whether or not they have kernels.
         self.derived = derived = MODES[: 1 + max(map(MODES.index, modes))]
         linearization = linearize(self.forward, self.interface, derived)

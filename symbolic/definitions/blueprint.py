@@ -1,37 +1,16 @@
 """What is behind a Definition: its traced programs, and the options to build them with."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
-
-import sympy as sp
+from typing import Any
 
 from symkern.core.errors import DefinitionError
-from symkern.core.interface import REAL_DTYPES, BuildOptions, Interface, Slot
+from symkern.core.interface import REAL_DTYPES, BuildOptions, Interface
 from symkern.core.manifest import Recipe
-from symkern.core.signature import format_dims
 from symkern.symbolic.definitions import domains
 from symkern.symbolic.definitions.serialisation import dump_program, load_program
-from symkern.symbolic.differentiation.tangents import require_linear
-from symkern.symbolic.language.functions import Auxiliary
-from symkern.symbolic.primitives.custom import WithRule
-from symkern.symbolic.programs.builder import Builder
-from symkern.symbolic.programs.program import Program
-from symkern.symbolic.programs.shapes import describe_shape, from_dims, size_symbol
-from symkern.symbolic.programs.values import Value
-from symkern.symbolic.tracing import Trace, traced
-
-_awaiting_rule = ContextVar[frozenset[tuple["Blueprint", str]]](
-    "awaiting_rule", default=frozenset()
-)
-
-
-class Variant(NamedTuple):
-    """A definition as traced for real inputs, or for complex ones."""
-
-    interface: Interface
-    forward: Program
+from symkern.symbolic.definitions.variants import Variant, carrying, with_rule
+from symkern.symbolic.tracing.context import running
 
 
 @dataclass(eq=False)
@@ -61,35 +40,42 @@ class Blueprint:
 
     def variant(self, field: str) -> Variant:
         if field not in self.variants:
-            if (self, field) in _awaiting_rule.get():  # The rule calls its own definition.
-                return self.plain[field]
-            self.plain = {**self.plain, field: self._traced_again(field)}
-            self.variants = {**self.variants, field: self._ruled(field)}
+            variant = self._plain(field)
+            if self.rule:
+                known, first = next(iter(self.variants.items()))
+                again = with_rule(self.plain[known], self.rule, self)
+                self._require_same("rule", again, first, field)
+                variant = with_rule(variant, self.rule, self)
+            self.variants = {**self.variants, field: variant}
         return self.variants[field]
 
-    def _ruled(self, field: str) -> Variant:
-        token = _awaiting_rule.set(_awaiting_rule.get() | {(self, field)})
-        try:
-            return _with_rule(self.plain[field], self.rule) if self.rule else self.plain[field]
-        finally:
-            _awaiting_rule.reset(token)
+    def called(self, field: str) -> Variant:
+        """The variant for a call from the running trace, which may be that of its own rule."""
+        trace = running.get()
+        is_own = trace and trace.rule_of is self
+        return carrying(self._plain(field), None) if is_own else self.variant(field)
 
-    def _traced_again(self, field: str) -> Variant:
-        if not self.retrace:
+    def _plain(self, field: str) -> Variant:
+        if field not in self.plain:
+            if not self.retrace:
+                raise DefinitionError(
+                    f"{self.name} was stored without a program for {field} inputs. "
+                    f"Build it from its source, with a {field} dtype."
+                )
+            known, first = next(iter(self.plain.items()))
+            self._require_same("function", self.retrace(known), first, field)
+            self.plain = {**self.plain, field: self.retrace(field)}
+        return self.plain[field]
+
+    def _require_same(self, what: str, now: Variant, before: Variant, field: str) -> None:
+        if dump_program(now.forward) != dump_program(before.forward):
             raise DefinitionError(
-                f"{self.name} was stored without a program for {field} inputs. "
-                f"Build it from its source, with a {field} dtype."
-            )
-        known, first = next(iter(self.plain.items()))
-        if dump_program(self.retrace(known).forward) != dump_program(first.forward):
-            raise DefinitionError(
-                f"the function of {self.name} has changed since it was defined. "
+                f"the {what} of {self.name} has changed since it was defined. "
                 f"Define it again, with a {field} dtype."
             )
-        return self.retrace(field)
 
     def with_rule(self, rule: Callable[..., Any]) -> "Blueprint":
-        variants = {field: _with_rule(each, rule) for field, each in self.plain.items()}
+        variants = {field: with_rule(each, rule, self) for field, each in self.plain.items()}
         return replace(self, variants=variants, rule=rule)
 
     def buildable(self, options: BuildOptions) -> BuildOptions:
@@ -132,62 +118,3 @@ class Blueprint:
             if slot.name in stored
         }
         return cls(variants, variants, recipe.options, domain)
-
-
-def lower_outputs(trace: Trace, returned: Sequence[Any], slots: Sequence[Slot]) -> list[Value]:
-    """Record what a function returned, and check it against the signature."""
-    if len(returned) != len(slots):
-        raise DefinitionError(f"the signature has {len(slots)} outputs, got {len(returned)}")
-    values = []
-    for expression, slot in zip(returned, slots, strict=True):
-        expected = from_dims(slot.dims)
-        plain = expression.expression if isinstance(expression, Auxiliary) else expression
-        value = trace.builder.fitted(trace.lower(plain), expected)
-        if value.shape != expected or value.boolean:
-            found = "a condition (use Piecewise)" if value.boolean else describe_shape(value.shape)
-            raise DefinitionError(
-                f"{slot.name} is {format_dims(slot.dims)} in the signature, got {found}"
-            )
-        values.append(value)
-    return values
-
-
-def as_outputs(returned: Any) -> Sequence[Any]:
-    return returned if isinstance(returned, (tuple, list, sp.Tuple)) else (returned,)
-
-
-def _with_rule(variant: Variant, rule: Callable[..., Any]) -> Variant:
-    interface, plain = variant
-
-    def record_rule(trace: Trace) -> tuple[Program, tuple[str, ...]]:
-        def arguments(prefix: str) -> list[sp.Basic]:
-            return [
-                trace.argument(prefix + slot.name, from_dims(slot.dims), not slot.is_real)
-                for slot in interface.inputs
-            ]
-
-        inputs = arguments("")
-        params = {name: trace.argument(name, ()) for name in interface.params}
-        returned = as_outputs(rule(*inputs, *arguments("d_"), **params))
-        tangents = [0 if each is None else each for each in returned]
-        program = trace.finish(interface.name, lower_outputs(trace, tangents, interface.outputs))
-        try:
-            require_linear(program, program.inputs[-len(inputs) :])
-        except DefinitionError:
-            trace.retrace()  # SymPy may cancel what is not linear.
-            raise
-        return program, (*interface.requirements, *map(str, trace.builder.requirements))
-
-    program, margins = traced(record_rule)
-    builder = Builder()
-    operands = list(map(builder.copy_input, plain.inputs))
-    outputs = builder.call(plain, *operands)
-    sizes = tuple((name, size_symbol(name)) for name in interface.signature.size_names)
-    ruled = [
-        builder.apply(WithRule(program, at, sizes), each, *operands)
-        for at, each in enumerate(outputs)
-    ]
-    return Variant(
-        interface._replace(requirements=tuple(dict.fromkeys(margins))),
-        builder.finish(interface.name, ruled),
-    )

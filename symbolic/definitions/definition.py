@@ -142,7 +142,7 @@ class Definition:
     def _inline(self, sizes: SizeMap, output: int, builder: Builder, *operands: Value) -> Value:
         """Record one output inside another definition. The complex program serves real operands."""
         real = "real" in self._blueprint.variants and not any(each.is_complex for each in operands)
-        interface, forward = self._blueprint.variant("real" if real else "complex")
+        interface, forward = self._blueprint.called("real" if real else "complex")
         for margin in interface.requirements:
             problem = f"{interface.name} needs {margin} >= 0, which these sizes break"
             builder.require(resize(from_dim(margin), sizes), problem)

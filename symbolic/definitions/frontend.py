@@ -19,11 +19,12 @@ from symkern.core.interface import (
 )
 from symkern.core.signature import Dim, Signature
 from symkern.symbolic.definitions import options as checks
-from symkern.symbolic.definitions.blueprint import Blueprint, Variant, as_outputs, lower_outputs
+from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.definitions.definition import Definition
 from symkern.symbolic.definitions.domains import check_domain
 from symkern.symbolic.definitions.failures import defining
 from symkern.symbolic.definitions.options import Options
+from symkern.symbolic.definitions.variants import Variant, as_outputs, lower_outputs
 from symkern.symbolic.differentiation.tangents import not_holomorphic_in
 from symkern.symbolic.language.functions import Auxiliary
 from symkern.symbolic.lowering.scope import SYMBOL_TYPES

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -108,7 +109,10 @@ def _custom_terms(
 ) -> list[Value]:
     """A linear rule is its own derivative. Differentiating it in its tangents drops those
     that are zero, and leaves only statements that can be transposed."""
-    rule, arguments = primitive.rule, operands[1:]
+    if primitive.rule is None:  # Within its own rule, a definition has the derived derivative.
+        return [moving[0]] if 0 in moving else []
+    arguments = operands[1:]
+    rule = _unfolded(primitive.rule, len(arguments))
     seeded = arguments[: len(rule.inputs) - len(arguments)]
     if max(moving) > len(seeded):
         raise DefinitionError(
@@ -123,6 +127,24 @@ def _custom_terms(
     tangents: Tangents = {origins[at - 1]: tangent for at, tangent in moving.items() if at}
     push_forward(builder, builder.ancestors([output], after=start), tangents)
     return [tangents[output]] if output in tangents else []
+
+
+def _unfolded(rule: Program, first_tangent: int) -> Program:
+    """A rule whose calls of its own definition have that rule, for the next derivative. Not a call
+    on a tangent, which would need the rule for this one."""
+    tangents = sum(each.sources for each in rule.inputs[first_tangent:])
+
+    def unfold(statement: Statement) -> Statement:
+        target, primitive, _ = statement
+        if (
+            isinstance(primitive, WithRule)
+            and primitive.rule is None
+            and not target.sources & tangents
+        ):
+            return statement._replace(primitive=replace(primitive, rule=rule))
+        return statement
+
+    return replace(rule, statements=tuple(map(unfold, rule.statements)))
 
 
 def derivative(function: Program, position: int) -> Program:

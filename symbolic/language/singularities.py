@@ -47,6 +47,11 @@ def removable(f: Callable[[sp.Expr], Any], x: Any, at: Any = 0) -> sp.Expr:
         raise DefinitionError(
             f"removable needs a scalar function of one variable, got {nodes.describe(function)}"
         )
+    for call in function.atoms(nodes.ScalarCall):
+        raise DefinitionError(
+            f"removable needs a series, which SymPy cannot find through {call.args[0]}. "
+            "Spell that out in SymPy's own functions."
+        )
     exact = {each: sp.Rational(each) for each in sp.Tuple(function, at).atoms(sp.Float)}
     shifted = function.xreplace(exact).xreplace({variable: _offset + at.xreplace(exact)})
     coefficients, radius = _expansion(shifted)

@@ -17,8 +17,9 @@ class WithRule(Primitive):
     """
 
     name = "with_rule"
-    rule: Program
-    """From inputs, parameters and tangents to the tangents of all outputs."""
+    rule: Program | None
+    """From inputs, parameters and tangents to the tangents of all outputs. Inside a rule, None
+    stands for that very rule."""
     output: int
     sizes: tuple[tuple[str, sp.Expr], ...]
     """The rule's size names in terms of the caller's."""

@@ -55,8 +55,12 @@ class Program:
 
     @property
     def has_complex_values(self) -> bool:
+        """Also in the programs that its primitives hold, such as a rule."""
         operands = (each for statement in self.statements for each in statement.operands)
-        return any(value.is_complex for value in (*self.outputs, *operands))
+        held = (x for each in self.statements for x in vars(each.primitive).values())
+        return any(value.is_complex for value in (*self.outputs, *operands)) or any(
+            each.has_complex_values for each in held if isinstance(each, Program)
+        )
 
     def symbol(self, value: Value) -> sp.Basic:
         """The SymPy symbol or number that the assignments use for a value."""

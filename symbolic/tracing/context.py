@@ -30,6 +30,8 @@ class Tracer(ABC):
         self.builder, self.scope = builder, Scope(builder, {})
         self.eager = eager
         """Whether scalar operations are recorded at once, or stay SymPy's expressions."""
+        self.rule_of: object = None
+        """The blueprint whose derivative rule this records, if it records one."""
         self.is_suspended = self._is_opaque = self._has_steps = False
 
     @contextmanager

@@ -220,16 +220,22 @@ def test_a_real_op_can_be_built_for_complex_dtypes(rng):
         sk.compile(sk.Op(op._folder), dtypes=["float64"])
 
 
-def test_rules_that_call_their_own_definitions_are_traced_again():
-    sine = sk.define("()->()", name="sine")(lambda x: sp.sin(x))
-    cosine = sk.define("()->()", name="cosine")(lambda x: sp.cos(x))
-    # Doubled, to tell them from the derived ones.
-    sine.defjvp(lambda x, dx: 2 * cosine(x) * dx)
-    cosine.defjvp(lambda x, dx: -2 * sine(x) * dx)
+def test_a_rule_that_calls_its_own_definition_is_traced_again():
+    growth = sk.define("()->()", name="growth")(lambda x: sp.exp(x))
+    growth.defjvp(lambda x, dx: 2 * growth(x) * dx)  # Doubled, to tell it from the derived one.
     z = 0.3 + 0.4j
-    value, slope = sk.compile(sine, dtypes=["complex128"], modes=["jvp"]).jvp((z,), (1.0,))
-    assert_close(value, np.sin(z))
-    assert_close(slope, 2 * np.cos(z))
+    value, slope = sk.compile(growth, dtypes=["complex128"], modes=["jvp"]).jvp((z,), (1.0,))
+    assert_close(value, np.exp(z))
+    assert_close(slope, 2 * np.exp(z))
+
+
+def test_a_rule_that_has_changed_is_not_traced_again():
+    factor = 2
+    same = sk.define("()->()", name="same")(lambda x: x)
+    same.defjvp(lambda x, dx: factor * dx)
+    factor = 3
+    with pytest.raises(sk.DefinitionError, match="the rule of same has changed"):
+        sk.compile(same, dtypes=["complex128"])
 
 
 def test_a_function_that_has_changed_is_not_traced_again():

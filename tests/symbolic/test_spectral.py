@@ -4,8 +4,9 @@ from functools import cache
 
 import numpy as np
 import pytest
+import scipy.linalg
 import sympy as sp
-from support import assert_close
+from support import assert_close, compile64
 
 import symkern as sk
 from symkern import symbolic as sy
@@ -69,3 +70,14 @@ def test_a_pole_at_zero_is_outside_the_domain():
 def test_refusals(function, message):
     with pytest.raises(sk.DefinitionError, match=message):
         sk.define("(2,2)->(2,2)")(function)
+
+
+def test_complex_values_inside_a_real_function_are_computed_or_refused():
+    def of_eigenvalues(f):
+        return sk.define("(2,2)->(2,2)", modes=["forward"])(lambda X: sy.spectral(f, X))
+
+    X = np.array([[2.0, 1], [1, 3]])
+    op = compile64(of_eigenvalues(lambda a: abs(a + sp.I)))
+    assert_close(op(X), scipy.linalg.sqrtm(X @ X + np.eye(2)))
+    with pytest.raises(sk.DefinitionError, match="the imaginary unit I makes a value complex"):
+        of_eigenvalues(lambda a: sp.re(sp.asinh(a + sp.I)))
