@@ -115,11 +115,11 @@ def _prepare(
             dtype,
             level,
             fixed,
-            toolchain.with_own(for_target(dtype, module.target.in_lanes, level, not fixed)),
+            toolchain.with_own(for_target(dtype, module.target, level, not fixed)),
         )
         for module in modules
         for dtype in options.dtypes
-        if field_of(dtype) == module.target.field
+        if field_of(dtype) == module.field
         for level, fixed in variants
     ]
     name = entry_name(

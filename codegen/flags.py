@@ -7,8 +7,9 @@ import shlex
 import sys
 import sysconfig
 
+from symkern.codegen.steps import Target
 from symkern.core.errors import BuildError
-from symkern.core.interface import field_of, is_single
+from symkern.core.interface import is_single
 from symkern.core.isa import Level
 
 Flags = tuple[str, ...]
@@ -41,15 +42,15 @@ _UNSAFE = re.compile(
 )
 
 
-def for_target(dtype: str, in_lanes: bool, level: Level, is_fallback: bool) -> Flags:
-    lanes = level.lanes(dtype) if in_lanes else 1
-    is_complex = field_of(dtype) == "complex"
+def for_target(dtype: str, target: Target, level: Level, is_fallback: bool) -> Flags:
+    lanes = level.lanes(dtype) if target.in_lanes else 1
+    is_complex = target.field == "complex"
     return (
         *COMMON,
         # For a CPU that it was not built for: a third of the compile time, at 2/3 the speed.
         *["-Og"] * is_fallback,
         # GCC 12 miscompiles a loop of complex products if it vectorises across the pairs.
-        *["-fno-tree-vectorize"] * (is_complex and not in_lanes),
+        *["-fno-tree-vectorize"] * (is_complex and not target.in_lanes),
         *level.flags,
         f"-DSK_SINGLE={int(is_single(dtype))}",
         f"-DSK_COMPLEX={int(is_complex)}",

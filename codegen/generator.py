@@ -34,7 +34,9 @@ def generate(blueprint: Blueprint, wanted: BuildOptions | KernelRequest) -> list
             plans: defaultdict[Target, list[Planned]] = defaultdict(list)
             for planned in _kernels(interface, forward, field, wanted):
                 plans[planned.plan.target].append(planned)
-            modules += [emit_module(interface, target, each) for target, each in plans.items()]
+            modules += [
+                emit_module(interface, field, target, each) for target, each in plans.items()
+            ]
     return modules
 
 
@@ -42,6 +44,7 @@ def _kernels(
     interface: Interface, forward: Program, field: str, wanted: BuildOptions | KernelRequest
 ) -> Iterator[Planned]:
     first_order = tuple(mode for mode in wanted.modes if mode != "hvp")
+    arithmetic = "complex" if forward.has_complex_values else field
 
     def planned(sizes: Sizes | None, order: int, unrolled: bool = False) -> list[Planned]:
         modes = ("hvp",) if order == 2 else first_order
@@ -49,13 +52,13 @@ def _kernels(
         _require_addressable(linearization, sizes)
         layouts = (True, False) if sizes is None else (_fits_lanes(linearization),)
         if unrolled:
-            whole = layouts == (True,) and field == "real" and unroll_jacobian(linearization)
+            whole = layouts == (True,) and arithmetic == "real" and unroll_jacobian(linearization)
             if not whole:
                 return []
             linearization = whole
         batched = len(interface.inputs) + len(interface.outputs) * (order == 2)
         return [
-            Planned(sizes, order, make_plan(linearization, batched, Target(in_lanes, field)))
+            Planned(sizes, order, make_plan(linearization, batched, Target(in_lanes, arithmetic)))
             for in_lanes in layouts
         ]
 

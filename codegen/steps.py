@@ -26,6 +26,7 @@ class Target(NamedTuple):
     in_lanes: bool
     """One item in each SIMD lane, or else one item at a time on BLAS and LAPACK."""
     field: str
+    """A real op with complex values inside it computes in the complex one."""
 
     @property
     def layout(self) -> str:

@@ -18,6 +18,8 @@ from symkern.symbolic.programs.shapes import to_dim
 
 class Module(NamedTuple):
     name: str
+    field: str
+    """That of the dtypes which it serves."""
     target: Target
     source: str
     kernels: tuple[KernelEntry, ...]
@@ -53,9 +55,11 @@ class _Kernel(NamedTuple):
     stages: list[str]
 
 
-def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) -> Module:
+def emit_module(
+    interface: Interface, field: str, target: Target, plans: Sequence[Planned]
+) -> Module:
     op = to_identifier(interface.name)
-    name = f"{op}_{target.field}_{target.layout}"
+    name = f"{op}_{field}_{target.layout}"
     routines = Routines(target)
     writers = [StageWriter(each.plan, routines, interface.signature.size_names) for each in plans]
     kernels = list(map(_kernel, writers, plans))
@@ -90,7 +94,9 @@ def emit_module(interface: Interface, target: Target, plans: Sequence[Planned]) 
         for position, (sizes, order, plan) in enumerate(plans)
     )
     light = joins or any(each.plan.leans_on_routines for each in plans)
-    return Module(name, target, with_long_integers(source), tuple(entries), routines.texts, light)
+    return Module(
+        name, field, target, with_long_integers(source), tuple(entries), routines.texts, light
+    )
 
 
 def emit_libraries(modules: Iterable[Module]) -> list[Library]:

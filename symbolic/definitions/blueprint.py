@@ -9,7 +9,7 @@ from symkern.core.interface import REAL_DTYPES, BuildOptions, Interface
 from symkern.core.manifest import Recipe
 from symkern.symbolic.definitions import domains
 from symkern.symbolic.definitions.serialisation import dump_program, load_program
-from symkern.symbolic.definitions.variants import Variant, carrying, with_rule
+from symkern.symbolic.definitions.variants import Variant, carrying, needs_complex_dtype, with_rule
 from symkern.symbolic.tracing.context import running
 
 
@@ -79,8 +79,8 @@ class Blueprint:
         return replace(self, variants=variants, rule=rule)
 
     def buildable(self, options: BuildOptions) -> BuildOptions:
-        """Without the real dtypes, if real inputs lead to complex values."""
-        if "real" not in options.fields or not self.variant("real").forward.has_complex_values:
+        """Without the real dtypes, if real inputs need a complex one."""
+        if "real" not in options.fields or not needs_complex_dtype(self.variant("real").forward):
             return options
         if "complex" not in options.fields:
             raise DefinitionError(

@@ -24,13 +24,19 @@ from symkern.symbolic.definitions.definition import Definition
 from symkern.symbolic.definitions.domains import check_domain
 from symkern.symbolic.definitions.failures import defining
 from symkern.symbolic.definitions.options import Options
-from symkern.symbolic.definitions.variants import Variant, as_outputs, lower_outputs
+from symkern.symbolic.definitions.variants import (
+    Variant,
+    as_outputs,
+    lower_outputs,
+    needs_complex_dtype,
+)
 from symkern.symbolic.differentiation.tangents import not_holomorphic_in
 from symkern.symbolic.language.functions import Auxiliary
 from symkern.symbolic.lowering.scope import SYMBOL_TYPES
 from symkern.symbolic.lowering.slicing import take
 from symkern.symbolic.primitives.base import FACTORIZATION_COST, Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.programs.continuation import continued
 from symkern.symbolic.programs.names import Namespace
 from symkern.symbolic.programs.nodes import describe
 from symkern.symbolic.programs.program import Program
@@ -169,8 +175,10 @@ def _variant(
         result = run(trace, lambda each: field == "complex" and each not in real)
         slots = _output_slots(result.signature, result.returned, output_names)
         program = trace.finish(name, lower_outputs(trace, result.returned, slots))
-        if field == "real" and program.has_complex_values:
-            trace.retrace()  # SymPy takes re(exp(I x)) for cos(x), which real dtypes can compute.
+        if field == "real" and needs_complex_dtype(program):
+            trace.retrace()  # SymPy may find a real form, as 1 for exp(I x) exp(-I x).
+        elif field == "real" and program.has_complex_values:
+            program = continued(program)
         return result, slots, program, list(trace.builder.requirements)
 
     (signature, params, _), outputs, forward, requirements = traced(record)

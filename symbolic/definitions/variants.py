@@ -11,6 +11,7 @@ from symkern.core.signature import format_dims
 from symkern.symbolic.differentiation.tangents import require_linear
 from symkern.symbolic.language.functions import Auxiliary
 from symkern.symbolic.primitives.custom import WithRule
+from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import describe_shape, from_dims, size_symbol
@@ -23,6 +24,17 @@ class Variant(NamedTuple):
 
     interface: Interface
     forward: Program
+
+
+def needs_complex_dtype(program: Program) -> bool:
+    """Whether a complex value is an output, or enters a matrix operation."""
+    operands = (
+        operand
+        for _, primitive, operands in program.statements
+        if not isinstance(primitive, (Elementwise, WithRule))
+        for operand in operands
+    )
+    return any(value.is_complex for value in (*program.outputs, *operands))
 
 
 def lower_outputs(trace: Trace, returned: Sequence[Any], slots: Sequence[Slot]) -> list[Value]:
@@ -64,8 +76,6 @@ def with_rule(variant: Variant, rule: Callable[..., Any], owner: object) -> Vari
             raise DefinitionError("the rule returns nothing. For a derivative of 0, return 0.")
         tangents = [0 if each is None else each for each in as_outputs(returned)]
         program = trace.finish(interface.name, lower_outputs(trace, tangents, interface.outputs))
-        if program.has_complex_values and not variant.forward.has_complex_values:
-            trace.retrace()  # SymPy takes re(exp(I x)) for cos(x), which real dtypes can compute.
         try:
             require_linear(program, program.inputs[-len(inputs) :])
         except DefinitionError:

@@ -12,7 +12,7 @@ from symkern.core.errors import DefinitionError
 from symkern.symbolic.differentiation.true_zeros import ConstantBranches, ZeroSeeds, saturated
 from symkern.symbolic.lowering import Scope, bind_symbols
 from symkern.symbolic.primitives import elementwise, matrices, scalars
-from symkern.symbolic.primitives.base import Linear
+from symkern.symbolic.primitives.base import Linear, Primitive
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Assemble
 from symkern.symbolic.programs.builder import Builder, lookup
@@ -111,8 +111,8 @@ def _custom_terms(
     that are zero, and leaves only statements that can be transposed."""
     if primitive.rule is None:  # Within its own rule, a definition has the derived derivative.
         return [moving[0]] if 0 in moving else []
-    arguments = operands[1:]
-    rule = _unfolded(primitive.rule, len(arguments))
+    rule, arguments = primitive.rule, operands[1:]
+    rule = _unfolded(rule, rule, sum(each.sources for each in rule.inputs[len(arguments) :]))
     seeded = arguments[: len(rule.inputs) - len(arguments)]
     if max(moving) > len(seeded):
         raise DefinitionError(
@@ -129,22 +129,22 @@ def _custom_terms(
     return [tangents[output]] if output in tangents else []
 
 
-def _unfolded(rule: Program, first_tangent: int) -> Program:
-    """A rule whose calls of its own definition have that rule, for the next derivative. Not a call
-    on a tangent, which would need the rule for this one."""
-    tangents = sum(each.sources for each in rule.inputs[first_tangent:])
+def _unfolded(program: Program, rule: Program, tangents: int = 0) -> Program:
+    """With the rule on its calls of its own definition, for the next derivative. Not on a call that
+    reads one of the `tangents`, which would need the rule for this one."""
 
-    def unfold(statement: Statement) -> Statement:
-        target, primitive, _ = statement
-        if (
-            isinstance(primitive, WithRule)
-            and primitive.rule is None
-            and not target.sources & tangents
-        ):
-            return statement._replace(primitive=replace(primitive, rule=rule))
-        return statement
+    def unfold(primitive: Primitive) -> Primitive:
+        if isinstance(primitive, WithRule):
+            return replace(primitive, rule=rule) if primitive.rule is None else primitive
+        held = {name: x for name, x in vars(primitive).items() if isinstance(x, Program)}
+        unfolded = {name: _unfolded(each, rule) for name, each in held.items()}
+        return replace(primitive, **unfolded) if held else primitive
 
-    return replace(rule, statements=tuple(map(unfold, rule.statements)))
+    statements = (
+        each if each.target.sources & tangents else each._replace(primitive=unfold(each.primitive))
+        for each in program.statements
+    )
+    return replace(program, statements=tuple(statements))
 
 
 def derivative(function: Program, position: int) -> Program:

@@ -16,10 +16,21 @@ from symkern.symbolic.lowering.regrouping import (
 )
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
 from symkern.symbolic.primitives import scalars
+from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.continuation import has_branch_point
 from symkern.symbolic.programs.nodes import Select, describe
+from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.shapes import ONE_BY_ONE
-from symkern.symbolic.programs.values import CONSTANT_DIGITS, ONE, ZERO, Literal, Value, equals
+from symkern.symbolic.programs.values import (
+    CONSTANT_DIGITS,
+    FALSE,
+    ONE,
+    ZERO,
+    Literal,
+    Value,
+    equals,
+)
 
 
 def matrix_hint(function: type) -> str:
@@ -182,7 +193,22 @@ def _unchanged(node: sp.Expr, scope: Scope) -> Walk[Value]:
 @lower_node.register(sp.adjoint)
 def _part(node: sp.Expr, scope: Scope) -> Walk[Value]:
     primitive = scalars.BY_FUNCTION.get(type(node), scalars.CONJUGATE)
-    return scope.builder.apply(primitive, (yield node.args[0]))
+    apply, value = scope.builder.apply, (yield node.args[0])
+    if primitive is scalars.IMAGINARY_PART and may_be_complex_to_sympy(scope.builder, value):
+        return apply(scalars.RESTRICT, ZERO, apply(scalars.EQUAL, value, value), FALSE)
+    return apply(primitive, value)
+
+
+def may_be_complex_to_sympy(builder: Builder, value: Value) -> bool:
+    """Whether a real value is NaN where SymPy's has an imaginary part, as that of log(x) has."""
+
+    def leaves_the_reals(step: Statement) -> bool:
+        if step.primitive in (scalars.DIVIDE, scalars.POWER):
+            return has_branch_point(step)
+        return isinstance(step.primitive, Elementwise) and step.primitive.outside is not sp.false
+
+    steps = () if value.is_complex else builder.ancestors([value])
+    return any(leaves_the_reals(step) for step in steps if not step.target.is_complex)
 
 
 @lower_node.register(cfunctions.Sqrt)

@@ -21,7 +21,7 @@ from sympy.functions.elementary.miscellaneous import MinMaxBase
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.lowering.scalar_nodes import has_kernel
+from symkern.symbolic.lowering.scalar_nodes import has_kernel, may_be_complex_to_sympy
 from symkern.symbolic.lowering.slicing import from_start
 from symkern.symbolic.programs.shapes import ONE_BY_ONE, entry_count, shape_of
 from symkern.symbolic.tracing.context import listening
@@ -38,6 +38,9 @@ def _construct(trace: Trace, original: Original, kind: type, *args: Any, **optio
         return original(kind, *args, **options)
     if not trace.eager:
         args = tuple(_without_matrices(trace, each) for each in args)
+    is_part = kind in (sp.re, sp.im) and isinstance(args[0], Step)
+    if is_part and may_be_complex_to_sympy(trace.builder, args[0].value):
+        trace.retrace()  # SymPy has the parts of sqrt(x) and log(x) for a negative x too.
     if issubclass(kind, (MinMaxBase, Relational)):
         args = tuple(each[0, 0] if _is_one_by_one(each) else each for each in args)
     if has_kernel(kind) and not any(getattr(each, "is_Matrix", False) for each in args):

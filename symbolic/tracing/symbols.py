@@ -48,6 +48,12 @@ class Traced:
                 "explicit matrices: sp.Matrix(A)."
             )
 
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self
+
     def doit(self, **hints: Any) -> Any:
         return self
 

@@ -1,7 +1,9 @@
 """Complex values, from one table of expressions and in the rules of a call."""
 
-from functools import cache
+from functools import cache, partial
+from types import SimpleNamespace
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
@@ -218,6 +220,67 @@ def test_a_real_op_can_be_built_for_complex_dtypes(rng):
     assert_close(op(A), A.conj().T @ A)
     with pytest.raises(sk.DefinitionError, match="stored without a program for real inputs"):
         sk.compile(sk.Op(op._folder), dtypes=["float64"])
+
+
+def ladder(m, x, y):
+    impedance = 0
+    for stage in range(12):
+        impedance = 1 / (y + m.j * x * (stage + 1) + impedance)
+    return m.re(impedance)
+
+
+# SymPy's own real forms of these cancel, take other branches, or grow exponentially.
+REAL_THROUGH_COMPLEX = [
+    (lambda m, x, y: m.re(m.asinh(m.j * y + x)), (0.5, 4)),
+    (lambda m, x, y: x * abs(m.sqrt((m.j * y) ** 2 + 1)), (0.5, 4)),
+    (lambda m, x, y: m.re((x + m.j * y) ** 50), (0.6875, 0.71875)),
+    (lambda m, x, y: m.re(m.cot(x + m.j * y)), (2**-20, 2**-21)),
+    (lambda m, x, y: m.re(m.tanh(x + m.j * y)) * y, (50, 1)),
+    (lambda m, x, y: m.arg(x + m.j) * y, (-2, 3)),
+    (lambda m, x, y: m.re(m.exp(m.j * y * m.sqrt(x))), (-2, 0.5)),
+    (lambda m, x, y: m.im(m.j + m.sqrt(-m.sqrt(x)) * m.log(y)), (2, -3)),
+    (ladder, (0.75, 1)),
+]
+
+
+def test_complex_scalars_inside_a_real_op():
+    in_sympy = SimpleNamespace(**vars(sp), j=I)
+    functions, points = zip(*REAL_THROUGH_COMPLEX, strict=True)
+    op = sk.compile(
+        sk.define("({0}),({0})->({0})".format(len(points)))(
+            lambda x, y: sp.Matrix([f(in_sympy, x[at], y[at]) for at, f in enumerate(functions)])
+        )
+    )
+    for dtype, tolerance in (("float32", 1e-4), ("float64", 1e-13)):
+        inputs = tuple(np.array(points, dtype).T)
+        found = np.array([op(*inputs), *op.vjp(inputs, 1.0)])
+        assert found.dtype == dtype
+        for (f, point), own in zip(REAL_THROUGH_COMPLEX, found.T, strict=True):
+            with mpmath.workdps(50):
+                orders = ((0, 0), (1, 0), (0, 1))
+                expected = [float(mpmath.diff(partial(f, mpmath), point, n)) for n in orders]
+            assert abs(own - expected).max() <= tolerance * max(map(abs, expected))
+
+
+def test_complex_scalars_beside_the_routines_of_a_real_op(rng):
+    @sk.define("(n,n),()->(n,n)", dtypes=["float64"])
+    def damped(A, w):
+        return sy.solve(sy.expm(A), A) * abs(1 / (1 + I * w))
+
+    A = normal(rng, 3, 3)
+    unit = scipy.linalg.expm(-A) @ A
+    for op in each_kernel(sk.compile(damped)):
+        assert_close(op(A, 0.75), 0.8 * unit)
+        assert_close(op.vjp((A, 0.75), 1.0)[1], -0.75 * 0.8**3 * unit.sum())
+
+
+def test_the_parts_of_a_real_function_outside_its_domain():
+    parts = sk.jit(sk.define("()->(),()")(lambda x: (sp.im(sp.log(x)), sp.im(2 * sp.sqrt(x)))))
+    assert_close(parts(-4.0), (np.pi, 4))
+    unknown = sk.jit(sk.define("()->()")(lambda x: sp.im(sp.asin(x))))
+    assert unknown(0.5) == 0
+    with pytest.warns(RuntimeWarning, match="invalid value"):
+        assert np.isnan(unknown(4.0))
 
 
 def test_a_rule_that_calls_its_own_definition_is_traced_again():

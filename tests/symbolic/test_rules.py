@@ -54,6 +54,15 @@ def test_a_rule_may_apply_its_definition_to_matrices_and_to_tangents():
     assert_close(op.hvp((A,), (E,), 1.0)[0], 2 * (B @ E @ B @ B + B @ B @ E @ B).T)
 
 
+def test_a_rule_is_not_dropped_inside_a_function_of_eigenvalues():
+    growth = sk.define("()->()")(lambda x: sy.stop_gradient(sp.exp(x)))
+    growth.defjvp(lambda x, dx: sy.spectral(growth, x * sp.Identity(2)).trace() / 2 * dx)
+    op = sk.jit(growth)
+    assert_close(op.vjp((0.7,), 1.0)[0], np.exp(0.7))
+    with pytest.raises(sk.DefinitionError, match="must not mix its argument into a matrix"):
+        op.hessian(0.7)
+
+
 def test_a_rule_may_call_a_definition_that_calls_its_own():
     growth = sk.define("()->()", dtypes=["float64", "complex128"])(lambda z: sp.exp(z))
     doubled = sk.define("()->()")(lambda z: 2 * growth(z))  # The rule has it traced again.
@@ -67,11 +76,9 @@ def test_a_rule_whose_indexing_would_go_unchecked_is_refused():
         total.defjvp(lambda v, dv: total(v[1:, :]) * dv[0])
 
 
-def test_a_rule_for_real_dtypes_must_have_a_real_form():
-    sine = sk.define("()->()")(lambda x: sp.sin(x))
+def test_a_real_ops_rule_may_have_complex_values_inside():
+    sine = sk.define("()->()")(lambda x: sy.stop_gradient(sp.sin(x)))
     sine.defjvp(lambda x, dx: sp.re(sp.exp(sp.I * x)) * dx)
-    with pytest.raises(sk.DefinitionError, match="the imaginary unit I makes a value complex"):
-        sine.defjvp(lambda x, dx: sp.re(sine(sp.I * x)) * dx)
     assert_close(sk.jit(sine).vjp((1.0,), 1.0)[0], np.cos(1))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import sympy as sp
-from support import assert_close, compile64
+from support import assert_close
 
 import symkern as sk
 from symkern import symbolic as sy
@@ -72,12 +72,10 @@ def test_refusals(function, message):
         sk.define("(2,2)->(2,2)")(function)
 
 
-def test_complex_values_inside_a_real_function_are_computed_or_refused():
-    def of_eigenvalues(f):
-        return sk.define("(2,2)->(2,2)", modes=["forward"])(lambda X: sy.spectral(f, X))
-
-    X = np.array([[2.0, 1], [1, 3]])
-    op = compile64(of_eigenvalues(lambda a: abs(a + sp.I)))
-    assert_close(op(X), scipy.linalg.sqrtm(X @ X + np.eye(2)))
-    with pytest.raises(sk.DefinitionError, match="the imaginary unit I makes a value complex"):
-        of_eigenvalues(lambda a: sp.re(sp.asinh(a + sp.I)))
+def test_a_real_function_may_have_complex_values_inside():
+    root = sk.define("(2,2)->(2,2)")(lambda X: sy.spectral(lambda a: abs(a + sp.I), X))
+    X, E = np.array([[2.0, 1], [1, 3]]), np.array([[0.5, -1], [-1, 2]])
+    expected = scipy.linalg.sqrtm(X @ X + np.eye(2))
+    value, tangent = sk.jit(root).jvp((X,), (E,))
+    assert_close(value, expected)
+    assert_close(tangent, scipy.linalg.solve_sylvester(expected, expected, X @ E + E @ X))

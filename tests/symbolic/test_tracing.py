@@ -1,5 +1,6 @@
 """SymPy's routines on traced values are right or refused, and tracing leaves SymPy as it was."""
 
+import copy
 import threading
 from functools import cache, reduce
 
@@ -59,6 +60,7 @@ RIGHT = {
     "solve an equation": (lambda y, v, **_: sp.solve(sp.Eq(s * y, v.norm()), s)[0], 2.5),
     "solve for a norm": (lambda y, v, **_: sp.solve(y * v.norm() - 1, v.norm())[0], 0.5),
     "real parts": (lambda v, **_: sp.Abs(v[0] + sp.I * v[1]) + sp.re(sp.I * v[0]), 5),
+    "a copy": (lambda x, A, **_: copy.deepcopy(A).trace() + copy.deepcopy(x * x).diff(x), 7),
     "a decided test": (lambda x, y, **_: x if y**2 >= 0 else y, 1),
     "a polynomial by name": (lambda y, **_: sp.legendre(2, y), 5.5),
     "a pivot that is 0": (
