@@ -2,13 +2,18 @@
 
 import enum
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from symkern.core.signature import Dim, Signature
 
 REAL_DTYPES = ("float32", "float64")
 DTYPES = (*REAL_DTYPES, "complex64", "complex128")
 """The dtypes that kernels can be built for, narrowest first."""
+
+NOT_AN_INTEGER = -(2**63)
+"""What an integer result of a bad item holds, in place of NaN."""
 
 Sizes = Mapping[str, int]
 
@@ -53,6 +58,13 @@ class Slot(NamedTuple):
     auxiliary: bool = False
     is_real: bool = True
     """Whether it stays real under a complex dtype."""
+    is_integer: bool = False
+
+    def dtype_in(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """Its dtype in a call that computes in this one."""
+        if self.is_integer:
+            return np.dtype(np.int64)
+        return np.finfo(dtype).dtype if self.is_real else dtype
 
 
 class Interface(NamedTuple):

@@ -44,6 +44,10 @@ def names_in(dim: Dim) -> tuple[str, ...]:
     return () if isinstance(dim, int) else _compile_polynomial(dim).co_names
 
 
+def is_name(dim: Dim) -> bool:
+    return names_in(dim) == (dim,)
+
+
 def format_dims(dims: tuple[Dim, ...]) -> str:
     """One argument's dimensions as a signature spells them."""
     return "(" + ",".join(str(dim).replace(" ", "") for dim in dims) + ")"
@@ -69,21 +73,18 @@ class Signature(NamedTuple):
             tuple(_parse_dims(group, text) for group in re.findall(_GROUP, side)) for side in sides
         )
         signature = cls(inputs, outputs)
-        for dim in (dim for dims in inputs for dim in dims):
-            if isinstance(dim, str) and names_in(dim) != (dim,):
-                raise DefinitionError(
-                    f"signature {text!r}: an input's dimension is a name or an integer, got {dim!r}"
-                )
-        for name in (name for dims in outputs for dim in dims for name in names_in(dim)):
+        for name in (x for dims in (*inputs, *outputs) for dim in dims for x in names_in(dim)):
             if name not in signature.size_names:
-                raise DefinitionError(f"signature {text!r}: no input has the size {name!r}")
+                raise DefinitionError(
+                    f"signature {text!r}: no input has the size {name!r} as a dimension of its own"
+                )
         return signature
 
     @property
     def size_names(self) -> tuple[str, ...]:
         """The named sizes, in order of appearance."""
         dims = (dim for dims in self.inputs for dim in dims)
-        return tuple(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
+        return tuple(dict.fromkeys(str(dim) for dim in dims if is_name(dim)))
 
     def __str__(self) -> str:
         return "->".join(",".join(map(format_dims, side)) for side in self)

@@ -7,7 +7,7 @@ from typing import Any
 from symkern.symbolic.definitions import definition, domains, frontend, variants
 from symkern.symbolic.definitions.serialisation import dump_program, load_program
 from symkern.symbolic.differentiation import matrix_functions
-from symkern.symbolic.language import functions, singularities
+from symkern.symbolic.language import arrays, functions, singularities
 from symkern.symbolic.programs import nodes, program, shapes, values
 
 
@@ -26,4 +26,4 @@ def _stand_in(name: str, names: dict[str, Any]) -> None:
 for _moved in (domains, frontend, matrix_functions, nodes, program, shapes, singularities, values):
     _stand_in(_moved.__name__.rpartition(".")[2], vars(_moved))
 _stand_in("definition", vars(variants) | vars(definition) | {"Variant": _Variant})
-_stand_in("language", vars(functions))
+_stand_in("language", vars(functions) | {"sum": arrays.sum})

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from symkern.core.errors import DefinitionError, ParamError, choices
 from symkern.core.interface import MODES, field_of
-from symkern.core.signature import format_dims
+from symkern.core.signature import format_dims, is_name
 from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.definitions.failures import defining
 from symkern.symbolic.definitions.options import dtype_names
@@ -128,10 +128,10 @@ class Definition:
         for at, slot in enumerate(slots):
             if not slot.dims and shape_of(operands[at]) == ONE_BY_ONE:
                 operands[at] = operands[at][0, 0]
-            shape = shape_of(operands[at])
-            for dim, size in zip(slot.dims, shape, strict=False):
-                if isinstance(dim, str):
-                    sizes.setdefault(dim, size)
+            for dim, size in zip(slot.dims, shape_of(operands[at]), strict=False):
+                if is_name(dim):
+                    sizes.setdefault(str(dim), size)
+        for slot, shape in zip(slots, map(shape_of, operands), strict=True):
             if shape != tuple(resize(size, sizes) for size in from_dims(slot.dims)):
                 raise DefinitionError(
                     f"{slot.name} is {format_dims(slot.dims)} in {self.signature}, "
@@ -153,7 +153,7 @@ class Definition:
                 )
         arguments = list(operands)
         for at, slot in enumerate(interface.inputs):
-            if not slot.differentiable:
+            if not (slot.differentiable or slot.is_integer):
                 arguments[at] = builder.apply(STOP_GRADIENT, arguments[at])
         (value,) = lookup(builder.inline(forward, arguments, sizes), [forward.outputs[output]])
         return builder.apply(STOP_GRADIENT, value) if interface.outputs[output].auxiliary else value

@@ -75,7 +75,9 @@ def check_domain(slot: Slot, domain: Any) -> Domain:
 def sample(slot: Slot, domain: Domain | None, sizes: Sizes, rng: np.random.Generator) -> Array:
     """One item for an input."""
     shape = tuple(evaluate(dim, sizes) for dim in slot.dims)
-    if domain is None:
+    if slot.is_integer and not callable(domain):
+        item = rng.integers(*_integer_range(domain, sizes), size=shape)
+    elif domain is None:
         item = _normal(rng, shape, slot.is_real)
     elif callable(domain):
         item = domain(rng, shape)
@@ -85,11 +87,19 @@ def sample(slot: Slot, domain: Domain | None, sizes: Sizes, rng: np.random.Gener
         bounds = _RANGES[domain] if isinstance(domain, str) else domain
         real, imaginary = rng.uniform(*bounds, size=(2, *shape))
         item = real + 1j * imaginary
-    item = np.asarray(item, dtype=complex)
-    item = item.real.copy() if slot.is_real else item
+    item = np.asarray(item)
+    item = (item.real if slot.is_real else item).astype(slot.dtype_in(np.dtype(complex)))
     if item.shape != shape:
         raise DefinitionError(f"the domain of {slot.name} gave shape {item.shape} for {shape}")
     return item
+
+
+def _integer_range(domain: Domain | None, sizes: Sizes) -> tuple[int, int]:
+    """By default, one that can index along any named size."""
+    if isinstance(domain, tuple):
+        return math.floor(domain[0]), math.ceil(domain[1])
+    first = 0 if domain is None else 1
+    return first, max(first + 1, min(sizes.values(), default=3))
 
 
 def general_sizes(interface: Interface) -> Sizes:

@@ -13,12 +13,19 @@ _HINTS = {
     "ufunc": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
     "derivative wrt": "diff takes an input or an entry. At a computed point, use sy.grad(f, x).",
     "Improper variable list": "Give the variables as list(x), or use sy.hessian.",
+    "list indices must be": "To index a list by a value, make it a matrix: sp.Matrix(list)[k].",
     "as an integer": "A Python loop over a size needs an integer in the signature.",
     "to int": "A Python loop over a size needs an integer in the signature.",
     "no attribute 'H'": "For one of SymPy's own matrix expressions, write .adjoint().",
     "no attribute 'dot'": "For one of SymPy's own matrix expressions, write sy.dot.",
     "no attribute 'norm'": "For one of SymPy's own matrix expressions, write sy.norm.",
-    "no attribute 'sum'": "Write sy.sum(A).",
+    **{
+        f"no attribute '{name}'": f"Write sy.{name}(A, ...)."
+        for name in ("sum", "prod", "max", "min", "argmax", "argmin", "cumsum", "reshape")
+    },
+    "no attribute 'row_join'": "For one of SymPy's own matrix expressions, write sy.hstack.",
+    "no attribute 'col_join'": "For one of SymPy's own matrix expressions, write sy.vstack.",
+    "no attribute 'mean'": "Write sy.sum(A) / (A.rows * A.cols).",
     "has no len()": "The sizes of a matrix are A.rows and A.cols.",
     "for ^": "Write ** for a power.",
     "is not an integer": "For a named size, write sp.Identity(n) or sp.ZeroMatrix(m, n).",

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, NamedTuple, Unpack
 
 import sympy as sp
+from sympy.tensor.array.expressions import ArrayElement, ArraySymbol
 
 from symkern.core.errors import DefinitionError
 from symkern.core.interface import (
@@ -30,19 +31,22 @@ from symkern.symbolic.definitions.variants import (
     lower_outputs,
     needs_complex_dtype,
 )
+from symkern.symbolic.differentiation.linearization import linearize
 from symkern.symbolic.differentiation.tangents import not_holomorphic_in
 from symkern.symbolic.language.functions import Auxiliary
 from symkern.symbolic.lowering.scope import SYMBOL_TYPES
 from symkern.symbolic.lowering.slicing import take
 from symkern.symbolic.primitives.base import FACTORIZATION_COST, Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.scalars import POLYGAMMA
+from symkern.symbolic.primitives.special import Special
 from symkern.symbolic.programs.continuation import continued
 from symkern.symbolic.programs.names import Namespace
 from symkern.symbolic.programs.nodes import describe
-from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.shapes import Shape, extent, from_dims, shape_of, to_dim
 from symkern.symbolic.programs.values import Variable
-from symkern.symbolic.tracing import Trace, to_sympy, traced
+from symkern.symbolic.tracing import Trace, as_array, traced
 
 _RESERVED_PARAMETERS = ("out", "wrt", "mode", "checkpoint", "dtype", "axes")
 
@@ -53,8 +57,9 @@ class _Traced(NamedTuple):
     returned: Sequence[Any]
 
 
-_Run = Callable[[Trace, Callable[[str], bool]], _Traced]
-"""Records a definition in a trace, given which of its inputs are complex."""
+_Test = Callable[[str], bool]
+_Run = Callable[[Trace, _Test, _Test], _Traced]
+"""Records a definition in a trace, given which of its inputs are complex, and which integers."""
 
 
 def define(
@@ -75,7 +80,7 @@ def define(
     def decorate(function: Callable[..., Any]) -> Definition:
         op_name = getattr(function, "__name__", "op") if name is None else name
 
-        def run(trace: Trace, is_complex: Callable[[str], bool]) -> _Traced:
+        def run(trace: Trace, is_complex: _Test, is_integer: _Test) -> _Traced:
             input_names, params = _arguments_of(function)
             if len(input_names) != len(parsed.inputs):
                 raise DefinitionError(
@@ -83,7 +88,7 @@ def define(
                     f"but the function takes {len(input_names)}"
                 )
             inputs = [
-                trace.argument(each, from_dims(dims), is_complex(each))
+                trace.argument(each, from_dims(dims), is_complex(each), is_integer(each))
                 for each, dims in zip(input_names, parsed.inputs, strict=True)
             ]
             returned = function(*inputs, **{each: trace.argument(each, ()) for each in params})
@@ -106,22 +111,22 @@ def from_sympy(
 ) -> Definition:
     """Make a Definition from expressions that already exist, as ``lambdify`` takes them.
 
-    Each of `args` is a Symbol, a MatrixSymbol, an IndexedBase, or a list or Matrix of symbols;
-    a dict names them. `outputs` is an expression or a matrix, or a tuple of those. A column
-    is a vector.
+    Each of `args` is a Symbol, a MatrixSymbol, an IndexedBase, an ArraySymbol, or a list, Matrix or
+    Array of symbols; a dict names them. `outputs` is an expression or a matrix, or a tuple of those.
+    A column is a vector.
     """
 
-    def run(trace: Trace, is_complex: Callable[[str], bool]) -> _Traced:
+    def run(trace: Trace, is_complex: _Test, is_integer: _Test) -> _Traced:
         trace.is_suspended = True  # The expressions are finished.
         inputs = []
         for input_name, argument in _named_arguments(args).items():
             symbols = list(argument) if isinstance(argument, sp.MatrixBase) else [argument]
             # SymPy has already simplified by a symbol's assumptions.
             real = not is_complex(input_name) or all(each.is_extended_real for each in symbols)
-            variable = trace.builder.add_input(input_name, _shape_of(argument), not real)
+            variable = trace.builder.add_input(input_name, _shape_of(argument), not real, integer=is_integer(input_name))
             _bind(trace, argument, variable)
             inputs.append(_dims_of(variable.shape))
-        returned = tuple(map(_as_matrix, outputs if isinstance(outputs, tuple) else (outputs,)))
+        returned = _listed_outputs(outputs)
         plain = (each.expression if isinstance(each, Auxiliary) else each for each in returned)
         shapes = (trace.lower(each).shape for each in plain)
         # Parsing checks that each size is a name, and that the inputs have those of the outputs.
@@ -170,9 +175,10 @@ def _variant(
     field: str,
 ) -> Variant:
     real = checks.as_list(options.get("real", ()))
+    integer = [_name_of(x) or x for x in checks.as_list(options.get("integer", ()))]
 
     def record(trace: Trace) -> tuple[_Traced, tuple[Slot, ...], Program, Sequence[sp.Expr]]:
-        result = run(trace, lambda each: field == "complex" and each not in real)
+        result = run(trace, lambda each: field == "complex" and each not in real + integer, integer.__contains__)
         slots = _output_slots(result.signature, result.returned, output_names)
         program = trace.finish(name, lower_outputs(trace, result.returned, slots))
         if field == "real" and needs_complex_dtype(program):
@@ -191,11 +197,15 @@ def _variant(
     names = [variable.name for variable in forward.inputs[: len(signature.inputs)]]
     checks.known_names("real", real, names)
     nondiff = checks.known_names("nondiff", options.get("nondiff", ()), names)
+    nondiff += checks.known_names("integer", integer, names)
     inputs = tuple(
-        Slot(each.name, dims, each.name not in nondiff, is_real=not each.is_complex)
+        Slot(each.name, dims, each.name not in nondiff, is_real=not each.is_complex, is_integer=each.integer)
         for each, dims in zip(forward.inputs, signature.inputs, strict=False)
     )
-    pairs = list(zip(outputs, values, strict=True))
+    pairs = [
+        (slot._replace(differentiable=False, auxiliary=True, is_integer=True) if x.integer else slot, x)
+        for slot, x in zip(outputs, values, strict=True)
+    ]
     conjugated = not_holomorphic_in(
         forward, [value for slot, value in pairs if slot.differentiable]
     )
@@ -211,7 +221,15 @@ def _variant(
         checks.checkpoint_hint(options.get("checkpoint_hint") or derived),
         tuple(each.name for each in conjugated),
     )
+    if any(map(_has_varying_order, forward.statements)):
+        linearize(forward, interface, ["jvp"])  # It refuses one that would need a derivative.
     return Variant(interface, forward)
+
+
+def _has_varying_order(statement: Statement) -> bool:
+    _, primitive, operands = statement
+    partials = primitive.partials(len(operands)) if primitive is POLYGAMMA or isinstance(primitive, Special) else ()
+    return any(x is None and each.sources for x, each in zip(partials, operands, strict=False))
 
 
 def _output_slots(signature: Signature, returned: Sequence[Any], names: Any) -> tuple[Slot, ...]:
@@ -280,7 +298,7 @@ def _named_arguments(args: Any) -> dict[str, sp.Basic]:
 
 
 def _shape_of(argument: sp.Basic) -> Shape:
-    if not isinstance(argument, sp.IndexedBase):
+    if not isinstance(argument, (sp.IndexedBase, ArraySymbol)):
         return shape_of(argument)
     if argument.shape is None or len(argument.shape) > 2:
         raise DefinitionError(
@@ -293,6 +311,8 @@ def _shape_of(argument: sp.Basic) -> Shape:
 def _name_of(argument: sp.Basic) -> str:
     if isinstance(argument, sp.Derivative):
         return f"{_name_of(argument.expr)}_{'d' * (int(argument.derivative_count) - 1)}dot"
+    if isinstance(argument, ArrayElement):
+        return str(argument)
     return str(argument.name) if isinstance(argument, SYMBOL_TYPES) else ""
 
 
@@ -302,12 +322,17 @@ def _as_matrix(value: Any) -> Any:
         raise DefinitionError("an argument is a set, which has no order. Pass a list.")
     if isinstance(value, Auxiliary):
         return Auxiliary(_as_matrix(value.expression))
-    if isinstance(value, (list, tuple, sp.Tuple)):
-        for entry in sp.flatten(value, cls=list):
-            if isinstance(entry, str):
-                to_sympy(entry)  # Raises: Matrix would run it as code.
-        return sp.ImmutableMatrix(value)
-    return to_sympy(value)
+    return as_array(value)
+
+
+def _listed_outputs(outputs: Any) -> tuple[Any, ...]:
+    """A list is one output if SymPy makes a matrix of it, and else several."""
+    try:
+        return tuple(map(_as_matrix, outputs if isinstance(outputs, tuple) else (outputs,)))
+    except (ValueError, DefinitionError):
+        if not isinstance(outputs, list):
+            raise
+    return tuple(map(_as_matrix, outputs))
 
 
 def _bind(trace: Trace, argument: sp.Basic, variable: Variable) -> None:

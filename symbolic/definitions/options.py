@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     dtypes: Sequence[Any]
     real: Sequence[str]
     nondiff: Sequence[str]
+    integer: Sequence[str]
     modes: Sequence[str]
     checkpoint_hint: CheckpointHint | str
     domain: Mapping[str, Domain]

@@ -8,12 +8,15 @@ import sympy as sp
 from symkern.core.manifest import Json, require_known
 from symkern.symbolic.differentiation import matrix_functions
 from symkern.symbolic.primitives import (
+    columns,
     custom,
     exponential,
     hermitian,
     indexing,
+    integers,
     matrices,
     systems,
+    tables,
 )
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import BY_NAME, Elementwise
@@ -24,7 +27,10 @@ from symkern.symbolic.programs.values import Literal, Value
 
 _CLASSES: dict[str, type[Primitive]] = {
     each.name: each
-    for module in (custom, exponential, hermitian, indexing, matrices, matrix_functions, systems)
+    for module in (
+        *(columns, custom, exponential, hermitian, indexing, integers),
+        *(matrices, matrix_functions, systems, tables),
+    )
     for each in vars(module).values()
     if isinstance(each, type) and issubclass(each, Primitive) and "name" in vars(each)
 }
@@ -32,10 +38,13 @@ _NAMES = {*_CLASSES, *BY_NAME}
 _STORED_FIELDS = {
     "assemble": ("placements", "shape"),
     "constant": ("shape", "entries"),
+    "count": ("extent",),
     "fill": ("shape",),
     "given": ("position",),
     "identity": ("size",),
+    "range": ("extent",),
     "regroup": ("axes", "order", "shape"),
+    "scatter": ("shape",),
     "size": ("extent",),
     "solve_triangular": ("lower",),
     "spectral": ("function", "order"),
@@ -60,6 +69,7 @@ def dump_program(program: Program) -> Json:
         "name": program.name,
         "inputs": [
             [each.name, list(map(to_dim, each.shape)), each.is_complex, each.boolean]
+            + [True] * each.integer
             for each in program.inputs
         ],
         "statements": [

@@ -16,7 +16,7 @@ from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import describe_shape, from_dims, size_symbol
 from symkern.symbolic.programs.values import Value
-from symkern.symbolic.tracing import Trace, traced
+from symkern.symbolic.tracing import Trace, as_array, traced
 
 
 class Variant(NamedTuple):
@@ -45,7 +45,7 @@ def lower_outputs(trace: Trace, returned: Sequence[Any], slots: Sequence[Slot]) 
     for expression, slot in zip(returned, slots, strict=True):
         expected = from_dims(slot.dims)
         plain = expression.expression if isinstance(expression, Auxiliary) else expression
-        value = trace.builder.fitted(trace.lower(plain), expected)
+        value = trace.builder.fitted(trace.lower(as_array(plain)), expected)
         if value.shape != expected or value.boolean:
             found = "a condition (use Piecewise)" if value.boolean else describe_shape(value.shape)
             raise DefinitionError(
@@ -65,8 +65,10 @@ def with_rule(variant: Variant, rule: Callable[..., Any], owner: object) -> Vari
     def record_rule(trace: Trace) -> tuple[Program, tuple[str, ...]]:
         def arguments(prefix: str) -> list[sp.Basic]:
             return [
-                trace.argument(prefix + slot.name, from_dims(slot.dims), not slot.is_real)
-                for slot in interface.inputs
+                trace.argument(
+                    prefix + x.name, from_dims(x.dims), not x.is_real, x.is_integer and not prefix
+                )
+                for x in interface.inputs
             ]
 
         trace.rule_of, inputs = owner, arguments("")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from symkern.core.interface import Interface
+from symkern.core.interface import Interface, Slot
 from symkern.symbolic.differentiation.matrix_functions import Spectral
 from symkern.symbolic.differentiation.tangents import Tangents, push_forward
 from symkern.symbolic.differentiation.transposition import pull_back
@@ -13,6 +13,7 @@ from symkern.symbolic.lowering import Scope
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.matrices import Given
+from symkern.symbolic.primitives.special import Special
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Program, Statement, needed_for
 from symkern.symbolic.programs.values import FALSE, TRUE, ZERO, Value, Variable
@@ -73,7 +74,7 @@ def linearize_for_kernels(
     for mode, stage in stages.items():
         slots = interface.inputs if mode in ("vjp", "hvp") else interface.outputs
         for at, value in stage.results.items():
-            stage.results[at] = builder.as_field(expanded[value], not slots[at].is_real)
+            stage.results[at] = _in_type_of(slots[at], builder, expanded[value])
     outputs = list(stages["forward"].results.values())
     invalid = outside_domain(builder, builder.ancestors(outputs), outputs)
     if "hvp" in modes:
@@ -87,12 +88,20 @@ def linearize_for_kernels(
 
 def for_interpreter(program: Program) -> Program:
     """In the steps that kernels take, and with one more output: whether the item is outside the
-    domain. Spectral derivatives stay whole, since mpmath needs none of the kernels' care."""
+    domain. Special functions and spectral derivatives stay whole, since mpmath has those."""
+
+    def keeps(each: Primitive) -> bool:
+        return isinstance(each, Special) or (isinstance(each, Spectral) and each.order > 0)
+
     builder = Builder()
     outputs = builder.call(program, *map(builder.copy_input, program.inputs))
-    outputs = _expand(builder, outputs, lambda each: isinstance(each, Spectral) and each.order > 0)
+    outputs = _expand(builder, outputs, keeps)
     invalid = outside_domain(builder, builder.ancestors(outputs), outputs)
     return builder.finish(program.name, [*outputs, invalid])
+
+
+def _in_type_of(slot: Slot, builder: Builder, value: Value) -> Value:
+    return builder.as_index(value) if slot.is_integer else builder.as_field(value, not slot.is_real)
 
 
 def _results(stages: dict[str, Stage]) -> list[Value]:

@@ -36,7 +36,7 @@ def push_forward(
     for statement in statements:
         target, primitive, operands = statement
         moving = {at: tangents[each] for at, each in enumerate(operands) if each in tangents}
-        if not moving or target.boolean:
+        if not moving or target.boolean or target.integer:
             continue
         origin = Origin(target.origin.place, target.origin.derivative_of or primitive.name)
         with builder.naming(f"d_{target.name}", seeds, origin):
@@ -89,7 +89,12 @@ class _Rules:
         terms: defaultdict[Value, list[Value]] = defaultdict(list)
         masks = {}
         for position, tangent in moving.items():
-            slope, unless, factor = map(scope.lower, partials[position])
+            if (partial := partials[position]) is None:
+                raise DefinitionError(
+                    f"{primitive.name} has no derivative in its order or shape, and that depends "
+                    "on an input. List the input in `nondiff` or `integer`, or use sy.stop_gradient."
+                )
+            slope, unless, factor = map(scope.lower, partial)
             if slope == ZERO:
                 continue
             masks[position] = unless
@@ -162,7 +167,7 @@ def not_holomorphic_in(program: Program, outputs: Sequence[Value]) -> list[Varia
     moving = {each: each.sources for each in program.inputs if each.is_complex}
     conjugated: dict[Value, int] = {}
     for target, primitive, operands in program.statements:
-        if target.boolean or primitive is scalars.STOP_GRADIENT:
+        if target.boolean or target.integer or primitive is scalars.STOP_GRADIENT:
             continue
         moving[target] = _union(moving, operands)
         conjugated[target] = _union(conjugated if primitive.holomorphic else moving, operands)

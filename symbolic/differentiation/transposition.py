@@ -17,6 +17,7 @@ from symkern.symbolic.lowering import bind_symbols
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
+from symkern.symbolic.primitives.tables import GATHER
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.values import TRUE, ZERO, Literal, Value, Variable
@@ -111,6 +112,9 @@ class _Transposer:
             # The operand was a scalar, broadcast.
             share = self._leaving_entries(share)
             return share._replace(value=builder.apply(matrices.SUM, share.value))
+        if primitive is GATHER and cotangent.condition.shape:  # An unused index may be out of range.
+            unused = (_Share(each, cotangent.condition) for each in operands[1:])
+            operands = (operands[0], *map(self.masked, unused))
         cotangent = self._leaving_entries(cotangent)
         if isinstance(primitive, Window):
             return cotangent._replace(placement=primitive.placement)

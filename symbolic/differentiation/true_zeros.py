@@ -11,7 +11,8 @@ import sympy as sp
 
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.primitives.indexing import Window
+from symkern.symbolic.primitives.indexing import Regroup, Window
+from symkern.symbolic.primitives.tables import Gather
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.conditions import ConditionSets
 from symkern.symbolic.programs.program import Statement
@@ -51,7 +52,7 @@ class ZeroSeeds:
 
     def note(self, statement: Statement, tangent: Value) -> None:
         target, primitive, operands = statement
-        moves_entries = isinstance(primitive, (Window, matrices.Transpose))
+        moves_entries = isinstance(primitive, (Window, matrices.Transpose, Regroup, Gather))
         if moves_entries and operands[0] in self._seeds:
             self._seeds.add(target)
             self._moving[target] = self._nonzero(tangent)

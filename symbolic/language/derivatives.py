@@ -10,7 +10,7 @@ from symkern.symbolic.programs import nodes
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.shapes import Shape, shape_of
 from symkern.symbolic.programs.values import Value
-from symkern.symbolic.tracing import abstracted, calculus, record, to_sympy
+from symkern.symbolic.tracing import abstracted, as_array, calculus, record
 
 Function = Callable[[Any], Any]
 
@@ -24,14 +24,14 @@ def grad(f: Function, x: Any) -> sp.Expr:
 def jvp(f: Function, x: Any, v: Any) -> tuple[sp.Expr, sp.Expr]:
     """f(x), and its derivative along v."""
     function, x = _applied(f, x)
-    tangent = _call("jvp", calculus.jvp, shape_of(function.expr), function, x, _value(v))
+    tangent = _call("jvp", calculus.jvp, shape_of(function.expr), function, x, as_array(v))
     return _result(function, x), _like(function.expr, tangent)
 
 
 def vjp(f: Function, x: Any, g: Any) -> tuple[sp.Expr, sp.Expr]:
     """f(x), and the cotangent of x for the cotangent g of that."""
     function, x = _applied(f, x)
-    cotangent = _call("vjp", calculus.vjp, shape_of(x), function, x, _value(g))
+    cotangent = _call("vjp", calculus.vjp, shape_of(x), function, x, as_array(g))
     return _result(function, x), _like(x, cotangent)
 
 
@@ -46,23 +46,16 @@ def hessian(f: Function, x: Any) -> sp.MatrixExpr:
     """The matrix of second derivatives in x's entries, for a function with a scalar result."""
 
     def scalar(at: Any) -> sp.Basic:
-        result = _value(f(at))
+        result = as_array(f(at))
         calculus.require_scalar("a Hessian", shape_of(result))
         return result
 
     return jacobian(lambda at: jacobian(scalar, at), x)
 
 
-def _value(value: Any) -> sp.Basic:
-    """A list or a tuple of scalars is a column."""
-    if isinstance(value, (list, tuple)):
-        return sp.ImmutableMatrix(list(map(to_sympy, value)))
-    return to_sympy(value)
-
-
 def _applied(f: Function, x: Any) -> tuple[sp.Lambda, sp.Basic]:
-    x = _value(x)
-    function = (lambda at: _value(f(_like(x, at)))) if callable(f) else f
+    x = as_array(x)
+    function = (lambda at: as_array(f(_like(x, at)))) if callable(f) else f
     return abstracted(function, "x", shape_of(x), [x]), x
 
 

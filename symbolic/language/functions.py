@@ -5,7 +5,7 @@ They also work outside a definition, on plain SymPy symbols, for ``from_sympy``.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import sympy as sp
@@ -16,7 +16,7 @@ from symkern.symbolic.primitives import hermitian, matrices, scalars, systems
 from symkern.symbolic.primitives.base import require_square
 from symkern.symbolic.primitives.exponential import EXPM
 from symkern.symbolic.programs.nodes import OnEigenvalues, Select
-from symkern.symbolic.programs.shapes import shape_of
+from symkern.symbolic.programs.shapes import ONE_BY_ONE, shape_of
 from symkern.symbolic.tracing import (
     abstracted,
     elementwise,
@@ -94,20 +94,57 @@ def spectral(f: Callable[[sp.Expr], Any], X: Any) -> sp.MatrixExpr:
     return record(OnEigenvalues(function, _hermitian_part("spectral", X)))
 
 
-def sum(A: Any) -> sp.Expr:
-    """The sum of all entries."""
-    A = to_sympy(A)
-    return record(matrices.SUM(A)) if A.is_Matrix else A
-
-
 def norm(A: Any) -> sp.Expr:
     """The Euclidean or Frobenius norm, with derivative 0 at 0."""
     A = to_sympy(A)
     return record(matrices.NORM(A)) if A.is_Matrix else abs(A)
 
 
+@dataclass(frozen=True)
+class Tests:
+    """A condition on each entry of a matrix. Only ``sy.where`` takes it."""
+
+    test: Callable[[sp.Expr], sp.Basic]
+    matrix: sp.MatrixExpr
+
+    def _sympy_(self) -> NoReturn:
+        raise DefinitionError(
+            "only sy.where takes sy.isnan or sy.isfinite of a matrix. To count or to combine such "
+            "tests, test an entry inside sy.elementwise."
+        )
+
+    def __bool__(self) -> bool:
+        raise TypeError("cannot determine truth value of a condition")
+
+    def __invert__(self) -> "Tests":
+        return Tests(lambda entry: ~self.test(entry), self.matrix)
+
+
+def _tested(test: Callable[[sp.Expr], sp.Basic], x: Any) -> Any:
+    def condition(entry: sp.Expr) -> sp.Basic:
+        """On a mark that is 0 or 1, since SymPy's logic does not allow for NaN."""
+        return sp.Ne(record(Select(test(entry), sp.S.One, sp.S.Zero)), 0)
+
+    x = to_sympy(x)
+    if shape_of(x) == ONE_BY_ONE:
+        return condition(x[0, 0])
+    return Tests(condition, x) if x.is_Matrix else condition(x)
+
+
+def isnan(x: Any) -> Any:
+    """The condition that x is NaN. For a matrix, one for each entry, which `where` takes."""
+    return _tested(lambda entry: scalars.NOT_EQUAL(entry, entry), x)
+
+
+def isfinite(x: Any) -> Any:
+    """The condition that x is neither NaN nor infinite, in the same way."""
+    return _tested(lambda entry: scalars.LESS(scalars.ABS(entry), sp.oo), x)
+
+
 def where(condition: Any, A: Any, B: Any) -> sp.Expr:
-    """A if a scalar condition holds, else B. The other has no effect, even if it is NaN."""
+    """A if a condition holds, else B. The other has no effect, even if it is NaN."""
+    if isinstance(condition, Tests):
+        return elementwise(lambda x, a, b: where(condition.test(x), a, b), condition.matrix, A, B)
     condition, A, B = map(to_sympy, (condition, A, B))
     return elementwise(lambda a, b: record(Select(condition, a, b)), A, B)
 

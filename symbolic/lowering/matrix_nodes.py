@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from functools import partial, reduce
 from itertools import accumulate
+from typing import Any
 
 import sympy as sp
 from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.tensor.array.expressions import ArrayElement
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
@@ -17,6 +19,7 @@ from symkern.symbolic.primitives.indexing import DIAGONAL, Assemble, Placement, 
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.nodes import Entrywise
 from symkern.symbolic.programs.shapes import (
+    ONE_BY_ONE,
     describe_shape,
     entry_count,
     extent,
@@ -26,6 +29,11 @@ from symkern.symbolic.programs.shapes import (
 from symkern.symbolic.programs.values import ONE, ZERO, Value
 
 _0, _1 = sp.S.Zero, sp.S.One
+ENTRY_TYPES = (MatrixElement, sp.Indexed, ArrayElement)
+VARYING_SLICE = (
+    "A slice's bounds are numbers or polynomials in the sizes. For m entries from an integer k on, "
+    "write x[sy.elementwise(lambda i: k + i, sy.arange(m))]."
+)
 
 
 def _extents(scope: Scope, values: Iterable[sp.Expr]) -> tuple[sp.Expr, ...]:
@@ -141,22 +149,45 @@ def _blocks(node: sp.BlockMatrix, scope: Scope) -> Walk[Value]:
     return scope.builder.apply(Assemble(tuple(blocks), (tops[-1], lefts[-1])), *pieces)
 
 
-@lower_node.register(MatrixElement)
-def _entry(node: MatrixElement, scope: Scope) -> Walk[Value]:
-    return take(scope.builder, (yield node.parent), *_extents(scope, (node.i, node.j)))
+def entry_parts(node: sp.Expr) -> tuple[sp.Basic, sp.Expr, sp.Expr]:
+    """Of one of ENTRY_TYPES: its matrix, its row and its column."""
+    matrix, *indices = (node.name, *node.indices) if isinstance(node, ArrayElement) else node.args
+    if len(indices) > 2:
+        raise unsupported(node, "An array has at most two axes.")
+    row, column = (*indices, _0)[:2]
+    return matrix, row, column
 
 
-@lower_node.register(sp.Indexed)
-def _indexed(node: sp.Indexed, scope: Scope) -> Walk[Value]:
-    matrix = yield node.base
-    row, column = (*node.indices, _0)[:2]
-    return take(scope.builder, matrix, row, column)
+def _index(scope: Scope, at: sp.Expr) -> Walk[Value | sp.Expr]:
+    """As `take` wants it."""
+    return _extents(scope, [at])[0] if scope.is_extent(at) else (yield at)
+
+
+def _entry(node: sp.Expr, scope: Scope) -> Walk[Value]:
+    parent, row, column = entry_parts(node)
+    matrix = yield parent
+    if not isinstance(node, MatrixElement) and len(node.indices) == 1 and matrix.shape[1] != 1:
+        raise unsupported(node, f"{parent} is {describe_shape(matrix.shape)}: give two indices.")
+    keys = (yield from _index(scope, row)), (yield from _index(scope, column))
+    return take(scope.builder, matrix, *keys)
+
+
+for _kind in ENTRY_TYPES:
+    lower_node.register(_kind, _entry)
 
 
 @lower_node.register(sp.MatrixSlice)
 def _slice(node: sp.MatrixSlice, scope: Scope) -> Walk[Value]:
-    keys = [slice(*_extents(scope, bounds)) for bounds in (node.rowslice, node.colslice)]
-    return take(scope.builder, (yield node.parent), *keys)
+    keys: list[Any] = []
+    for start, stop, step in (node.rowslice, node.colslice):
+        if scope.is_extent(start) and scope.is_extent(stop):
+            keys.append(slice(*_extents(scope, (start, stop, step))))
+        elif stop - start == 1:  # SymPy's form of B[:, k].
+            keys.append((yield start))
+        else:
+            raise unsupported(node, VARYING_SLICE)
+    value = take(scope.builder, (yield node.parent), *keys)
+    return scope.builder.broadcast(value, value.shape or ONE_BY_ONE)
 
 
 @lower_node.register(sp.DiagMatrix)

@@ -14,7 +14,7 @@ from symkern.symbolic.lowering.regrouping import (
     regrouped_factors,
     regrouped_terms,
 )
-from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
+from symkern.symbolic.lowering.scope import Scope, Walk, constant, lower_all, lower_node, unsupported
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.programs.builder import Builder
@@ -46,7 +46,7 @@ def matrix_hint(function: type) -> str:
     )
 
 
-def _scalars(parent: sp.Basic, nodes: Iterable[sp.Basic], scope: Scope) -> Walk[list[Value]]:
+def lower_scalars(parent: sp.Basic, nodes: Iterable[sp.Basic], scope: Scope) -> Walk[list[Value]]:
     """The values of a scalar function's arguments. A 1×1 matrix serves for a scalar."""
     values = []
     for node in nodes:
@@ -92,8 +92,10 @@ def _complex_infinity(node: sp.Basic, scope: Scope) -> Value:
 
 @lower_node.register(sp.Add)
 def _add(node: sp.Add, scope: Scope) -> Walk[Value]:
-    values = yield from _scalars(node, regrouped_terms(node.args), scope)
+    values = yield from lower_scalars(node, regrouped_terms(node.args), scope)
     terms = [each for each in values if not equals(each, 0)]
+    if any(equals(each, 0) and each != ZERO for each in values):  # Adding 0.0 makes a real.
+        terms = list(map(scope.builder.as_real, terms))
     # A negated term goes last, where it becomes a subtraction.
     if len(terms) > 2 and all(scope.builder.operands_of(x, scalars.NEGATE) for x in terms[:2]):
         terms.sort(key=lambda term: bool(scope.builder.operands_of(term, scalars.NEGATE)))
@@ -115,12 +117,12 @@ def _multiply(node: sp.Mul, scope: Scope) -> Walk[Value]:
             below.append(sp.Pow(factor.base, -factor.exp, evaluate=False))
         else:
             above.append(factor)
-    factors = yield from _scalars(node, above, scope)
+    factors = yield from lower_scalars(node, above, scope)
     if any(equals(each, 0) for each in factors):
         return ZERO
-    value = builder.fold(scalars.MULTIPLY, [ONE, *factors])
+    value = builder.fold(scalars.MULTIPLY, factors or [ONE])
     # One division at a time: the product of the divisors could overflow.
-    value = builder.fold(scalars.DIVIDE, [value, *(yield from _scalars(node, below, scope))])
+    value = builder.fold(scalars.DIVIDE, [value, *(yield from lower_scalars(node, below, scope))])
     return builder.apply(scalars.NEGATE, value) if negative else value
 
 
@@ -132,7 +134,7 @@ def _is_worth_dividing(ratio: sp.Rational) -> bool:
 def _power(node: sp.Pow, scope: Scope) -> Walk[Value]:
     if node.base is sp.E:
         return (yield scalars.EXP(node.exp))
-    base, exponent = yield from _scalars(node, node.args, scope)
+    base, exponent = yield from lower_scalars(node, node.args, scope)
     if isinstance(base, Literal) and base.value.is_negative and node.exp.is_Number and node.exp % 1:
         base = scope.builder.apply(scalars.TO_COMPLEX, base)
     if equals(exponent, -1):
@@ -146,9 +148,18 @@ def _power(node: sp.Pow, scope: Scope) -> Walk[Value]:
 @lower_node.register(MinMaxBase)
 def _function(node: sp.Function, scope: Scope) -> Walk[Value]:
     if type(node) not in scalars.BY_FUNCTION:
-        raise unsupported(node)
-    operands = yield from _scalars(node, node.args, scope)
+        return constant(node, _no_kernel(node))
+    operands = yield from lower_scalars(node, node.args, scope)
     return scope.builder.apply(scalars.BY_FUNCTION[type(node)], *operands)
+
+
+def _no_kernel(node: sp.Function) -> str:
+    if isinstance(node, sp.meijerg):
+        return "SymPy gives it for a derivative in a shape argument, which has no kernel."
+    return (
+        f"symkern has no kernel for {type(node).__name__}. Spell it in the functions of "
+        "docs/language.md: .rewrite(...) or sp.expand_func may do that."
+    )
 
 
 def has_kernel(kind: type) -> bool:
@@ -166,19 +177,9 @@ def _slope_of_step(node: sp.DiracDelta, scope: Scope) -> Value:
 @lower_node.register(sp.log)
 def _logarithm(node: sp.log, scope: Scope) -> Walk[Value]:
     """A second argument is the base."""
-    arguments = yield from _scalars(node, node.args, scope)
+    arguments = yield from lower_scalars(node, node.args, scope)
     logarithms = (scope.builder.apply(scalars.LOG, each) for each in arguments)
     return scope.builder.fold(scalars.DIVIDE, logarithms)
-
-
-@lower_node.register(sp.polygamma)
-def _polygamma(node: sp.polygamma, scope: Scope) -> Walk[Value]:
-    order, argument = yield from _scalars(node, node.args, scope)
-    if not (isinstance(order, Literal) and order.value in range(scalars.HIGHEST_POLYGAMMA + 1)):
-        raise unsupported(node, f"Its order is an integer from 0 to {scalars.HIGHEST_POLYGAMMA}.")
-    if order.value in scalars.LOW_POLYGAMMA:
-        return scope.builder.apply(scalars.LOW_POLYGAMMA[order.value], argument)
-    return scope.builder.apply(scalars.POLYGAMMA, order, argument)
 
 
 @lower_node.register(sp.transpose)
@@ -223,7 +224,7 @@ def _shorthand(node: sp.Function, scope: Scope) -> Walk[Value]:
 @lower_node.register(Relational)
 def _relation(node: Relational, scope: Scope) -> Walk[Value]:
     relation = node.reversed if isinstance(node, (sp.Gt, sp.Ge)) else node
-    operands = yield from _scalars(node, relation.args, scope)
+    operands = yield from lower_scalars(node, relation.args, scope)
     return scope.builder.apply(scalars.BY_FUNCTION[type(relation)], *operands)
 
 

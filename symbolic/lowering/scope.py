@@ -7,20 +7,24 @@ from typing import Any, TypeVar
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
+from sympy.tensor.array.expressions import ArrayElement, ArraySymbol
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.lowering.closures import Closure, closure
 from symkern.symbolic.primitives.matrices import Size
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.nodes import MatrixCall, ScalarCall, describe
-from symkern.symbolic.programs.shapes import shape_of, size_symbol
-from symkern.symbolic.programs.values import Value, symbol_for
+from symkern.symbolic.programs.shapes import shape_of, size_symbol, unclamped
+from symkern.symbolic.programs.values import CONSTANT_DIGITS, Value, complex_literal, symbol_for
 
 T = TypeVar("T")
 Walk = Generator[sp.Basic, Value, T]
 """A handler yields each subexpression that it needs, and is sent its value."""
 
-SYMBOL_TYPES = (sp.Symbol, sp.MatrixSymbol, sp.IndexedBase, AppliedUndef, sp.Derivative)
+SYMBOL_TYPES = (
+    *(sp.Symbol, sp.MatrixSymbol, sp.IndexedBase, sp.Indexed, ArraySymbol, ArrayElement),
+    *(AppliedUndef, sp.Derivative),
+)
 """What may stand for an argument. ``q(t)`` and its derivatives count as symbols."""
 
 
@@ -40,14 +44,25 @@ class Scope:
     def closure(
         self, function: sp.Lambda, arguments: Sequence[Value], context: bool = False
     ) -> Closure:
-        """A Lambda, for arguments in these fields. A traced one's steps are recorded already."""
+        """A Lambda, for arguments in these fields. A traced one's steps are recorded already.
+        With `context`, it will be differentiated, and so takes no integers."""
         variables = {
             symbol: getattr(symbol, "value", None)
-            or self.builder.placeholder(str(symbol.name), shape_of(symbol), argument.is_complex)
+            or self.builder.placeholder(str(symbol.name), shape_of(symbol), argument, not context)
             for symbol, argument in zip(function.variables, arguments, strict=True)
         }
         result = self.extended(variables).lower(function.expr)
         return closure(self.builder, list(variables.values()), result, context)
+
+    def is_extent(self, expression: sp.Expr) -> bool:
+        """Whether it is a polynomial in the sizes, and so known before a kernel runs."""
+        if expression.is_Matrix or any(each in self.symbols for each in expression.free_symbols):
+            return False
+        try:
+            unclamped(expression)
+        except DefinitionError:
+            return False
+        return True
 
     def lower(self, expression: sp.Basic) -> Value:
         """Record whatever the expression needs, and return its value."""
@@ -97,15 +112,24 @@ def unsupported(node: sp.Basic, hint: str = "") -> DefinitionError:
     return DefinitionError(f"cannot compile {describe(node)}. {hint}")
 
 
+def constant(node: sp.Basic, hint: str = "") -> Value:
+    """What has no kernel is refused, unless SymPy evaluates it to a number."""
+    number = node.evalf(CONSTANT_DIGITS) if getattr(node, "is_number", False) else None
+    if number is None or not (literal := complex_literal(number, CONSTANT_DIGITS)):
+        raise unsupported(node, hint)
+    return literal
+
+
 @singledispatch
 def lower_node(node: Any, scope: Scope) -> Value | Walk[Value]:
     """The value of one node. A handler with subexpressions is a generator."""
-    raise unsupported(node)
+    return constant(node)
 
 
 @lower_node.register(sp.Symbol)
 @lower_node.register(sp.MatrixSymbol)
 @lower_node.register(sp.IndexedBase)
+@lower_node.register(ArraySymbol)
 @lower_node.register(AppliedUndef)
 def _unbound(node: sp.Basic, scope: Scope) -> Value:
     if node.is_Symbol:
@@ -129,9 +153,8 @@ def _substitution(node: sp.Subs, scope: Scope) -> Walk[Value]:
 
 @lower_node.register(sp.Integral)
 @lower_node.register(sp.Limit)
-@lower_node.register(sp.Product)
 def _unevaluated(node: sp.Basic, scope: Scope) -> Value:
-    raise unsupported(
+    return constant(
         node,
         "Only a closed form compiles. If .doit() finds none, as it cannot through a matrix "
         "operation, write a sum or a quadrature rule in a Python loop.",

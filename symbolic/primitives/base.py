@@ -36,6 +36,8 @@ class Primitive:
     """In words, what `fault` tests for. Empty if it has no such test."""
     linear: ClassVar[tuple[tuple[int, ...], ...]] = ()
     """Its `linear_groups`, if those do not depend on the number of operands."""
+    index_count: ClassVar[int] = 0
+    """How many of its last operands are indices."""
     noun: ClassVar[str] = ""
     """What to call the result, if not after the primitive and its operands."""
     node: ClassVar[Any] = None
@@ -53,6 +55,10 @@ class Primitive:
 
     def result_is_complex(self, *operands: bool) -> bool:
         return any(operands) and not (self.real_valued or self.boolean)
+
+    def result_is_integer(self, *operands: bool) -> bool:
+        """The builder has converted the operands of one that does not keep integers."""
+        return any(operands) and not self.boolean
 
     def evaluate(self, *operands: Number) -> Number:
         """The result in mpmath, by other means than the kernels use. The sizes are bound."""
@@ -120,6 +126,17 @@ class Linear(Primitive):
 
     def linear_groups(self, count: int) -> Sequence[tuple[int, ...]]:
         return (tuple(range(count)),)
+
+
+class RealOnly(Primitive):
+    """It compares its operands."""
+
+    def result_is_complex(self, *operands: bool) -> bool:
+        if any(operands):
+            raise DefinitionError(
+                "complex values have no order. Take re, im or Abs, or list the input in `real`."
+            )
+        return False
 
 
 class OfSquare(Primitive):

@@ -32,6 +32,8 @@ class WithRule(Primitive):
     def result_is_complex(self, *operands: bool) -> bool:
         return operands[0]
 
+    result_is_integer = result_is_complex
+
     def evaluate(self, *operands: Number) -> Number:
         return operands[0]
 

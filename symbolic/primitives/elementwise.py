@@ -41,7 +41,8 @@ class Elementwise(Primitive):
     formula: sp.Basic
     arity: int = 1
     rule: tuple[Any, ...] | None = None
-    """The partial derivatives, where SymPy's are missing, wrong or inaccurate."""
+    """The partial derivatives, where SymPy's are missing, wrong or inaccurate. None among them is
+    for an order or a shape, in which it has none."""
     outside: sp.Basic = sp.false
     """The condition under which real operands are outside the domain. It is false for NaN."""
     complex_rule: tuple[Any, ...] | None = None
@@ -49,6 +50,8 @@ class Elementwise(Primitive):
     _: KW_ONLY
     kernel: sp.Basic | None = None
     """How kernels compute it from other primitives, if they have no function for it."""
+    exact: Callable[..., Number] | None = None
+    """The function in mpmath, where SymPy's translation of the formula does not serve."""
     grows: bool = False
     """Whether it overflows for operands of an ordinary size."""
     levels_off: bool = False
@@ -81,12 +84,12 @@ class Elementwise(Primitive):
     def kernel_formula(self, count: int) -> sp.Basic | None:
         return self.kernel
 
-    def partials(self, count: int, is_complex: bool = False) -> Sequence[Partial]:
+    def partials(self, count: int, is_complex: bool = False) -> Sequence[Partial | None]:
         """The jvp rule: the result's tangent is the sum of each partial times its tangent."""
         rules = self.complex_rule if is_complex else self.rule
         if rules is None:
             rules = tuple(self.formula.fdiff(position + 1) for position in range(self.arity))
-        return [rule if isinstance(rule, Partial) else Partial(sp.S(rule)) for rule in rules]
+        return [x if x is None or isinstance(x, Partial) else Partial(sp.S(x)) for x in rules]
 
     def result_is_complex(self, *operands: bool) -> bool:
         if any(operands) and self.complex_rule is None:
@@ -119,8 +122,9 @@ class Elementwise(Primitive):
         is_complex = any(isinstance(operand, mpmath.mpc) for operand in operands)
         if not is_complex and _in_mpmath(self.outside, placeholders)(*operands):
             return mpmath.nan
+        function = self.exact or _in_mpmath(self.formula_for(*placeholders), placeholders)
         try:
-            value = _in_mpmath(self.formula_for(*placeholders), placeholders)(*operands)
+            value = function(*operands)
         except (ZeroDivisionError, ValueError):  # mpmath raises at a pole
             return -mpmath.inf if operands[0].real < 0 else mpmath.inf
         if self.boolean:

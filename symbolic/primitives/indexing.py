@@ -210,9 +210,14 @@ class Regroup(Linear):
         counts = (entry_count(require_matrix(self.name, *shapes)), entry_count(self.shape))
         if set(counts) != {sp.expand(sp.Mul(*self.axes))}:
             raise DefinitionError(
-                f"cannot regroup {describe_shape(*shapes)} as {describe_shape(self.shape)}"
+                f"cannot reshape {describe_shape(*shapes)} as {describe_shape(self.shape)}"
             )
         return self.shape
+
+    @property
+    def is_reshape(self) -> bool:
+        """Whether the entries stay in their order."""
+        return self.order == tuple(sorted(self.order))
 
     def evaluate(self, *operands: Number) -> Number:
         return operands[0].reshape(self.axes).transpose(self.order).reshape(self.shape)

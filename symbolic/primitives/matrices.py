@@ -12,6 +12,7 @@ from symkern.symbolic.primitives.base import (
     Linear,
     Number,
     Primitive,
+    RealOnly,
     require_matrix,
     require_shapes,
     require_square,
@@ -129,7 +130,7 @@ class Norm(_Reduction):
         return SUM(MULTIPLY(CONJUGATE(direction), tangent))
 
 
-class LargestEntry(_Reduction):
+class LargestEntry(_Reduction, RealOnly):
     """It is -∞ for a matrix with no entries."""
 
     name = "largest_entry"

@@ -196,8 +196,8 @@ _sinc_slope = Select(abs(x) < 1, x * _series, (sp.cos(x) - result) / x)
 _analytic(sp.sinc, _sinc_slope, rule=(_sinc_slope,))
 
 _negative_integer = (x < 0) & sp.Eq(sp.floor(x), x)
-_function(sp.gamma, outside=_negative_integer, grows=True)
-_function(sp.loggamma, outside=x < 0, rule=(Select(x < 0, sp.nan, sp.polygamma(0, x)),))
+GAMMA = _function(sp.gamma, outside=_negative_integer, grows=True)
+LOG_GAMMA = _function(sp.loggamma, outside=x < 0, rule=(Select(x < 0, sp.nan, sp.polygamma(0, x)),))
 # For the derivatives of gamma and loggamma.
 LOW_POLYGAMMA = {
     order: Elementwise(
@@ -205,20 +205,21 @@ LOW_POLYGAMMA = {
     )
     for order, name in enumerate(("digamma", "trigamma"))
 }
-HIGHEST_POLYGAMMA = 20
-"""Up to this order, the kernels' series is exact to rounding."""
 POLYGAMMA = _function(
-    sp.polygamma, 2, outside=_negative_integer.subs(x, y), rule=(0, sp.polygamma(x + 1, y))
+    sp.polygamma,
+    2,
+    outside=_negative_integer.subs(x, y) | (x < 0) | (sp.floor(x) < x),
+    rule=(None, sp.polygamma(x + 1, y)),
 )
 
 # Steps have derivative 0 everywhere, in place of SymPy's DiracDelta or unevaluated Derivative.
 ABS = _function(sp.Abs, complex_rule=(CONJUGATE(sp.sign(x)),), **_REAL_OF_COMPLEX)
 SIGN = _function(sp.sign, rule=(0,), complex_rule=(), holomorphic=False)
-_function(sp.floor, rule=(0,))
-_function(sp.ceiling, rule=(0,))
+FLOOR = _function(sp.floor, rule=(0,))
+CEILING = _function(sp.ceiling, rule=(0,))
 _function(sp.Heaviside, 2, rule=(0, Select(sp.Eq(x, 0), sp.S.One, sp.S.Zero)))
 # x = qy + result for an integer q. Rounding recovers q exactly, where floor(x/y) can miss by 1.
-_function(
+MOD = _function(
     sp.Mod,
     2,
     rule=(1, -sp.floor((x - result) / y + sp.S.Half)),

@@ -9,14 +9,15 @@ from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Placement, Window
+from symkern.symbolic.primitives.tables import Lookup
+from symkern.symbolic.programs.integer_typing import IntegerTyping
 from symkern.symbolic.programs.program import Program
-from symkern.symbolic.programs.recording import Recording
 from symkern.symbolic.programs.shapes import ONE_BY_ONE, Shape, SizeMap, resize
 from symkern.symbolic.programs.simplification import simplified
 from symkern.symbolic.programs.values import ZERO, Literal, Value, Variable
 
 
-class Builder(Recording):
+class Builder(IntegerTyping):
     """A Program under construction."""
 
     simplified = simplified
@@ -28,15 +29,21 @@ class Builder(Recording):
         """Extents that must not be negative, in order of appearance."""
 
     def add_input(
-        self, name: str, shape: Shape, is_complex: bool = False, boolean: bool = False
+        self,
+        name: str,
+        shape: Shape,
+        is_complex: bool = False,
+        boolean: bool = False,
+        integer: bool = False,
     ) -> Variable:
-        self.inputs.append(Variable(name, shape, 1 << len(self.inputs), boolean, is_complex))
+        sources = 1 << len(self.inputs)
+        self.inputs.append(Variable(name, shape, sources, boolean, is_complex, integer=integer))
         return self.inputs[-1]
 
     def copy_input(self, value: Variable, sizes: SizeMap | None = None) -> Variable:
         """An input like a variable of another program."""
         shape = tuple(resize(size, sizes or {}) for size in value.shape)
-        return self.add_input(value.name, shape, value.is_complex, value.boolean)
+        return self.add_input(value.name, shape, value.is_complex, value.boolean, value.integer)
 
     def fitted(self, value: Value, shape: Shape) -> Value:
         """In this shape, if it can serve for it: a scalar for 1×1 and back, and 0 for any."""
@@ -60,7 +67,10 @@ class Builder(Recording):
 
         A matrix may stand for a scalar input, to apply the program to each of its entries.
         """
-        values: dict[Value, Value] = dict(zip(program.inputs, operands, strict=True))
+        values: dict[Value, Value] = {
+            own: self.as_index(x, f"the argument {own.name}") if own.integer else self.as_real(x)
+            for own, x in zip(program.inputs, operands, strict=True)
+        }
         for target, primitive, arguments in program.statements:
             given = lookup(values, arguments)
             if any(new.shape and not old.shape for new, old in zip(given, arguments, strict=True)):
@@ -78,12 +88,11 @@ class Builder(Recording):
 
 
 def require_entrywise(target: Variable, primitive: Primitive) -> None:
-    if target.shape or not isinstance(primitive, (Elementwise, WithRule)):
+    if target.shape or not isinstance(primitive, (Elementwise, WithRule, Lookup)):
         raise DefinitionError(
             "a function of an entry or an eigenvalue must not mix its argument into a matrix or "
             "a Sum. Use scalar functions, such as sqrt(a**2 + 1) for a norm. For all pairs from "
-            "two vectors, apply sy.elementwise to x * sp.OneMatrix(1, m) and "
-            "sp.OneMatrix(n, 1) * y.T."
+            "two vectors, apply sy.elementwise to x and y.T."
         )
 
 

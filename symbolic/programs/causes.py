@@ -6,6 +6,7 @@ from typing import NamedTuple
 import mpmath
 import numpy as np
 
+from symkern.core.interface import NOT_AN_INTEGER
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.hermitian import EIGENVECTORS
@@ -23,7 +24,11 @@ class Entry(NamedTuple):
 
 
 def non_finite(run: RoundedRun, value: Value) -> list[Entry]:
-    return [Entry(value, tuple(at)) for at in np.argwhere(~np.isfinite(run[value])).tolist()]
+    return [Entry(value, tuple(at)) for at in np.argwhere(~is_finite(run[value])).tolist()]
+
+
+def is_finite(array: Number) -> Number:
+    return array != NOT_AN_INTEGER if array.dtype.kind == "i" else np.isfinite(array)
 
 
 def describe_cause(run: RoundedRun, entry: Entry) -> str:
@@ -59,14 +64,17 @@ def _listed(prefix: str, array: Number) -> str:
 
 
 def _reason(run: RoundedRun, steps: Program, index: Index) -> str:
+    last = steps.statements[-1]
+    if last.target.integer:
+        return last.primitive.failure or "it overflows 64 bits, or divides by 0"
     with run.in_mpmath():  # As precise as the dtype, but without its bounds.
         (result,) = Run(steps, run.sizes, [to_mpmath(run[each]) for each in steps.inputs]).outputs
     if mpmath.isfinite(unbounded := np.asarray(result)[index]):
         return f"it overflows {run.precision.dtype}"
-    if steps.statements[-1].target.origin.derivative_of == EIGENVECTORS.name:
+    if last.target.origin.derivative_of == EIGENVECTORS.name:
         return "two eigenvalues are equal, where eigenvectors have no derivative (sy.spectral has)"
     where = "outside its domain" if mpmath.isnan(unbounded) else "at a pole"
-    return steps.statements[-1].primitive.failure or f"it is {where}"
+    return last.primitive.failure or f"it is {where}"
 
 
 def _trail(run: RoundedRun, entry: Entry) -> list[Entry]:
@@ -122,7 +130,7 @@ def _suspects(run: RoundedRun, statement: Statement, index: Index) -> Iterator[E
             x for test in tests for x in test.operands if x.shape in ((), statement.target.shape)
         )
         operands = tuple(each for each in compared if np.isnan(number(each)))
-    yield from (entry(each) for each in operands if not np.isfinite(number(each)))
+    yield from (entry(each) for each in operands if not is_finite(number(each)))
 
 
 def _first_to_reach(
@@ -130,10 +138,12 @@ def _first_to_reach(
 ) -> list[Entry]:
     """The first suspect that an entry of the result depends on, if any: by bisection, with NaN at
     the suspects in operands that are otherwise harmless."""
+    if integers := [each for each in suspects if each.value.integer]:
+        return integers
 
     def reach(entries: list[Entry]) -> bool:
         probes = {
-            each: np.eye(*run[each].shape) if each.shape else np.ones(())
+            each: run[each] if each.integer else np.eye(*run[each].shape or (1,)).reshape(run[each].shape)
             for each in statement.operands
         }
         for value, at in entries:
@@ -141,7 +151,7 @@ def _first_to_reach(
         result = run.apply(statement, [probes[each] for each in statement.operands])
         return bool(np.isnan(result[index]))
 
-    if not (suspects and reach(suspects)):
+    if not (suspects and reach(suspects)) or (statement.primitive.index_count and reach([])):
         return []
     while half := len(suspects) // 2:
         suspects = suspects[:half] if reach(suspects[:half]) else suspects[half:]

@@ -9,23 +9,39 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from symkern.core.interface import Sizes
+from symkern.core.interface import NOT_AN_INTEGER, Sizes
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Regroup, Window
 from symkern.symbolic.primitives.matrices import Transpose
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
+from symkern.symbolic.primitives.tables import GATHER
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.shapes import resize
 from symkern.symbolic.programs.values import Literal, Value
 
+_INTEGER_BITS = 200
+"""Enough for a product or a rounded quotient of two integers to be exact."""
+
 _to_complex = np.frompyfunc(mpmath.mpc, 1, 1)
+
+
+def _checked(number: Number) -> Number:
+    """An integer exactly, or NaN if it does not fit."""
+    return mpmath.mpmathify(number) if NOT_AN_INTEGER < number < -NOT_AN_INTEGER else mpmath.nan
+
+
+def _as_int64(numbers: Any) -> Number:
+    def entry(number: Number) -> int:
+        return NOT_AN_INTEGER if mpmath.isnan(_checked(number)) else int(number)
+
+    return np.asarray(np.frompyfunc(entry, 1, 1)(numbers), np.int64)
 
 
 def to_mpmath(item: Any) -> Number:
     """A vector becomes a column."""
     array = np.asarray(item)
-    convert = {"b": bool, "c": mpmath.mpc}.get(array.dtype.kind, mpmath.mpf)
+    convert = {"b": bool, "c": mpmath.mpc, "i": _checked}.get(array.dtype.kind, mpmath.mpf)
     return np.frompyfunc(convert, 1, 1)(array[:, None] if array.ndim == 1 else array)
 
 
@@ -55,7 +71,11 @@ class Run:
 
     def apply(self, statement: Statement, operands: Sequence[Number]) -> Number:
         """A step's result for any operands."""
-        value = statement.primitive.resized(self.sizes).evaluate(*operands)
+        primitive = statement.primitive.resized(self.sizes)
+        if statement.target.integer:
+            with mpmath.workprec(_INTEGER_BITS):
+                return np.frompyfunc(_checked, 1, 1)(primitive.evaluate(*operands))
+        value = primitive.evaluate(*operands)
         # A scalar function tells by an operand's type whether it is complex.
         return _to_complex(value) if statement.target.is_complex else value
 
@@ -97,6 +117,11 @@ class RoundedRun(Run):
     def apply(self, statement: Statement, operands: Sequence[Number]) -> Number:
         target, primitive, _ = statement
         with self.in_mpmath():
+            if primitive is GATHER:  # Its table may be large.
+                entries = primitive.evaluate(operands[0], *map(to_mpmath, operands[1:]))
+                return self._rounded(entries, target)
+            if target.integer:
+                return _as_int64(super().apply(statement, list(map(to_mpmath, operands))))
             if primitive.name in _IN_NUMPY:
                 return self._rounded(_IN_NUMPY[primitive.name](*operands), target)
             given = operands if isinstance(primitive, _MOVES) else map(to_mpmath, operands)
@@ -110,6 +135,8 @@ class RoundedRun(Run):
     def _rounded(self, number: Any, value: Value) -> Number:
         if value.boolean:
             return np.asarray(number, bool)
+        if value.integer:
+            return _as_int64(number)
         with np.errstate(over="ignore"):
             wide = np.asarray(number, np.result_type(self.precision.dtype, np.complex64))
         return wide if value.is_complex else wide.real

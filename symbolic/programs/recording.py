@@ -25,9 +25,10 @@ class Recording:
         self._known: dict[tuple[Primitive, tuple[Value, ...]], Variable] = {}
         self._naming, self._origin = ("", 0), UNKNOWN
 
-    def placeholder(self, name: str, shape: Shape, is_complex: bool) -> Variable:
+    def placeholder(self, name: str, shape: Shape, like: Value, keeps_integers: bool) -> Variable:
         """The argument of a function that is recorded in place. It may depend on any input."""
-        variable = Variable(name, shape, ANY_SOURCE, is_complex=is_complex)
+        variable = Variable(name, shape, ANY_SOURCE, is_complex=like.is_complex)
+        variable.integer = keeps_integers and like.integer
         self._placeholders[variable] = len(self.statements) - 1
         return variable
 
@@ -37,15 +38,17 @@ class Recording:
             return known
         shape = primitive.result_shape(*(operand.shape for operand in operands))
         is_complex = primitive.result_is_complex(*(operand.is_complex for operand in operands))
+        integer = primitive.result_is_integer(*(operand.integer for operand in operands))
         simpler = self.simplified(primitive, operands)
-        if simpler is not None and simpler.shape == shape:
+        if simpler is not None and (simpler.shape, simpler.integer) == (shape, integer):
             return simpler
         sources = 0
         for operand in operands:
             sources |= operand.sources
         name = self._name(primitive, operands, sources)
         boolean = primitive.boolean or (isinstance(primitive, Window) and operands[0].boolean)
-        target = Variable(name, shape, sources, boolean, is_complex, self._new_origin(shape))
+        origin = self._new_origin(shape)
+        target = Variable(name, shape, sources, boolean, is_complex, origin, integer)
         self._known[primitive, operands] = target
         if primitive in _COMMUTATIVE:
             self._known[primitive, operands[::-1]] = target

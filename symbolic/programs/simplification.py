@@ -60,6 +60,9 @@ def _of_choices(
             return builder.apply(primitive, *opposite, otherwise, taken)
         if test in (TRUE, FALSE):
             return taken if test == TRUE else otherwise
+    elif primitive is scalars.NOT_EQUAL and operands[1] == ZERO:
+        marked = builder.operands_of(operands[0], scalars.SELECT)
+        return marked[0] if marked[1:] == (ONE, ZERO) else None
     elif primitive in (scalars.AND, scalars.OR):
         neutral = TRUE if primitive is scalars.AND else FALSE
         for one, other in (operands, operands[::-1]):

@@ -38,6 +38,12 @@ class Variable:
     boolean: bool = False
     is_complex: bool = False
     origin: Origin = UNKNOWN
+    integer: bool = False
+
+    def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
+        """The first release pickled fewer fields."""
+        for name, value in {"origin": UNKNOWN, "integer": False, **state[1]}.items():
+            setattr(self, name, value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +53,7 @@ class Literal:
     value: sp.Basic
     shape: ClassVar[Shape] = ()
     sources: ClassVar[int] = 0
+    integer: ClassVar[bool] = False
 
     @property
     def boolean(self) -> bool:

@@ -26,6 +26,7 @@ from symkern.symbolic.primitives.scalars import (
     SQRT,
     SUBTRACT,
 )
+from symkern.symbolic.primitives.special import BETA, BETALN, BINOMIAL
 from symkern.symbolic.primitives.stable import (
     LENGTH,
     LOG_ADD_EXP,
@@ -33,6 +34,7 @@ from symkern.symbolic.primitives.stable import (
     LOG_HALF_ERFC,
     LOGISTIC,
 )
+from symkern.symbolic.primitives.tables import GATHER
 from symkern.symbolic.programs.builder import lookup
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.values import (
@@ -44,6 +46,7 @@ from symkern.symbolic.programs.values import (
     equals,
     real_number,
 )
+from symkern.symbolic.stabilisation.lookups import looked_up_first
 from symkern.symbolic.stabilisation.patterns import LENGTHS, Matcher
 
 _SAFE_EXPONENT = Literal(sp.Integer(30))
@@ -69,7 +72,7 @@ def stabilised(program: Program) -> Program:
 
 def _rewritten(builder: Matcher, value: Value) -> Value:
     statement = builder.producer(value)
-    if statement is None or value.is_complex:
+    if statement is None or value.is_complex or value.integer:
         return value
     for primitives, rule in _TABLE:
         if statement.primitive in primitives and (better := rule(builder, statement)):
@@ -143,6 +146,22 @@ def _log_of_function(builder: Matcher, statement: Statement) -> Value | None:
         softplus = builder.apply(LOG_ADD_EXP, builder.apply(NEGATE, x), ZERO)
         return _plus_log(builder, builder.apply(NEGATE, softplus), scale)
     return None
+
+
+def _log_of_gammas(builder: Matcher, statement: Statement) -> Value | None:
+    apply, producer = builder.apply, builder.producer(*statement.operands)
+    if not producer or producer.primitive not in (scalars.GAMMA, BETA, BINOMIAL):
+        return None
+    _, function, shapes = producer
+    if function is BINOMIAL:  # C(n, k) = 1/((n + 1) B(n - k + 1, k + 1))
+        n, k = shapes
+        shapes = (apply(ADD, apply(SUBTRACT, n, k), ONE), apply(ADD, k, ONE))
+        logarithm = apply(SUBTRACT, apply(NEGATE, apply(LOG1P, n)), apply(BETALN, *shapes))
+        shapes = (apply(SUBTRACT, n, k), k)  # At either end it is exactly 0 as written.
+    else:
+        logarithm = apply(BETALN if function is BETA else scalars.LOG_GAMMA, *shapes)
+    are_positive = builder.fold(scalars.AND, (apply(scalars.LESS, ZERO, each) for each in shapes))
+    return apply(SELECT, are_positive, logarithm, statement.target)
 
 
 def _beside_one(builder: Matcher, statement: Statement) -> Value | None:
@@ -272,6 +291,8 @@ _TABLE: tuple[tuple[tuple[Primitive, ...], _Rule], ...] = (
     # log(1 + exp(x)), log(exp(x) + exp(y)), log(σ(x)) → logaddexp: from |x| = 37
     # log(erfc(x)) → log_erfc(x): from x = 27; and log(exp(x)) → x: from |x| = 709
     ((LOG, LOG1P), _log_of_function),
+    # log of gamma, factorial, beta or binomial → loggamma, betaln: from 171!
+    ((LOG,), _log_of_gammas),
     # log(Σ w exp(a)), or of a quotient of such → shifted: from |a| = 355
     ((LOG, LOG1P), _log_sum_exp),
     ((LOG,), _log_softmax),
@@ -289,4 +310,6 @@ _TABLE: tuple[tuple[tuple[Primitive, ...], _Rule], ...] = (
     ((MULTIPLY, DIVIDE), _like_exponentials),
     # Max(Max(x, y), z) → Max(x, y, z): equal shares of the derivative at a tie
     (_EXTREMA, _nested_extremum),
+    # log(A)[k] → log(A[k]): the gradient, where another entry is 0
+    ((GATHER,), looked_up_first),
 )

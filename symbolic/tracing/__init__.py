@@ -1,7 +1,7 @@
 """Runs a definition's function on symbols, and records what it does with them as it is written."""
 
-from symkern.symbolic.tracing.context import builds_on_symbols, record, record_scalar, to_sympy
-from symkern.symbolic.tracing.functions import abstracted, dot, elementwise
+from symkern.symbolic.tracing.context import as_array, builds_on_symbols, record, record_scalar, to_sympy
+from symkern.symbolic.tracing.functions import abstracted, applied, dot, elementwise, hstack, reshape, vstack
 from symkern.symbolic.tracing.running import traced
 from symkern.symbolic.tracing.trace import MAX_OPERATIONS, Trace
 
@@ -9,11 +9,16 @@ __all__ = [
     "MAX_OPERATIONS",
     "Trace",
     "abstracted",
+    "applied",
+    "as_array",
     "builds_on_symbols",
     "dot",
     "elementwise",
+    "hstack",
     "record",
     "record_scalar",
+    "reshape",
     "to_sympy",
     "traced",
+    "vstack",
 ]

@@ -159,6 +159,8 @@ def _flattened(builder: Builder, value: Value) -> Iterator[tuple[int, Value]]:
 
 def derivative(builder: Builder, value: Value, variable: Variable) -> Value:
     """SymPy's ``diff``: of anything in a scalar, or of a scalar in a matrix."""
+    if variable.integer:
+        raise DefinitionError(f"the integer {variable.name} has no derivative. Use sy.grad.")
     whole, placement = viewed(builder, variable)
     f = closure(builder, [whole], value, context=True)
     if variable.shape:

@@ -114,6 +114,21 @@ def record_scalar(expression: sp.Basic) -> sp.Basic:
     return trace.symbol(trace.lower(expression)) if trace else expression
 
 
+def as_array(value: Any) -> sp.Basic:
+    """As `to_sympy`, but with a list, an Array or a NumPy array of objects as a matrix. With one
+    axis, that is a column."""
+    is_objects = isinstance(value, np.ndarray) and value.dtype == object
+    if is_objects or isinstance(value, sp.NDimArray):
+        if len(value.shape) > 2:
+            raise DefinitionError(f"an array has at most two axes, got the shape {value.shape}")
+        value = value.tolist() if value.shape else value[()]
+    if not isinstance(value, (list, tuple, sp.Tuple)):
+        return to_sympy(value)
+    rows = [list(x) if isinstance(x, (list, tuple, sp.Tuple)) else x for x in value]
+    entries = [list(map(to_sympy, x)) if isinstance(x, list) else to_sympy(x) for x in rows]
+    return sp.ImmutableMatrix(entries) if entries else sp.ImmutableMatrix(0, 1, [])
+
+
 def to_sympy(value: Any) -> sp.Basic:
     """A number or a SymPy value as a SymPy value. Strings are never parsed."""
     if isinstance(value, np.ndarray) and value.ndim:

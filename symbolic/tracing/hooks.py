@@ -19,6 +19,7 @@ from sympy.core.function import FunctionClass
 from sympy.core.relational import Relational, _Inequality
 from sympy.functions.elementary.miscellaneous import MinMaxBase
 from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.matrices.repmatrix import RepMatrix
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.lowering.scalar_nodes import has_kernel, may_be_complex_to_sympy
@@ -206,6 +207,19 @@ def _index(trace: Trace, original: Original, matrix: sp.MatrixExpr, key: Any) ->
     return _opaque(trace, original, matrix, tuple(keys) if isinstance(key, tuple) else keys[0])
 
 
+def _index_explicit(trace: Trace, original: Original, matrix: sp.MatrixBase, key: Any) -> Any:
+    if not any(isinstance(at, Traced) for at in (key if isinstance(key, tuple) else (key,))):
+        return original(matrix, key)
+    return trace.symbol(trace.lower(matrix))[key]
+
+
+def _join(trace: Trace, original: Original, matrix: sp.MatrixBase, other: Any) -> Any:
+    """An explicit matrix joins only its like."""
+    if isinstance(other, TracedMatrix):
+        return getattr(trace.symbol(trace.lower(matrix)), original.__name__)(other)
+    return original(matrix, other)
+
+
 _HOOKS: list[tuple[type, str, Callable[..., Any]]] = [
     (FunctionClass, "__call__", _construct),
     *(
@@ -224,6 +238,8 @@ _HOOKS: list[tuple[type, str, Callable[..., Any]]] = [
     (sp.Expr, "coeff", _coefficient),
     *((sp.MatrixBase, name, _on_expressions) for name in ("det", "inv", "solve", "pow")),
     (sp.MatrixExpr, "__getitem__", _index),
+    (RepMatrix, "__getitem__", _index_explicit),
+    *((sp.MatrixBase, name, _join) for name in ("row_join", "col_join")),
 ]
 
 

@@ -3,6 +3,7 @@
 Each operator records one assignment at once, where SymPy's would rewrite the whole expression.
 """
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial, partialmethod
 from typing import Any
@@ -11,16 +12,16 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.lowering.matrix_nodes import multiply, power
+from symkern.symbolic.lowering.matrix_nodes import VARYING_SLICE, multiply, power
 from symkern.symbolic.lowering.scalar_nodes import matrix_hint
 from symkern.symbolic.lowering.slicing import take
 from symkern.symbolic.primitives import matrices, scalars, systems
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.programs.nodes import describe
-from symkern.symbolic.programs.shapes import ONE_BY_ONE, Shape, SizeSymbol, describe_shape, shape_of
+from symkern.symbolic.programs.shapes import ONE_BY_ONE, Shape, SizeSymbol, describe_shape, entry_count, shape_of
 from symkern.symbolic.programs.values import ZERO
-from symkern.symbolic.tracing.context import record, to_sympy
-from symkern.symbolic.tracing.functions import dot, elementwise
+from symkern.symbolic.tracing.context import as_array, record, to_sympy
+from symkern.symbolic.tracing.functions import dot, elementwise, hstack, reshape, vstack
 from symkern.symbolic.tracing.symbols import Traced
 
 _ORDERINGS = (sp.Lt, sp.Le, sp.Gt, sp.Ge)
@@ -128,18 +129,22 @@ class TracedMatrix(Traced, sp.MatrixSymbol):
             key = (key, 0) if self.shape[1] == 1 else (0, key)
         if len(key) != 2:
             raise DefinitionError(f"a matrix takes two indices, got {len(key)}")
-        with self.owner.suspended():
+        trace = self.owner
+        key = tuple(at if isinstance(at, slice) else as_array(at) for at in key)
+        with trace.suspended():
             bounds = [x for at in key for x in _bounds(at) if isinstance(x, sp.Basic)]
             symbols = sp.Tuple(*bounds).free_symbols
-            if any(isinstance(each, Traced) for each in symbols):
-                raise DefinitionError(
-                    f"an index of {self} is computed from the inputs, and must be a number or a "
-                    "polynomial in the sizes. Choose with sy.where, or multiply by a one-hot input."
-                )
             is_slice = any(isinstance(at, slice) for at in key)
-            if not (is_slice or all(isinstance(each, SizeSymbol) for each in symbols)):
+            if not (is_slice or all(isinstance(x, (SizeSymbol, Traced)) for x in symbols)):
                 return MatrixElement(self, *key)  # The index of a Sum, or a size by its name.
-            return self.owner.symbol(take(self.owner.builder, self.value, *key))
+            return trace.symbol(take(trace.builder, self.value, *map(self._key, key)))
+
+    def _key(self, at: Any) -> Any:
+        """As `take` wants it."""
+        is_known = all(x is None or self.owner.scope.is_extent(to_sympy(x)) for x in _bounds(at))
+        if isinstance(at, slice) and not is_known:
+            raise DefinitionError(f"cannot slice {self} so. {VARYING_SLICE}")
+        return at if is_known else self.owner.lower(at)
 
     def _entry(self, row: sp.Expr, column: sp.Expr, **hints: Any) -> sp.Basic:
         return self[row, column]
@@ -151,6 +156,34 @@ class TracedMatrix(Traced, sp.MatrixSymbol):
                 "Give it integer sizes in the signature."
             )
         return (self[row, column] for row in range(self.rows) for column in range(self.cols))
+
+    def __len__(self) -> int:
+        if not (count := entry_count(self.shape)).is_Integer:
+            raise TypeError(f"{self}, {describe_shape(self.shape)}, has no len()")
+        return int(count)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def reshape(self, *sizes: Any) -> sp.Basic:
+        return reshape(self, *sizes)
+
+    def row_join(self, other: Any) -> sp.Basic:
+        return hstack(self, other)
+
+    def col_join(self, other: Any) -> sp.Basic:
+        return vstack(self, other)
+
+    def normalized(self) -> sp.Basic:
+        if 1 not in self.shape:
+            raise DefinitionError(f"only a vector can be normalized, and {self} is a matrix")
+        return self / self.norm()
+
+    def __floordiv__(self, other: Any) -> sp.Basic:
+        return elementwise(operator.floordiv, self, other)
+
+    def __mod__(self, other: Any) -> sp.Basic:
+        return elementwise(operator.mod, self, other)
 
     def transpose(self) -> sp.Basic:
         return self._apply(matrices.TRANSPOSE, self)

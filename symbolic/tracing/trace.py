@@ -83,8 +83,10 @@ class Trace(Tracer):
         self._contents: dict[int, tuple[Any, Content]] = {}
         self._names = Namespace()
 
-    def argument(self, name: str, shape: Shape, is_complex: bool = False) -> sp.Basic:
-        return self.symbol(self.builder.add_input(name, shape, is_complex))
+    def argument(
+        self, name: str, shape: Shape, is_complex: bool = False, integer: bool = False
+    ) -> sp.Basic:
+        return self.symbol(self.builder.add_input(name, shape, is_complex, integer=integer))
 
     def finish(self, name: str, outputs: Sequence[Value]) -> Program:
         if any(each.sources == ANY_SOURCE for each in outputs):
