@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symkern.core.manifest import Recipe
-from symkern.runtime.arguments import Checker, dtype_of
+from symkern.runtime.arguments import Checker
 from symkern.runtime.memory import require_array
 from symkern.runtime.outputs import pack
 from symkern.runtime.reporting import report_invalid
@@ -34,7 +34,7 @@ def evaluate(
     ]
     outputs = []
     for slot, shape in zip(interface.outputs, shapes.outputs, strict=True):
-        dtype = dtype_of(slot, inputs.dtype)
+        dtype = slot.dtype_in(inputs.dtype)
         require_array(interface.name, shapes.batch + shape, dtype.itemsize)
         outputs.append(np.empty(shapes.batch + shape, dtype))
     bad = []

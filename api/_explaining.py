@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symkern.core.errors import DefinitionError
-from symkern.core.interface import MODES, Slot, field_of
-from symkern.runtime.arguments import Array, Checker, Inputs, dtype_of
+from symkern.core.interface import MODES, Slot, as_numbers, field_of
+from symkern.runtime.arguments import Array, Checker, Inputs
 from symkern.runtime.reporting import describe_item
 from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.differentiation.linearization import for_interpreter, linearize
@@ -64,25 +64,58 @@ def _bad_items(
     """The index, the first non-finite result and the inputs of the first such item in each part
     of the batch. Each item gets inputs of its own, so that no derivative is summed over several."""
     shapes, slots = inputs.shapes, inputs.interface.inputs
-    batch, total = shapes.batch or (1,), math.prod(shapes.batch)
-    entries = 1 + sum(map(math.prod, (*shapes.inputs, *shapes.outputs)))
-    step = 1 + _ENTRIES_AT_ONCE // entries ** (1 if question.mode in MODES else 2)
-    for start in range(0, total, step):
-        indices = np.unravel_index(np.arange(start, min(start + step, total)), batch)
-        part = [
-            np.broadcast_to(array, batch + item)[indices].astype(dtype_of(slot, inputs.dtype))
-            for array, item, slot in zip(inputs.arrays, shapes.inputs, slots, strict=True)
-        ]
+    batch = shapes.batch or (1,)
+    arrays = [
+        array if slot.is_integer else array.astype(slot.dtype_in(inputs.dtype), copy=False)
+        for array, slot in zip(inputs.arrays, slots, strict=True)
+    ]
+    for items in _suspects(question, inputs._replace(arrays=arrays), only_reported):
+        indices = np.unravel_index(items, batch)
+        pairs = zip(arrays, shapes.inputs, strict=True)
+        part = [np.broadcast_to(array, batch + item)[indices] for array, item in pairs]
         excused = ~np.all([_for_all(np.isfinite(array)) for array in part], axis=0)
         fine = {
             name: _for_all(~np.isnan(x)) | excused if only_reported else _for_all(np.isfinite(x))
-            for name, x in _results(question, part).items()
-            if x is not None
+            for name, x in _numbers(question, part).items()
         }
         if bad := [(int(each.argmin()), name) for name, each in fine.items() if not each.all()]:
             at, name = min(bad, key=lambda each: each[0])
             index = tuple(int(axis[at]) for axis in indices)[: len(shapes.batch)]
             yield index, name, [array[at] for array in part]
+
+
+def _suspects(question: _Question, inputs: Inputs, only_nan: bool) -> Iterator[Array]:
+    """Runs of items that are short enough for each to have a copy of what the batch shares. Where
+    that is a large table, longer runs are first ruled out without the copies."""
+    shapes, total = inputs.shapes, math.prod(inputs.shapes.batch)
+    pairs = list(zip(inputs.arrays, shapes.inputs, strict=True))
+    entries = 1 + sum(map(math.prod, (*shapes.inputs, *shapes.outputs)))
+    own = entries - sum(array.size for array, item in pairs if array.shape == item)
+    short = 1 + _ENTRIES_AT_ONCE // entries ** (1 if question.mode in MODES else 2)
+    long = 1 + _ENTRIES_AT_ONCE // own if question.mode in MODES else short
+
+    def is_bad(items: Array) -> bool:
+        indices = np.unravel_index(items, shapes.batch)
+        part = [
+            array if array.shape == item else np.broadcast_to(array, shapes.batch + item)[indices]
+            for array, item in pairs
+        ]
+        results = _numbers(question, part).values()
+        return any((np.isnan(x) if only_nan else ~np.isfinite(x)).any() for x in results)
+
+    def runs(start: int, stop: int) -> Iterator[Array]:
+        if stop - start <= short:
+            yield np.arange(start, stop)
+        elif is_bad(np.arange(start, stop)):
+            yield from runs(start, middle := (start + stop) // 2)
+            yield from runs(middle, stop)
+
+    for start in range(0, total, long):
+        yield from runs(start, min(start + long, total))
+
+
+def _numbers(question: _Question, inputs: Sequence[Array]) -> dict[str, Array]:
+    return {name: as_numbers(x) for name, x in _results(question, inputs).items() if x is not None}
 
 
 def _for_all(holds: Array) -> Any:

@@ -7,6 +7,7 @@ from functools import cache
 import sympy as sp
 
 from symkern.codegen.emit.modules import Module, Planned, emit_module
+from symkern.codegen.passes.tables import find_tables, looked_up_inputs
 from symkern.codegen.passes.unrolling import unroll_jacobian
 from symkern.codegen.plan import make_plan, matrix_shapes, specialise
 from symkern.codegen.steps import Target
@@ -16,7 +17,7 @@ from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.definitions.failures import defining
 from symkern.symbolic.differentiation.linearization import Linearization
 from symkern.symbolic.programs.program import Program
-from symkern.symbolic.programs.shapes import entry_count
+from symkern.symbolic.programs.shapes import Shape, entry_count
 
 _LARGEST_FIXED_IN_LANES = 32 * 32
 """Entries in one matrix. A block of larger ones leaves the cache, and BLAS is faster."""
@@ -45,20 +46,27 @@ def _kernels(
 ) -> Iterator[Planned]:
     first_order = tuple(mode for mode in wanted.modes if mode != "hvp")
     arithmetic = "complex" if forward.has_complex_values else field
+    looked_up = looked_up_inputs(forward)
 
     def planned(sizes: Sizes | None, order: int, unrolled: bool = False) -> list[Planned]:
         modes = ("hvp",) if order == 2 else first_order
         linearization = linearized(modes, tuple((sizes or {}).items()))
-        _require_addressable(linearization, sizes)
-        layouts = (True, False) if sizes is None else (_fits_lanes(linearization),)
+        tables = find_tables(linearization, looked_up)
+        shapes = matrix_shapes(linearization, tables)
+        _require_addressable(shapes, sizes)
+        layouts = (True, False) if sizes is None else (_fits_lanes(shapes),)
         if unrolled:
             whole = layouts == (True,) and arithmetic == "real" and unroll_jacobian(linearization)
             if not whole:
                 return []
-            linearization = whole
+            linearization, tables = whole, find_tables(whole, looked_up)
         batched = len(interface.inputs) + len(interface.outputs) * (order == 2)
         return [
-            Planned(sizes, order, make_plan(linearization, batched, Target(in_lanes, arithmetic)))
+            Planned(
+                sizes,
+                order,
+                make_plan(linearization, tables, batched, Target(in_lanes, arithmetic)),
+            )
             for in_lanes in layouts
         ]
 
@@ -80,8 +88,8 @@ def _kernels(
         yield from planned(choices[-1], 2)
 
 
-def _require_addressable(linearization: Linearization, sizes: Sizes | None) -> None:
-    for shape in matrix_shapes(linearization):
+def _require_addressable(shapes: list[Shape], sizes: Sizes | None) -> None:
+    for shape in shapes:
         terms = sp.expand(entry_count(shape)).as_coefficients_dict()
         if max(terms.values()) > _LARGEST_FIXED:
             where = f"at {format_sizes(sizes)}, " if sizes else ""
@@ -92,7 +100,5 @@ def _require_addressable(linearization: Linearization, sizes: Sizes | None) -> N
             )
 
 
-def _fits_lanes(linearization: Linearization) -> bool:
-    return all(
-        entry_count(shape) <= _LARGEST_FIXED_IN_LANES for shape in matrix_shapes(linearization)
-    )
+def _fits_lanes(shapes: list[Shape]) -> bool:
+    return all(entry_count(shape) <= _LARGEST_FIXED_IN_LANES for shape in shapes)

@@ -113,14 +113,18 @@ def _stub(definitions: Sequence[Definition]) -> str:
         names = [slot.name for slot in interface.inputs]
         if not all(_is_name(name) and name not in ("self", "out") for name in names):
             names = [f"input{at}" for at in range(len(names))]
+        entries = "_np.int64" if interface.outputs[0].is_integer else "_Any"
         ops.append(
             {
                 "name": definition.name,
-                "inputs": "".join(f"{name}: _ArrayLike, " for name in names),
+                "inputs": "".join(
+                    f"{name}: {'_Integers' if slot.is_integer else '_ArrayLike'}, "
+                    for name, slot in zip(names, interface.inputs, strict=True)
+                ),
                 "params": "".join(
                     f", {name}: float = ..." for name in interface.params if name != "self"
                 ),
-                "returns": "_NDArray[_Any]" if len(interface.outputs) == 1 else "_Any",
+                "returns": f"_NDArray[{entries}]" if len(interface.outputs) == 1 else "_Any",
                 "doc": repr(f"{definition.description}\n\n{definition.signature}".strip()),
             }
         )

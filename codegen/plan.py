@@ -14,20 +14,24 @@ from symkern.codegen.passes.products import fold_into_products, transpose_factor
 from symkern.codegen.passes.schedule import Part, schedule
 from symkern.codegen.passes.selection import select_steps
 from symkern.codegen.passes.sizes import bind_sizes
+from symkern.codegen.passes.tables import Tables
 from symkern.codegen.routines.base import RoutineCall
-from symkern.codegen.steps import Load, Product, Store, Target
+from symkern.codegen.steps import AddToTable, Load, Product, Store, Target
 from symkern.core.interface import Interface, Sizes
 from symkern.symbolic.differentiation.linearization import Linearization, linearize_for_kernels
+from symkern.symbolic.primitives.special import FromScipy
+from symkern.symbolic.primitives.tables import SEARCH, Lookup
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.shapes import Shape, entry_count
 
 # Measured, in multiplications of vectors.
-_BLAS_CALL, _LOOP, _TRANSPOSING = 100, 10, 7
+_BLAS_CALL, _LOOP, _TRANSPOSING, _LOOKUP, _BISECTION, _SPECIAL = 100, 10, 7, 16, 200, 1000
 
 
 @dataclass(frozen=True)
 class Plan:
     linearization: Linearization
+    tables: Tables
     target: Target
     batched: int
     """How many of the forward stage's sources are not parameters."""
@@ -78,6 +82,13 @@ class Plan:
             return factor * entry_count(step.target.shape) * step.operands[0].shape[1]
         if isinstance(step.primitive, RoutineCall):
             return self.target.parts**2 * step.primitive.routine.work()
+        if isinstance(step.primitive, AddToTable):
+            return _LOOKUP * entry_count(step.operands[1].shape)
+        if isinstance(step.primitive, Lookup) or self.tables.strides.keys() & step.operands:
+            each = _BISECTION if step.primitive is SEARCH else _LOOKUP
+            return each * entry_count(step.target.shape)
+        if isinstance(getattr(step.primitive, "inner", step.primitive), FromScipy):
+            return _SPECIAL * entry_count(step.target.shape)
         shape = step.target.shape or (step.operands[0].shape if step.operands else ())
         moved = isinstance(step.primitive, (Load, Store)) and shape and self.target.in_lanes
         return entry_count(shape) * (_TRANSPOSING if moved else self.fusion.size(step))
@@ -90,19 +101,20 @@ def specialise(
     return linearize_for_kernels(order_chains(bind_sizes(forward, sizes)), interface, modes)
 
 
-def matrix_shapes(linearization: Linearization) -> list[Shape]:
+def matrix_shapes(linearization: Linearization, tables: Tables) -> list[Shape]:
+    """Those in the workspace."""
     sources = linearization.stages["forward"].sources.values()
     values = (*sources, *(statement.target for statement in linearization.statements))
-    return list(dict.fromkeys(value.shape for value in values if value.shape))
+    return list(dict.fromkeys(x.shape for x in values if x.shape and tables.takes_memory(x)))
 
 
-def make_plan(linearization: Linearization, batched: int, target: Target) -> Plan:
-    steps = select_steps(linearization, target)
+def make_plan(linearization: Linearization, tables: Tables, batched: int, target: Target) -> Plan:
+    steps = select_steps(linearization, tables, target)
     steps = transpose_factors(skip_untaken_branches(steps, target.in_lanes))
     guards = assign_guards(steps, linearization, batched)
-    fusion = Fusion(fold_into_products(steps, guards, target), guards, target)
+    fusion = Fusion(fold_into_products(steps, guards, target), guards, tables.strides, target)
     stages = {
         stage: schedule(fusion, guards, stage, target.in_lanes) for stage in linearization.stages
     }
     memory = assign_buffers(stages, fusion, guards)
-    return Plan(linearization, target, batched, stages, guards, fusion, memory)
+    return Plan(linearization, tables, target, batched, stages, guards, fusion, memory)

@@ -7,7 +7,7 @@ import sympy as sp
 
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.programs.shapes import entry_count
+from symkern.symbolic.programs.shapes import Shape, entry_count
 from symkern.symbolic.programs.values import Value
 
 # The bits of an operand set, as in core/kernel.h.
@@ -93,6 +93,22 @@ class StoreJacobian(Store):
         return sp.Integer(len(self.places()))
 
 
+@dataclass(frozen=True)
+class StartTable(Store):
+    """Clears a table's gradient, unless that is a sum over items."""
+
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class AddToTable(Store):
+    """Adds to a view of that gradient. The operands are a condition, and those of a Term."""
+
+    shape: Shape
+    strides: tuple[sp.Expr, ...]
+    """The view's offset, and its steps down and to the right."""
+
+
 class Report(Primitive):
     """Tells the caller if its operand holds in any lane: an item is outside the domain."""
 
@@ -113,4 +129,5 @@ class Product(Primitive):
 
 
 def vector_count(value: Value) -> sp.Expr:
-    return entry_count(value.shape) * (1 + value.is_complex)
+    """An integer has 64 bits, which in single precision take two."""
+    return entry_count(value.shape) * (2 if value.is_complex or value.integer else 1)

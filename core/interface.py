@@ -60,11 +60,11 @@ class Slot(NamedTuple):
     """Whether it stays real under a complex dtype."""
     is_integer: bool = False
 
-    def dtype_in(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    def dtype_in(self, dtype: np.dtype[Any] | str) -> np.dtype[Any]:
         """Its dtype in a call that computes in this one."""
         if self.is_integer:
             return np.dtype(np.int64)
-        return np.finfo(dtype).dtype if self.is_real else dtype
+        return np.finfo(dtype).dtype if self.is_real else np.promote_types(dtype, np.complex64)
 
 
 class Interface(NamedTuple):
@@ -119,6 +119,12 @@ class KernelRequest(NamedTuple):
     def options(self) -> BuildOptions:
         sizes = (self.sizes,) if self.sizes else ()
         return BuildOptions(sizes, (self.dtype,), self.modes, sizes)
+
+
+def as_numbers(array: Any) -> Any:
+    """An integer result as floats, with NaN where it stands for that. Any other as it is."""
+    is_integer = np.asarray(array).dtype.kind == "i"
+    return np.where(array == NOT_AN_INTEGER, np.nan, array) if is_integer else array
 
 
 def field_of(dtype: str) -> str:

@@ -19,15 +19,17 @@ typedef uint64_t sk_set;
 #define SK_EVERY_BLOCK ((sk_set)1 << 62) /* always in `varying` */
 #define SK_WATCHED ((sk_set)1 << 63)     /* in `varying`: the fields from `is_fault` on exist */
 
-/* A run of items, each contiguous in row-major order and of the kernel's dtype. */
+/* A run of items, each contiguous in row-major order and of the kernel's dtype or of int64. */
 typedef struct {
     void *data;     /* NULL: a seed that is zero, or a result that nobody wants */
-    ptrdiff_t step; /* Entries between items. At 0, a source is shared by the batch,
+    ptrdiff_t step; /* Real numbers between items. At 0, a source is shared by the batch,
                        and a result is one vector per entry, to add the lanes to. */
 } sk_operand;
 
 /* In place of a step: the data is one block already in lanes, with a vector for each entry. */
 #define SK_IN_LANES PTRDIFF_MIN
+/* In place of a step, for one of the manifest's `table_gradients`: one double per entry, to add to. */
+#define SK_IN_DOUBLES (PTRDIFF_MIN + 1)
 
 typedef struct {
     const ptrdiff_t *sizes;    /* the named sizes, in the signature's order */

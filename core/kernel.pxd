@@ -9,6 +9,7 @@ cdef extern from "kernel.h" nogil:
     const Set EVERY_BLOCK "SK_EVERY_BLOCK"
     const Set WATCHED "SK_WATCHED"
     const ptrdiff_t IN_LANES "SK_IN_LANES"
+    const ptrdiff_t IN_DOUBLES "SK_IN_DOUBLES"
     const char* CAPSULE_NAME "SK_CAPSULE_NAME"
 
     ctypedef struct Operand "sk_operand":

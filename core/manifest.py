@@ -6,25 +6,37 @@ may be renamed, and a new one needs a default. See docs/stored-format.md.
 
 import json
 import os
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from symkern.core import VERSION
 from symkern.core.errors import BuildError
 from symkern.core.interface import BuildOptions, CheckpointHint, Interface, Sizes, Slot
-from symkern.core.signature import Dim
+from symkern.core.signature import Dim, is_name
 
 FORMAT = 1
 """Versions the manifest, the package index, pickles and the calling convention in kernel.h."""
 
-FEATURES: frozenset[str] = frozenset()
+FEATURES = frozenset({"integers", "polynomial sizes", "special functions", "tables"})
 """The additions to FORMAT that this symkern reads. Stored data lists its own under "requires"."""
 
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "_ops.json"
 """A generated package's map from op names to folders. Replacing it publishes a build."""
 
+SPECIAL_PREFIX = "special_"
+"""Among a kernel's routines, it marks a function of ``scipy.special.cython_special``."""
+INTEGER_ORDER = ("expn", "spherical_jn", "spherical_yn")
+"""Those whose first argument is an integer. All other arguments are doubles."""
+
 Json = dict[str, Any]
+
+_LATER_KEYS = ("is_integer", "tables", "table_gradients", "requires")
+"""Written only if they are set, so that an earlier symkern reads what needs no new feature."""
+
+
+def _without_unset(stored: Json) -> Json:
+    return {key: value for key, value in stored.items() if value or key not in _LATER_KEYS}
 
 
 class Recipe(NamedTuple):
@@ -46,13 +58,24 @@ class Recipe(NamedTuple):
         )
         return first._replace(inputs=inputs, outputs=outputs)
 
+    @property
+    def requires(self) -> list[str]:
+        inputs, outputs = self.interface.inputs, self.interface.outputs
+        dims = (dim for slot in inputs for dim in slot.dims)
+        return _features(
+            integers=any(slot.is_integer for slot in (*inputs, *outputs)),
+            polynomial_sizes=any(isinstance(dim, str) and not is_name(dim) for dim in dims),
+        )
+
     def to_json(self) -> Json:
-        return {
+        stored = {
             "format": FORMAT,
+            "requires": self.requires,
             "interfaces": {field: _dump_interface(each) for field, each in self.interfaces.items()},
             "options": self.options._asdict(),
             "definition": self.definition,
         }
+        return _without_unset(stored)
 
     @classmethod
     def from_json(cls, data: Json) -> "Recipe":
@@ -61,10 +84,14 @@ class Recipe(NamedTuple):
         return cls(interfaces, options, data["definition"])
 
 
+def _features(**used: bool) -> list[str]:
+    return [name.replace("_", " ") for name, is_used in used.items() if is_used]
+
+
 def _dump_interface(interface: Interface) -> Json:
     return interface._asdict() | {
-        "inputs": [slot._asdict() for slot in interface.inputs],
-        "outputs": [slot._asdict() for slot in interface.outputs],
+        "inputs": [_without_unset(slot._asdict()) for slot in interface.inputs],
+        "outputs": [_without_unset(slot._asdict()) for slot in interface.outputs],
         "checkpoint_hint": interface.checkpoint_hint.value,
     }
 
@@ -109,12 +136,20 @@ class KernelEntry(NamedTuple):
     matrices: list[list[Dim]]
     """The distinct shapes that the kernel handles."""
     blas: list[str]
-    """The BLAS and LAPACK routines that it expects from the driver, in order and under their
-    names for double precision."""
+    """The routines of SciPy's that it expects from the driver, in order. Those of BLAS and LAPACK
+    go by their names for double precision."""
     has_jacobians: bool = False
     """Whether it is a forward stage alone, which writes the outputs and then their Jacobians."""
     joined: int | None = None
     """The row whose jvp and vjp run the forward stage too, if there is one."""
+    tables: Sequence[int] = ()
+    """The inputs that it reads where they lie, and so never needs in lanes."""
+    table_gradients: Sequence[int] = ()
+    """Those to whose summed gradient it adds term by term. See SK_IN_DOUBLES."""
+
+    @property
+    def uses_blas(self) -> bool:
+        return not all(name.startswith(SPECIAL_PREFIX) for name in self.blas)
 
 
 class Binary(NamedTuple):
@@ -136,14 +171,21 @@ class Manifest(NamedTuple):
     recipe: Recipe
     kernels: tuple[KernelEntry, ...]
     binaries: tuple[Binary, ...]
-    requires: tuple[str, ...] = ()
-    """The FEATURES without which it cannot be read or run."""
+
+    @property
+    def requires(self) -> list[str]:
+        """The FEATURES without which it cannot be read or run."""
+        routines = (name for kernel in self.kernels for name in kernel.blas)
+        return self.recipe.requires + _features(
+            special_functions=any(name.startswith(SPECIAL_PREFIX) for name in routines),
+            tables=any(kernel.tables or kernel.table_gradients for kernel in self.kernels),
+        )
 
     def to_json(self) -> Json:
         return self.recipe.to_json() | {
             "symkern": VERSION,
-            "requires": list(self.requires),
-            "kernels": [kernel._asdict() for kernel in self.kernels],
+            "requires": self.requires,
+            "kernels": [_without_unset(kernel._asdict()) for kernel in self.kernels],
             "binaries": [binary._asdict() for binary in self.binaries],
         }
 
@@ -156,7 +198,6 @@ class Manifest(NamedTuple):
                 Recipe.from_json(data),
                 tuple(KernelEntry(**kernel) for kernel in data["kernels"]),
                 tuple(Binary(**binary) for binary in data["binaries"]),
-                tuple(data.get("requires", ())),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise BuildError(f"{path} is damaged ({error!r}). Build the op again.") from error

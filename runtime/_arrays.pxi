@@ -15,7 +15,7 @@ cpdef enum Owner:
     NOBODY = -2  # The array is absent or empty, or a constant of the job.
 
 cdef enum Move:
-    READ, READ_CONVERTED, WRITE, WRITE_SWAPPED, ADD
+    READ, READ_CONVERTED, READ_INTEGER, WRITE, WRITE_SWAPPED, WRITE_SWAPPED_INTEGER, ADD
 
 cdef struct Batch:
     int ndim
@@ -31,7 +31,8 @@ cdef struct Array:
     char kind
     int entry_bytes
     bint swapped, conjugated
-    int parts  # real numbers in an entry, as the kernel sees it
+    char wanted_kind  # what the kernel takes it for: real, complex or int64
+    int parts  # the room that an entry then takes, in real numbers
     Py_ssize_t rows, columns
     Py_ssize_t size  # real numbers in an item
     # Strides, in bytes.
@@ -42,6 +43,7 @@ cdef struct Array:
     bint packed  # an item is as the kernel wants it
     bint in_place  # so is a run of items
     Py_ssize_t step  # if so, item_stride in real numbers
+    bint in_doubles  # a table's summed gradient, which the kernel adds to where it lies
     Py_ssize_t directions
     Py_ssize_t vectors  # where a recurrence keeps it in lanes; 0 if it has a time axis
     Py_ssize_t sums  # where it has doubles for those lanes, if it is a gradient that needs them
@@ -49,7 +51,7 @@ cdef struct Array:
 
 
 cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, bint directed, bint timed) except -1:
-    # `operand` is (Layout, axes of one item, role, parts). If `directed`, an axis of directions
+    # `operand` is (Layout, axes of one item, role, kind). If `directed`, an axis of directions
     # comes just before an item's. If `timed`, the item's own first axis is taken for that.
     layout = operand[0]
     cdef tuple lengths = layout.shape, strides = layout.strides
@@ -59,7 +61,8 @@ cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, 
     cdef int end = core - directed, start = operand[2] == TOTAL
     cdef Py_ssize_t stride
 
-    array.conjugated, array.parts = operand[2] == CONJUGATED, operand[3]
+    array.conjugated, array.wanted_kind = operand[2] == CONJUGATED, ord(operand[3])
+    array.parts = 8 // batch.real_bytes if array.wanted_kind == c"i" else 1 + (array.wanted_kind == c"c")
     array.role = RESULT if array.conjugated else operand[2]
     array.kind, array.entry_bytes, array.swapped = dtype.kind, dtype.itemsize, not layout.dtype.isnative
     array.rows, array.row_stride = (lengths[core], strides[core]) if rank else (1, 0)
@@ -101,10 +104,7 @@ cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, 
 
 
 cdef inline bint is_exact(const Array* array, int real_bytes) noexcept nogil:
-    return (
-        array.kind == (c"c" if array.parts == 2 else c"f")
-        and array.entry_bytes == array.parts * real_bytes and not array.swapped
-    )
+    return array.kind == array.wanted_kind and array.entry_bytes == array.parts * real_bytes and not array.swapped
 
 
 cdef inline Py_ssize_t offset_of(const Array* array, const Batch* batch, Py_ssize_t item) noexcept nogil:
@@ -150,6 +150,8 @@ cdef void transfer_run(const Array* array, int real_bytes, char* items, Py_ssize
     cdef int staged_bytes = array.parts * real_bytes
     if array.role == TOTAL:
         move_items(ADD, array, staged_bytes, items, count, buffer)
+    elif not exact and array.wanted_kind == c"i":
+        move_items(READ_INTEGER if source else WRITE_SWAPPED_INTEGER, array, 8, items, count, buffer)
     elif not exact and source:
         move_items(READ_CONVERTED, array, staged_bytes, items, count, buffer)
     elif not exact:
@@ -193,11 +195,19 @@ cdef inline void move_items(
 
 cdef inline void move_entry(Move move, const Array* array, int staged_bytes, char* entry, char* staged) noexcept nogil:
     cdef int part, real_bytes = staged_bytes >> (array.parts - 1)
+    cdef int64_t integer
     if move == READ:
         memcpy(staged, entry, staged_bytes)
         return
     if move == WRITE:
         memcpy(entry, staged, staged_bytes)
+        return
+    if move == READ_INTEGER:
+        integer = read_integer(array, entry)
+        memcpy(staged, &integer, 8)
+        return
+    if move == WRITE_SWAPPED_INTEGER:
+        copy_reversed(entry, staged, 8)
         return
     for part in range(array.parts):
         if move == WRITE_SWAPPED:
@@ -238,15 +248,9 @@ cdef union Number:
     uint64_t u8
 
 
-cdef inline double read_number(const Array* array, const char* entry, int part) noexcept nogil:
+cdef inline Number read_bytes(const char* entry, int size, bint swapped) noexcept nogil:
     cdef Number number
-    cdef int size = array.entry_bytes
-    if array.kind == c"c":
-        size //= 2
-        entry += part * size
-    elif part:
-        return 0
-    if array.swapped:
+    if swapped:
         copy_reversed(<char*> &number, entry, size)
     elif size == 8:
         memcpy(&number, entry, 8)
@@ -254,10 +258,28 @@ cdef inline double read_number(const Array* array, const char* entry, int part) 
         memcpy(&number, entry, 4)
     else:
         memcpy(&number, entry, 2 if size == 2 else 1)
-    if array.kind == c"f" or array.kind == c"c":
-        return number.f8 if size == 8 else number.f4
+    return number
+
+
+cdef inline int64_t read_integer(const Array* array, const char* entry) noexcept nogil:
+    # One that does not fit becomes the integer that stands for NaN.
+    cdef int size = array.entry_bytes
+    cdef Number number = read_bytes(entry, size, array.swapped)
     if array.kind == c"i":
         return number.i8 if size == 8 else number.i4 if size == 4 else number.i2 if size == 2 else number.i1
+    if array.kind == c"u" and size == 8:
+        return INT64_MIN if number.i8 < 0 else number.i8
     if array.kind == c"u":
-        return number.u8 if size == 8 else number.u4 if size == 4 else number.u2 if size == 2 else number.u1
+        return number.u4 if size == 4 else number.u2 if size == 2 else number.u1
     return number.u1 != 0
+
+
+cdef inline double read_number(const Array* array, const char* entry, int part) noexcept nogil:
+    cdef int size = array.entry_bytes // 2 if array.kind == c"c" else array.entry_bytes
+    cdef Number number
+    if part and array.kind != c"c":
+        return 0
+    number = read_bytes(entry + part * size, size, array.swapped)
+    if array.kind == c"f" or array.kind == c"c":
+        return number.f8 if size == 8 else number.f4
+    return <double> number.u8 if array.kind == c"u" and size == 8 else <double> read_integer(array, entry)

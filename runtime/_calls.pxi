@@ -89,15 +89,18 @@ cdef class Calls:
     # Not typed, since Cython's `get` for a dict borrows the job, which another thread may drop.
     cdef readonly object jobs
     cdef dict positions
-    cdef tuple defaults, overwritable
+    cdef tuple defaults, overwritable, integers
 
-    def __init__(self, dict params, tuple overwritable):
+    def __init__(self, dict params, tuple overwritable, tuple integers):
+        self.integers = integers
         self.jobs, self.defaults, self.overwritable = {}, tuple(params.values()), overwritable
         self.positions = {name: at for at, name in enumerate(params)}
 
     def call(self, request, inputs, dict params, cotangents=(), tangents=(), wrt=None, out=None, retained=()):
         """The request's results, each an array or None. `retained` has what an earlier call retained."""
         cdef tuple settings = self.settings(params) if params else self.defaults
+        if self.integers and isinstance(inputs, (tuple, list)):  # Other plain numbers go as doubles.
+            inputs = [np.array(x) if type(x) is int and at in self.integers else x for at, x in enumerate(inputs)]
         targets = () if out is None else out if isinstance(out, (tuple, list)) else (out,)
         key = layout_key((inputs, cotangents, tangents, retained, targets))
         if key is None or settings is None or not (wrt is None or is_plain(wrt)) or not (out is None or targets):

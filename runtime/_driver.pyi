@@ -30,6 +30,8 @@ class Launcher:
         saved: int,
         scratch: int,
         work: int,
+        tables: tuple[int, ...],
+        table_gradients: tuple[int, ...],
     ) -> None: ...
     def retained_bytes(self, items: int) -> int: ...
     def prepare(
@@ -56,7 +58,9 @@ def layout_key(groups: tuple[Any, ...]) -> bytes | None: ...
 
 class Calls:
     jobs: dict[object, Job]
-    def __init__(self, params: dict[str, float], overwritable: tuple[int, ...]) -> None: ...
+    def __init__(
+        self, params: dict[str, float], overwritable: tuple[int, ...], integers: tuple[int, ...]
+    ) -> None: ...
     def call(
         self,
         request: object,

@@ -9,10 +9,10 @@ from cpython.object cimport Py_TYPE
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_New
 from cpython.ref cimport Py_INCREF
 from libc.math cimport isfinite, isnan
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memmove, memset, strcpy
 
-from kernel cimport CAPSULE_NAME, EVERY_BLOCK, IN_LANES, LAST_OPERAND, VALUE, WATCHED, Call, Kernel, Operand, Set, Stage
+from kernel cimport CAPSULE_NAME, EVERY_BLOCK, IN_DOUBLES, IN_LANES, LAST_OPERAND, VALUE, WATCHED, Call, Kernel, Operand, Set, Stage
 
 import numpy as np
 
@@ -80,15 +80,17 @@ cdef class Launcher:
     cdef Memory sizes, blas
     cdef int lanes, real_bytes
     cdef Py_ssize_t saved, scratch, work
+    cdef tuple tables, table_gradients
 
     def __init__(
-        self, table, int position, joined, tuple sizes, list blas, int lanes, int real_bytes, saved, scratch, work
+        self, table, int position, joined, tuple sizes, list blas, int lanes, int real_bytes, saved, scratch, work,
+        tuple tables, tuple table_gradients,
     ):
         cdef Kernel* kernels = <Kernel*> PyCapsule_GetPointer(table, CAPSULE_NAME)
         self.kernel = kernels[position]
         if joined is not None:
             self.joined = kernels[<int> joined]
-        self.lanes, self.real_bytes = lanes, real_bytes
+        self.lanes, self.real_bytes, self.tables, self.table_gradients = lanes, real_bytes, tables, table_gradients
         self.saved, self.scratch, self.work = saved, scratch, max(1, min(work, TILE_WORK))
         self.sizes, self.blas = integers(sizes), Memory(len(blas) * sizeof(void*))
         for at, routine in enumerate(blas):
@@ -141,7 +143,7 @@ cdef class Launcher:
         cdef Pass* forward = sweep.passes
         cdef Pass* current = sweep.passes
         cdef int at, position
-        cdef bint timed = False
+        cdef bint of_input, is_table, timed = False
         for mode, sources, results, directions in passes:
             current.arrays, current.sources, current.results = arrays, len(sources), len(results)
             current.first_array = arrays - forward.arrays
@@ -152,11 +154,15 @@ cdef class Launcher:
                     arrays[at].owner = NOBODY
                     continue
                 position = at if at < current.sources else at - current.sources
+                of_input = (at < current.sources) != current.reverse
                 if recurrence is not None:
-                    of_input = (at < current.sources) != current.reverse
                     timed = position in recurrence[1] if of_input else position >= len(recurrence[2])
-                    arrays[at].vectors = not timed
                 describe(arrays + at, operand, shape, &sweep.batch, directions is not None, timed)
+                if arrays[at].role == TOTAL:
+                    is_table = arrays[at].in_doubles = arrays[at].shared and position in self.table_gradients
+                else:
+                    is_table = arrays[at].shared and of_input and position in self.tables
+                arrays[at].vectors = recurrence is not None and not (timed or is_table)
                 if at < current.sources:
                     current.present |= operand_bit(position)
                 else:
@@ -191,7 +197,7 @@ cdef class Launcher:
         cdef bint retains = sweep.retained_owner != NOBODY
         cdef Py_ssize_t tiled = 0 if retains else sweep.call.saved_step
         for at in range(sweep.array_count):
-            if arrays[at].role == TOTAL:
+            if arrays[at].role == TOTAL and not arrays[at].in_doubles:
                 blocks = SUMMED_CHUNK_BLOCKS
             if not (arrays[at].in_place or arrays[at].shared):
                 tiled += arrays[at].size
@@ -207,9 +213,9 @@ cdef class Launcher:
             elif arrays[at].in_place:
                 items = self.lanes if self.lanes > 1 and not arrays[at].shared else 0  # for a partial block
             elif arrays[at].role == TOTAL and arrays[at].shared:
-                items = self.lanes * arrays[at].directions
+                items = 0 if arrays[at].in_doubles else self.lanes * arrays[at].directions
             else:
-                items = self.lanes if arrays[at].shared else sweep.tile_items
+                items = 1 if arrays[at].shared else sweep.tile_items
             arrays[at].buffer = size
             size += aligned(items * arrays[at].size * self.real_bytes)
         size = lay_out_sums(sweep, size) if sweep.recurrence else size

@@ -127,7 +127,7 @@ cdef class Job:
         for result, own.segments, own.offset in totals:
             parts = 1 + (result.dtype.kind == "c")
             describe_batch(&own.entries, result.shape, result.dtype.itemsize // parts)
-            describe(&own.result, (result, 0, RESULT, parts), result.shape, &own.entries, False, False)
+            describe(&own.result, (result, 0, RESULT, result.dtype.kind), result.shape, &own.entries, False, False)
             own += 1
 
     cpdef list run(self, caller, request, tuple arguments, out):

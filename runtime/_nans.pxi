@@ -26,6 +26,8 @@ cdef void watch_lanes(Worker* worker, const Array* array, const char* vectors) n
     cdef int real_bytes = worker.sweep.batch.real_bytes
     cdef unsigned lanes = 0
     cdef Py_ssize_t at
+    if array.wanted_kind == c"i":
+        return
     for at in range(array.size * worker.sweep.lanes):
         if isnan(read_real(vectors + at * real_bytes, real_bytes)):
             lanes |= 1u << (at & (worker.sweep.lanes - 1))

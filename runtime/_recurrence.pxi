@@ -154,15 +154,16 @@ cdef void leave_lanes(Worker* worker, const Pass* current, const Tile* tile) noe
 cdef void transpose(Worker* worker, const Array* array, char* vectors, Py_ssize_t count) noexcept nogil:
     # Between an array's staging area and its vectors. Spare lanes repeat the first item.
     cdef Py_ssize_t entry, lane, lanes = worker.sweep.lanes, real_bytes = worker.sweep.batch.real_bytes
+    cdef Py_ssize_t unit = 8 if array.wanted_kind == c"i" else real_bytes, size = array.size * real_bytes // unit
     cdef char* staged
     cdef char* in_lane
     for lane in range(lanes if array.role == SOURCE else count):
-        for entry in range(array.size):
-            staged = worker.workspace + array.buffer + ((lane if lane < count else 0) * array.size + entry) * real_bytes
-            in_lane = vectors + (entry * lanes + lane) * real_bytes
+        for entry in range(size):
+            staged = worker.workspace + array.buffer + ((lane if lane < count else 0) * size + entry) * unit
+            in_lane = vectors + (entry * lanes + lane) * unit
             if array.role != SOURCE:
                 staged, in_lane = in_lane, staged
-            if real_bytes == 4:
+            if unit == 4:
                 memcpy(in_lane, staged, 4)
             else:
                 memcpy(in_lane, staged, 8)

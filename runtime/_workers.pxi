@@ -248,6 +248,8 @@ cdef inline Operand bind(Worker* worker, const Array* array, Py_ssize_t directio
         return Operand(data + tile.first * array.item_stride, array.step)
     if array.in_place and array.role == SOURCE and tile.count == 1:
         return Operand(data + tile.first * array.item_stride, 0)  # Every lane gets the one item.
+    if array.in_doubles:
+        return Operand(data, IN_DOUBLES)
     if array.role == TOTAL and array.shared:
         buffer += direction * sweep.lanes * item_bytes
     elif array.role == SOURCE and not array.shared:
@@ -271,7 +273,7 @@ cdef void add_lane_totals(Worker* worker, Py_ssize_t segment) noexcept nogil:
     cdef int at, lane, real_bytes = sweep.batch.real_bytes
     for at in range(sweep.array_count):
         array = &sweep.passes[0].arrays[at]
-        if not (array.data and array.shared and array.role == TOTAL and not array.vectors):
+        if not (array.data and array.shared and array.role == TOTAL) or array.vectors or array.in_doubles:
             continue
         lanes = worker.workspace + array.buffer
         if segment < 0:

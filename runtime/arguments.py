@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from symkern.core.errors import DTypeError, ParamError, ShapeError, choices
 from symkern.core.interface import Interface, Mode, Sizes, Slot, format_sizes
 from symkern.core.manifest import Recipe
-from symkern.core.signature import evaluate, format_dims
+from symkern.core.signature import evaluate, format_dims, is_name, names_in
 from symkern.runtime.memory import copy_of, require_countable
 from symkern.runtime.requests import Request
 
@@ -21,7 +21,6 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 WEAK_TYPES = (bool, int, float, complex)
-_REAL_PARTS: dict[Any, np.dtype[Any]] = {np.dtype("F"): np.dtype("f"), np.dtype("D"): np.dtype("d")}
 _READABLE = {"e": "float32", "g": "float64", "G": "complex128"}
 
 
@@ -44,11 +43,6 @@ class Inputs(NamedTuple):
     shapes: Shapes
     interface: Interface
     """The one for this dtype."""
-
-
-def dtype_of(slot: Slot, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Of this input or output, in a call that computes in `dtype`."""
-    return _REAL_PARTS.get(dtype, dtype) if slot.is_real else dtype
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -76,7 +70,7 @@ class Checker:
     def inputs(self, values: Sequence[Any], params: Mapping[str, Any]) -> Inputs:
         slots = self.interface.inputs
         self.count("inputs", values, slots)
-        arrays = [self.array(slot.name, value) for slot, value in zip(slots, values, strict=True)]
+        arrays = list(map(self.input, slots, values))
         kinds: list[Any] = [
             type(value) if type(value) in WEAK_TYPES else array.dtype
             for value, array in zip(values, arrays, strict=True)
@@ -99,6 +93,13 @@ class Checker:
         raise ShapeError(
             f"{self._name}: expected a tuple of {expected}, got {type(values).__name__}"
         )
+
+    def input(self, slot: Slot, value: Any) -> Array:
+        if not slot.is_integer:
+            return self.array(slot.name, value)
+        if type(value) is int and not -(2**63) <= value < 2**63:
+            raise DTypeError(f"{self._name}: {slot.name} does not fit in 64 bits")
+        return self.array(slot.name, np.array(value) if type(value) is int else value)
 
     def array(self, name: str, value: Any) -> Array:
         array = value if type(value) is np.ndarray else self._convert(name, value)
@@ -141,6 +142,11 @@ class Checker:
 
     def _choose_dtype(self, *kinds: Any) -> tuple[np.dtype[Any], Interface]:
         for slot, kind in zip(self.interface.inputs, kinds, strict=True):
+            if slot.is_integer and np.dtype(kind).kind not in "iub":
+                raise DTypeError(
+                    f"{self._name}: {slot.name} must hold integers, got {np.dtype(kind)}. "
+                    "Convert it with .astype(int)."
+                )
             if slot.is_real and np.dtype(kind).kind == "c":
                 cure = (
                     "It is listed in `real`"
@@ -151,14 +157,16 @@ class Checker:
                     f"{self._name}: {slot.name} must hold real numbers, "
                     f"got {np.dtype(kind)}. {cure}."
                 )
-        asked = np.result_type(*(kind(0) if isinstance(kind, type) else kind for kind in kinds))
+        pairs = [x for x in zip(self.interface.inputs, kinds, strict=True) if not x[0].is_integer]
+        asked = np.result_type(
+            *(kind(0) if isinstance(kind, type) else kind for _, kind in pairs), 0
+        )
         asked = asked if asked.kind in "fc" else np.dtype(np.float64)
         for dtype in self._built:
-            if np.can_cast(asked, dtype):
+            if np.can_cast(asked, dtype) or (not pairs and dtype is self._built[-1]):
                 return dtype, self.interface_for(dtype)
         found = ", ".join(
-            f"{slot.name} is {getattr(kind, '__name__', kind)}"
-            for slot, kind in zip(self.interface.inputs, kinds, strict=True)
+            f"{slot.name} is {getattr(kind, '__name__', kind)}" for slot, kind in pairs
         )
         raise DTypeError(
             f"{self._name}: built for {', '.join(map(str, self._built))}, but the inputs need "
@@ -169,19 +177,18 @@ class Checker:
         interface = self.interface
         sizes: dict[str, int] = {}
         batches = {}
-        for slot, shape in zip(interface.inputs, shapes, strict=True):
+        pairs = list(zip(interface.inputs, shapes, strict=True))
+        for slot, shape in pairs:
             split = len(shape) - len(slot.dims)
-            known = {dim: sizes[dim] for dim in slot.dims if dim in sizes}
-            if split < 0 or any(
-                size != (sizes.setdefault(dim, size) if isinstance(dim, str) else dim)
-                for dim, size in zip(slot.dims, shape[split:], strict=True)
-            ):
-                given = f" with {format_sizes(known)}" if known else ""
-                raise ShapeError(
-                    f"{self._name}: {slot.name} must have shape (...,{format_dims(slot.dims)[1:]}"
-                    f"{given}, got {shape}"
-                )
+            if split < 0:
+                self._refuse_shape(slot, shape, sizes)
             batches[slot.name] = shape[:split]
+            for dim, size in zip(slot.dims, shape[split:], strict=True):
+                if is_name(dim):
+                    sizes.setdefault(str(dim), size)
+        for slot, shape in pairs:
+            if shape[len(batches[slot.name]) :] != tuple(evaluate(dim, sizes) for dim in slot.dims):
+                self._refuse_shape(slot, shape, sizes)
         for margin in interface.requirements:
             if evaluate(margin, sizes) < 0:
                 raise ShapeError(
@@ -192,6 +199,18 @@ class Checker:
             for slots in (interface.inputs, interface.outputs)
         )
         return Shapes(sizes, self._broadcast(batches), inputs, outputs)
+
+    def _refuse_shape(self, slot: Slot, shape: Shape, sizes: Sizes) -> NoReturn:
+        """With the sizes that other inputs have set."""
+        others = takewhile(slot.__ne__, self.interface.inputs)
+        earlier = {dim for other in others for dim in other.dims}
+        names = (x for dim in slot.dims for x in names_in(dim) if x in earlier or not is_name(dim))
+        known = {name: sizes[name] for name in names if name in sizes}
+        given = f" with {format_sizes(known)}" if known else ""
+        raise ShapeError(
+            f"{self._name}: {slot.name} must have shape (...,{format_dims(slot.dims)[1:]}"
+            f"{given}, got {shape}"
+        )
 
     def _broadcast(self, batches: Mapping[str, Shape]) -> Shape:
         distinct = set(batches.values())
@@ -307,7 +326,8 @@ class Checker:
                 )
             if not slots[positions[-1]].differentiable:
                 raise ParamError(
-                    f"{self._name}: wrt names {names[positions[-1]]}, which is nondiff"
+                    f"{self._name}: wrt names {names[positions[-1]]}, which is "
+                    f"{'an integer' if slots[positions[-1]].is_integer else 'nondiff'}"
                 )
         return tuple(positions)
 

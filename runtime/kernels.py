@@ -11,7 +11,7 @@ from symkern.core.errors import BuildError, ShapeError
 from symkern.core.interface import Mode, Sizes, format_sizes
 from symkern.core.manifest import Binary, KernelEntry, Manifest
 from symkern.core.signature import evaluate
-from symkern.runtime import blas
+from symkern.runtime import scipy_routines
 from symkern.runtime._driver import Launcher
 from symkern.runtime.loading import load_table
 from symkern.runtime.memory import require_room
@@ -50,7 +50,7 @@ class Kernel(NamedTuple):
     @property
     def can_run(self) -> bool:
         """This imports SciPy if the kernel uses it."""
-        return not self.entry.blas or blas.takes_32_bit_integers()
+        return not self.entry.uses_blas or scipy_routines.takes_32_bit_integers()
 
 
 class Need(NamedTuple):
@@ -183,7 +183,7 @@ class KernelSet:
         entry, dtype, lanes = kernel.entry, kernel.binary.dtype, kernel.info.lanes
         saved, scratch = evaluate(entry.saved, sizes), evaluate(entry.scratch, sizes)
         work = _block_work(kernel, sizes)
-        if entry.blas and _largest_matrix(entry, sizes) > _LARGEST_ON_BLAS:
+        if entry.uses_blas and _largest_matrix(entry, sizes) > _LARGEST_ON_BLAS:
             raise ShapeError(
                 f"{self.name}: the matrices are too large for BLAS's integers "
                 f"({format_sizes(sizes)}). The limit is {_LARGEST_ON_BLAS:,} entries in each."
@@ -196,14 +196,16 @@ class KernelSet:
             entry.position,
             entry.joined,
             tuple(sizes.values()),
-            [blas.routine(name, dtype) for name in entry.blas],
+            [scipy_routines.routine(name, dtype) for name in entry.blas],
             lanes,
             real_bytes,
             saved,
             scratch,
             work,
+            tuple(entry.tables),
+            tuple(entry.table_gradients),
         )
-        threaded = not entry.blas or _largest_matrix(entry, sizes) <= _BLAS_STARTS_THREADS
+        threaded = not entry.uses_blas or _largest_matrix(entry, sizes) <= _BLAS_STARTS_THREADS
         return Launch(kernel, launcher, lanes, work, threaded)
 
 

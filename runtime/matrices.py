@@ -33,7 +33,7 @@ def plan_jacobians(planner: Planner, request: Request, outputs: Sequence[Layout 
         starts = tuple(
             columns[at].start if at in columns else -1 for at in range(len(shapes.inputs))
         )
-        results = [*forward.results, *(each and (each, 2, Role.RESULT, 1) for each in matrices)]
+        results = [*forward.results, *(each and (each, 2, Role.RESULT, "f") for each in matrices)]
         planner.sweep(batch, [forward._replace(results=results)], columns=(starts, width))
         return
     blocks = {

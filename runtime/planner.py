@@ -10,13 +10,13 @@ from symkern.core.errors import DTypeError, ParamError, ShapeError
 from symkern.core.interface import Mode, Slot
 from symkern.runtime import threads
 from symkern.runtime._driver import Job, Owner, PreparedSweep, Role
-from symkern.runtime.arguments import Checker, Shape, dtype_of
+from symkern.runtime.arguments import Checker, Shape
 from symkern.runtime.kernels import KernelSet, Launch, Need
 from symkern.runtime.layouts import Layout, Layouts
 from symkern.runtime.memory import require_array, require_countable, require_room
 
-Operand = tuple[Layout, int, Role, int] | None
-"""An array, the number of axes of one item, its Role, and the real numbers in an entry."""
+Operand = tuple[Layout, int, Role, str] | None
+"""An array, the number of axes of one item, its Role, and the kind of dtype it is taken for."""
 
 
 class Pass(NamedTuple):
@@ -30,7 +30,12 @@ class Pass(NamedTuple):
 
 
 def operand(layout: Layout | None, slot: Slot, role: Role) -> Operand:
-    return layout and (layout, len(slot.dims), role, 2 - slot.is_real)
+    return layout and (
+        layout,
+        len(slot.dims),
+        role,
+        "i" if slot.is_integer else "fc"[not slot.is_real],
+    )
 
 
 def operands(layouts: Sequence[Layout | None], slots: Sequence[Slot], role: Role) -> list[Operand]:
@@ -56,13 +61,13 @@ class Planner:
 
     def result(self, slot: Slot, shape: Shape, exists: bool = True) -> Layout | None:
         """The next result, of this slot's type. The caller may have given an array for it."""
-        name, out, dtype = self.interface.name, self.layouts.out, dtype_of(slot, self.layouts.dtype)
+        name, out, dtype = self.interface.name, self.layouts.out, slot.dtype_in(self.layouts.dtype)
         given = out[len(self._results)] if out else None
         if given:
             where = f"{name}: out" + f" for {slot.name}" * (len(out) > 1)
             if not exists:
                 raise ParamError(f"{where} must be None, since this call has no such derivative")
-            if given.dtype.type is not dtype.type:
+            if given.dtype.newbyteorder("=") != dtype:
                 raise DTypeError(f"{where} must be {dtype}, got {given.dtype}")
             if given.shape != shape:
                 raise ShapeError(f"{where} must have shape {shape}, got {given.shape}")
@@ -112,7 +117,7 @@ class Planner:
         sources = operands(layouts.inputs, self.interface.inputs, Role.SOURCE)
         if self.need.mode is Mode.HVP:
             sources += operands(layouts.cotangents, slots, Role.SOURCE)
-        sources += [(each, 0, Role.SOURCE, 1) for each in layouts.params]
+        sources += [(each, 0, Role.SOURCE, "f") for each in layouts.params]
         results = operands(outputs or [None] * len(slots), slots, Role.RESULT)
         return Pass(Mode.FORWARD, sources, results)
 

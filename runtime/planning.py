@@ -92,12 +92,14 @@ def _derivative(planner: Planner, request: Request, outputs: Sequence[Layout | N
 def _gradients(
     planner: Planner, results: Sequence[Layout | None], batch: Shape
 ) -> tuple[list[Operand], int]:
-    """Their operands, and the items in a segment. An input that several items share gets a sum."""
+    """Their operands, and the items in a segment. An input that several items share gets a sum.
+    So does the table of a single item, which spares each lane a copy."""
     items, slots = math.prod(batch), planner.interface.inputs
+    alone = planner.launch(batch).kernel.entry.table_gradients if items == 1 else ()
     summed = {
         at: each
         for at, (each, item) in enumerate(zip(results, planner.shapes.inputs, strict=True))
-        if each and math.prod(each.shape) != items * math.prod(item)
+        if each and (at in alone or math.prod(each.shape) != items * math.prod(item))
     }
     entries = sum(math.prod(each.shape) for each in summed.values())
     segment_items = planner.segment_items(batch, 8 * entries, repeats=3)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from symkern.core.errors import BuildError, DefinitionError, ParamError, ShapeError, choices
 from symkern.core.interface import Interface, Mode, Sizes, Slot, field_of
 from symkern.core.manifest import Recipe
@@ -132,10 +134,13 @@ class _Kernels(KernelSet):
         interface = self._interfaces[field_of(launch.kernel.binary.dtype)]
         (carries, sequences), steps = self._roles, sizes[self._time]
         sparse = not all(slot.differentiable for slot in interface.outputs[: len(carries)])
-        reals = tuple(
-            (at, (2 - slot.is_real) * math.prod(evaluate(dim, sizes) for dim in slot.dims))
-            for at, slot in zip(carries, interface.outputs, strict=False)
-        )
+        dtype = np.dtype(need.code)
+
+        def real_numbers(slot: Slot) -> int:
+            parts = slot.dtype_in(dtype).itemsize // np.finfo(dtype).dtype.itemsize
+            return parts * math.prod(evaluate(dim, sizes) for dim in slot.dims)
+
+        reals = tuple(zip(carries, map(real_numbers, interface.outputs), strict=False))
         return launch._replace(
             block_work=launch.block_work * max(steps, 1),
             recurrence=(steps, sequences, reals, sparse),
@@ -159,17 +164,18 @@ def _along_time(
         return slot._replace(dims=(time, *slot.dims))
 
     def described(slot: Slot) -> str:
-        return f"{slot.name} is {'real' if slot.is_real else 'complex'} {format_dims(slot.dims)}"
+        kind = "integer" if slot.is_integer else "real" if slot.is_real else "complex"
+        return f"{kind} {format_dims(slot.dims)}"
 
     if len(step.outputs) < len(carries):
         raise ShapeError(
             f"{step.name}: {len(carries)} carries need as many outputs, got {len(step.outputs)}"
         )
     for output, at in zip(step.outputs, carries, strict=False):
-        if (output.dims, output.is_real) != (step.inputs[at].dims, step.inputs[at].is_real):
+        if described(output) != described(carry := step.inputs[at]):
             raise ShapeError(
                 f"{step.name}: the first outputs feed the carries in order, but "
-                f"{described(output)} and {described(step.inputs[at])}"
+                f"{output.name} is {described(output)} and {carry.name} is {described(carry)}"
             )
     moving = [step.inputs[at].name for at in carries]
     conjugated = set(moving) & set(step.not_holomorphic_in)

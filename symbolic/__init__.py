@@ -3,6 +3,19 @@
 from sympy.codegen.cfunctions import expm1, log1p
 
 from symkern.symbolic import _former_names  # noqa: F401 (old pickles need it)
+from symkern.symbolic.language.arrays import (
+    arange,
+    argmax,
+    argmin,
+    cumsum,
+    logsumexp,
+    max,
+    min,
+    prod,
+    sum,
+    tril,
+    triu,
+)
 from symkern.symbolic.language.derivatives import grad, hessian, jacobian, jvp, vjp
 from symkern.symbolic.language.functions import (
     auxiliary,
@@ -10,20 +23,31 @@ from symkern.symbolic.language.functions import (
     constant,
     eigh,
     expm,
+    isfinite,
+    isnan,
     norm,
     slogdet,
     solve,
     solve_triangular,
     spectral,
     stop_gradient,
-    isnan,
-    isfinite,
     where,
 )
 from symkern.symbolic.language.singularities import removable
+from symkern.symbolic.language.statistics import (
+    betaln,
+    i0e,
+    i1e,
+    interp,
+    log_ndtr,
+    logaddexp,
+    ndtr,
+    ndtri,
+    sigmoid,
+    softplus,
+    xlogy,
+)
 from symkern.symbolic.tracing import dot, elementwise, hstack, reshape, vstack
-from symkern.symbolic.language.arrays import arange, argmax, argmin, cumsum, logsumexp, max, min, prod, sum, tril, triu
-from symkern.symbolic.language.statistics import betaln, i0e, i1e, interp, log_ndtr, logaddexp, ndtr, ndtri, sigmoid, softplus, xlogy
 
 __all__ = [
     "arange",

@@ -55,6 +55,59 @@ cdef extern from "blocks.h" nogil:
     vec* saved "sk_saved"(const Call* call, ptrdiff_t block, Set inputs)
     int run_part "sk_run_part"(Stage part, const Call* call, ptrdiff_t block)
 
+cdef extern from "integers.h" nogil:
+    ctypedef long long ints "sk_ints"
+
+    ints whole "sk_whole"(long long number)
+    vec to_real "sk_to_real"(ints a)
+    ints to_integer "sk_to_integer"(vec x)
+    vec integer_less "sk_integer_less"(ints a, ints b)
+    vec integer_less_equal "sk_integer_less_equal"(ints a, ints b)
+    vec integer_equal "sk_integer_equal"(ints a, ints b)
+    vec integer_not_equal "sk_integer_not_equal"(ints a, ints b)
+    ints integer_select "sk_integer_select"(vec condition, ints a, ints b)
+    ints integer_negate "sk_integer_negate"(ints a)
+    ints integer_abs "sk_integer_abs"(ints a)
+    ints integer_min "sk_integer_min"(ints a, ints b)
+    ints integer_max "sk_integer_max"(ints a, ints b)
+    ints integer_add "sk_integer_add"(ints a, ints b)
+    ints integer_subtract "sk_integer_subtract"(ints a, ints b)
+    ints integer_multiply "sk_integer_multiply"(ints a, ints b)
+    ints integer_floor_divide "sk_integer_floor_divide"(ints a, ints b)
+    ints integer_mod "sk_integer_mod"(ints a, ints b)
+
+cdef extern from "tables.h" nogil:
+    ctypedef struct Table "sk_table":
+        pass
+
+    Table lane_table "sk_lane_table"(const vec* entries, ptrdiff_t rows, ptrdiff_t columns)
+    Table integer_lane_table "sk_lane_table"(const ints* entries, ptrdiff_t rows, ptrdiff_t columns)
+    Table constant_table "sk_constant_table"(const real* numbers, ptrdiff_t rows, ptrdiff_t columns)
+    Table source_table "sk_source_table"(const Call* call, int position, ptrdiff_t block, ptrdiff_t rows, ptrdiff_t columns)
+    Table integer_source_table "sk_integer_source_table"(const Call* call, int position, ptrdiff_t block, ptrdiff_t rows, ptrdiff_t columns)
+    Table gradient_table "sk_gradient_table"(const Call* call, int position, ptrdiff_t block)
+    Table part_of "sk_part_of"(Table table, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t offset, ptrdiff_t down, ptrdiff_t right)
+    vec table_entry "sk_table_entry"(Table table, ptrdiff_t at)
+    ints integer_table_entry "sk_integer_table_entry"(Table table, ptrdiff_t at)
+    vec gather "sk_gather"(Table table, ints rows, ints columns)
+    ints integer_gather "sk_integer_gather"(Table table, ints rows, ints columns)
+    ints search "sk_search"(Table column, vec x)
+    void scatter "sk_scatter"(Table table, vec terms, ints rows, ints columns)
+    void start_gradient "sk_start_gradient"(const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
+    int add_to_gradient "sk_add_to_gradient"(const Call* call, ptrdiff_t block, Table table, vec counts, vec terms, ints rows, ints columns)
+    void load_integers "sk_load_integers"(ints* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
+    int store_integers "sk_store_integers"(const ints* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
+    ints load_integer "sk_load_integer"(const Call* call, int position, ptrdiff_t block)
+    int store_integer "sk_store_integer"(ints value, const Call* call, int position, ptrdiff_t block)
+
+cdef extern from "special.h" nogil:
+    ctypedef void (*Pointer "sk_pointer")() noexcept nogil
+
+    vec scipy_of_1 "sk_scipy_of_1"(Pointer function, vec x)
+    vec scipy_of_2 "sk_scipy_of_2"(Pointer function, vec x, vec y)
+    vec scipy_of_3 "sk_scipy_of_3"(Pointer function, vec x, vec y, vec z)
+    vec scipy_of_order "sk_scipy_of_order"(Pointer function, vec n, vec x)
+
 cdef extern from "rows.h" nogil:
     bint suits_rows "sk_suits_rows"(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns)
     void multiply_rows "sk_multiply_rows"(
@@ -96,10 +149,6 @@ cdef extern from "functions.h" nogil:
     vec sign "sk_sign"(vec x)
     vec arg "sk_arg"(vec x)
     vec sinc "sk_sinc"(vec x)
-    vec loggamma "sk_loggamma"(vec x)
-    vec digamma "sk_digamma"(vec x)
-    vec trigamma "sk_trigamma"(vec x)
-    vec polygamma "sk_polygamma"(vec order, vec x)
     vec gamma "sk_tgamma"(vec x)
     vec real_power "sk_pow"(vec x, vec y)
     vec integer_power "sk_integer_power"(vec x, int exponent)
@@ -108,6 +157,12 @@ cdef extern from "functions.h" nogil:
     vec hypot "sk_hypot"(vec x, vec y)
     vec mod "sk_mod"(vec x, vec y)
     vec heaviside "sk_heaviside"(vec x, vec at_zero)
+
+cdef extern from "gammas.h" nogil:
+    vec loggamma "sk_loggamma"(vec x)
+    vec digamma "sk_digamma"(vec x)
+    vec trigamma "sk_trigamma"(vec x)
+    vec polygamma "sk_polygamma"(vec order, vec x)
 
 cdef extern from "numbers.h" nogil:
     ctypedef double num "sk_num"

@@ -118,7 +118,7 @@ class Calculus(NamedTuple):
         for (at, slot), shape in zip(request.result_slots(interface).items(), shapes, strict=True):
             split = len(shape) - len(slot.dims)
             batch, count = shape[:split], math.prod(shape[split:])
-            units = xp.eye(count, dtype=self.inputs[0].real.dtype)
+            units = xp.eye(count, dtype=next(iter(first.values())).real.dtype)
             units = units if slot.is_real else xp.concatenate([units + 0j, 1j * units])
             leading = (len(units), *batch)
             units = units.reshape((len(units), *[1] * split, *shape[split:]))

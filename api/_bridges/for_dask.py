@@ -12,7 +12,7 @@ from symkern._bridges.flat import FlatRequest, request_for
 from symkern.core.errors import DTypeError, ShapeError
 from symkern.core.interface import Mode
 from symkern.runtime import threads
-from symkern.runtime.arguments import Array, Inputs, broadcast_shapes, dtype_of
+from symkern.runtime.arguments import Array, Inputs, broadcast_shapes
 from symkern.runtime.engine import Engine
 from symkern.runtime.requests import Request
 
@@ -34,7 +34,7 @@ def lazy_results(
     engine.kernels.require(request.mode)
     interface = checked.interface
     arrays = [
-        _lazy(given, array).astype(dtype_of(slot, checked.dtype))
+        _lazy(given, array).astype(array.dtype if slot.is_integer else slot.dtype_in(checked.dtype))
         for given, array, slot in zip(inputs, checked.arrays, interface.inputs, strict=True)
     ]
     whole = checker.seeds(request, checked, _stand_in(name, cotangents), _stand_in(name, tangents))
@@ -114,7 +114,7 @@ def _graph(
     lazy = [None] * len(interface.inputs if request.mode.takes_cotangents else interface.outputs)
     shapes = request.result_shapes(interface, [x.shape for x in arguments], broadcast_shapes)
     for position, (at, slot) in enumerate(request.result_slots(interface).items()):
-        shape, dtype = shapes[position], dtype_of(slot, checked.dtype)
+        shape, dtype = shapes[position], slot.dtype_in(checked.dtype)
         missing = rank + len(slot.dims) - len(shape)
         padded = (1,) * missing + shape
         summed = tuple(axis for axis in batch if padded[axis] != calls.shape[axis])

@@ -103,17 +103,26 @@ def _results(*operands: Any, op: Op, request: FlatRequest) -> list[Any]:
     like = operands[0]
     whole = like.sharding.update(spec=jax.sharding.PartitionSpec())
     return [
-        like.update(shape, np.finfo(dtype).dtype if slot.is_real else dtype, False, sharding=whole)
+        like.update(
+            shape, jax.dtypes.canonicalize_dtype(slot.dtype_in(dtype)), False, sharding=whole
+        )
         for slot, shape in zip(request.result_slots(interface).values(), shapes, strict=True)
     ]
 
 
 def _execute(*operands: Any, op: Op, request: FlatRequest) -> Any:
-    results = [
-        jax.ShapeDtypeStruct(x.shape, x.dtype)
-        for x in _results(*map(jax.typeof, operands), op=op, request=request)
+    """Without ``jax_enable_x64``, a kernel's int64 arrives as two words."""
+    wanted = _results(*map(jax.typeof, operands), op=op, request=request)
+    layouts = [
+        jax.ShapeDtypeStruct(x.shape + (2,) * (x.dtype == np.int32), x.dtype) for x in wanted
     ]
-    return xla.execute(op, request, operands, results)
+    results = xla.execute(op, request, operands, layouts)
+    return [_narrowed(x[..., 0], x[..., 1]) if x.dtype == np.int32 else x for x in results]
+
+
+def _narrowed(low: Any, high: Any) -> Any:
+    """One that does not fit becomes the most negative, as a bad item's is."""
+    return jnp.where(high == low >> 31, low, np.iinfo(np.int32).min)
 
 
 def _calculus(op: Op, operands: Sequence[Any]) -> Calculus:
@@ -192,11 +201,14 @@ def bridge(op: Op) -> Callable[..., Any]:
         traced = {name for name, x in params.items() if isinstance(x, jax.Array) and not x.ndim}
         checker.params(params | dict.fromkeys(traced, 0.0))
 
-        common = jnp.promote_types(jnp.result_type(*arrays, float), jnp.float32)
+        pairs = list(zip(arrays, op.input_schema, strict=True))
+        numbers = (x for x, slot in pairs if not slot.is_integer)
+        common = jnp.promote_types(jnp.result_type(*numbers, float), jnp.float32)
         real = np.finfo(common).dtype
-        dtype, interface = checker.dtype_for(
-            *(np.dtype(common if x.dtype.kind == "c" else real) for x in arrays)
+        kinds = (
+            x.dtype if s.is_integer else common if x.dtype.kind == "c" else real for x, s in pairs
         )
+        dtype, interface = checker.dtype_for(*map(np.dtype, kinds))
         if jax.dtypes.canonicalize_dtype(dtype) != dtype:
             raise DTypeError(
                 f"{op.name}: it would compute in {dtype}, which JAX has turned off. "
@@ -204,7 +216,7 @@ def bridge(op: Op) -> Callable[..., Any]:
             )
         real = np.finfo(dtype).dtype
         inputs = (
-            x.astype(real if slot.is_real else dtype)
+            x if slot.is_integer else x.astype(slot.dtype_in(dtype))
             for x, slot in zip(arrays, interface.inputs, strict=True)
         )
         settings = (jnp.asarray(each, real) for each in (op.params | params).values())

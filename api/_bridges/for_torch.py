@@ -4,7 +4,6 @@ Derivatives and ``vmap`` come from an ``autograd.Function``, which the operator 
 is replayed. ``torch.library.custom_op`` would not do: it drops forward-mode tangents in silence.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -113,13 +112,11 @@ class _Call:
             results: list[Tensor] = _run(tensors, self.key, self.params, mode.value, *positions)
         return results
 
-    def interface(self, tensors: Sequence[Tensor]) -> tuple[Interface, torch.dtype]:
+    def interface(self, tensors: Sequence[Tensor]) -> tuple[Interface, np.dtype[Any]]:
         """And the op's dtype, which the inputs have already been given."""
-        interfaces = engine_of(self.op).recipe.interfaces
-        dtype = functools.reduce(torch.promote_types, (each.dtype for each in tensors))
-        if "real" not in interfaces:
-            dtype = dtype.to_complex()
-        return interfaces["complex" if dtype.is_complex else "real"], dtype
+        kinds = (np.dtype(_NUMPY_CODES.get(each.dtype, "q")) for each in tensors)
+        dtype, interface = engine_of(self.op).checker.dtype_for(*kinds)
+        return interface, dtype
 
     def calculus(self, tensors: Sequence[Tensor]) -> Calculus:
         def apply(request: FlatRequest, arguments: list[Tensor]) -> Sequence[Tensor]:
@@ -182,7 +179,7 @@ def _(tensors: list[Tensor], *options: Any) -> list[Tensor]:
     interface, dtype = call.interface(tensors[: op.num_inputs])
     slots = call.request.result_slots(interface).values()
     return [
-        tensors[0].new_empty(shape, dtype=dtype.to_real() if slot.is_real else dtype)
+        tensors[0].new_empty(shape, dtype=getattr(torch, slot.dtype_in(dtype).name))
         for slot, shape in zip(
             slots,
             call.request.result_shapes(interface, shapes, torch.broadcast_shapes),
@@ -293,14 +290,13 @@ def _casts(op: Op) -> dict[torch.dtype, list[torch.dtype]]:
     casts = {}
     for common, code in _NUMPY_CODES.items():
         kinds = [
-            np.finfo(code).dtype if slot.is_real else np.dtype(code) for slot in op.input_schema
+            slot.dtype_in(code) if slot.is_real else np.dtype(code) for slot in op.input_schema
         ]
         try:
             dtype, interface = engine_of(op).checker.dtype_for(*kinds)
         except SymkernError:
             continue
-        own = getattr(torch, dtype.name)
-        casts[common] = [own.to_real() if slot.is_real else own for slot in interface.inputs]
+        casts[common] = [getattr(torch, slot.dtype_in(dtype).name) for slot in interface.inputs]
     return casts
 
 
@@ -318,7 +314,7 @@ def bridge(op: Op) -> Callable[..., Any]:
     """The function is plain Python on plain values, so that ``torch.compile`` can trace it."""
     key, checker = make_known(op), engine_of(op).checker
     name, defaults, casts = op.name, op.params, _casts(op)
-    inputs = [(slot.name, slot.is_real) for slot in op.input_schema]
+    inputs = [(slot.name, slot.is_real, slot.is_integer) for slot in op.input_schema]
     outputs = tuple_type(tuple(slot.name for slot in op.output_schema))
     retains = op.checkpoint_hint is not CheckpointHint.CHEAP_REPLAY
 
@@ -332,7 +328,7 @@ def bridge(op: Op) -> Callable[..., Any]:
             for x in values
         ]
         common = torch.bool
-        for (own, is_real), x in zip(inputs, given, strict=True):
+        for (own, is_real, is_integer), x in zip(inputs, given, strict=True):
             if isinstance(x, Tensor) and x.device.type != "cpu":
                 raise DTypeError(
                     f"{name}: {own} is on the device {x.device}, and symkern runs on the CPU. "
@@ -340,7 +336,12 @@ def bridge(op: Op) -> Callable[..., Any]:
                 )
             if is_real and (x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex)):
                 raise DTypeError(f"{name}: {own} must hold real numbers, got complex ones")
-            common = torch.promote_types(common, x.dtype) if isinstance(x, Tensor) else common
+            if is_integer and (
+                x.is_floating_point() if isinstance(x, Tensor) else isinstance(x, float)
+            ):
+                raise DTypeError(f"{name}: {own} must hold integers. Convert it with .long().")
+            if isinstance(x, Tensor) and not is_integer:
+                common = torch.promote_types(common, x.dtype)
         common = common if common in _NUMPY_CODES else torch.float64
         if any(isinstance(x, complex) for x in given):
             common = torch.promote_types(common, torch.complex64)
@@ -349,7 +350,9 @@ def bridge(op: Op) -> Callable[..., Any]:
                 f"{name}: not built for {common}. Cast the inputs, or build it for more dtypes."
             )
         return [
-            x.to(dtype) if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype, device="cpu")
+            (x if dtype is torch.int64 else x.to(dtype))
+            if isinstance(x, Tensor)
+            else torch.tensor(x, dtype=dtype, device="cpu")
             for x, dtype in zip(given, casts[common], strict=True)
         ]
 

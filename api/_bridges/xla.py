@@ -131,7 +131,9 @@ def execute(op: Op, flat: FlatRequest, operands: Sequence[Any], results: Any) ->
         arrays = list(map(np.asarray, values))
         params = dict(zip(op.params, arrays[split:], strict=True))
         with np.errstate(invalid="ignore"):
-            return flat.run(engine_of(op), arrays[:split], params)
+            computed = flat.run(engine_of(op), arrays[:split], params)
+        pairs = zip(computed, results, strict=True)
+        return [x.reshape(-1).view(like.dtype).reshape(like.shape) for x, like in pairs]
 
     if not adapter():
         return jax.pure_callback(in_python, results, *operands)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from symkern._verification.sampling import slot_dtype
 from symkern.core.interface import Mode, Sizes, field_of
 from symkern.runtime.kernels import Need
 from symkern.runtime.op import Op, blueprint_behind, engine_of
@@ -28,13 +27,13 @@ def time_op(op: Op, sizes: Sizes, dtype: str, batch: int) -> Iterator[dict[str, 
                 domains.sample(slot, declared.get(slot.name), sizes, rng)
                 for _ in range(picks.max() + 1)
             ],
-            slot_dtype(slot, dtype),
+            slot.dtype_in(dtype),
         )[picks]
         for slot in interface.inputs
     )
     tangents = tuple(rng.standard_normal(each.shape).astype(each.dtype) for each in inputs)
     outputs = zip(interface.outputs, op.output_shapes(*(x.shape for x in inputs)), strict=True)
-    seeds = [rng.standard_normal(shape).astype(slot_dtype(slot, dtype)) for slot, shape in outputs]
+    seeds = [rng.standard_normal(shape).astype(slot.dtype_in(dtype)) for slot, shape in outputs]
     cotangents = seeds[0] if len(seeds) == 1 else seeds
     calls: dict[str, Callable[[], object]] = {
         "forward": lambda: op(*inputs),

@@ -11,7 +11,7 @@ from symkern._building import compile
 from symkern._verification.comparison import Expectation, compare, worst
 from symkern._verification.reference import Point, Reference
 from symkern._verification.report import Report, Row
-from symkern._verification.sampling import given_points, sampled_points, slot_dtype
+from symkern._verification.sampling import given_points, sampled_points
 from symkern._verification.sequences import (
     for_the_step,
     given_sequences,
@@ -19,7 +19,7 @@ from symkern._verification.sequences import (
     steps_in,
 )
 from symkern.core.errors import ParamError, VerificationError
-from symkern.core.interface import Interface, Sizes, Slot, field_of, is_single
+from symkern.core.interface import Interface, Sizes, Slot, as_numbers, field_of, is_single
 from symkern.runtime.engine import Engine
 from symkern.runtime.jit import Jit
 from symkern.runtime.kernels import Kernel
@@ -284,7 +284,7 @@ def _run(
 
 def _stacked(items: list[dict[int, Array]], slots: Sequence[Slot], dtype: str) -> list[Any]:
     return [
-        np.array([each[at] for each in items], slot_dtype(slot, dtype)) if at in items[0] else None
+        np.array([each[at] for each in items], slot.dtype_in(dtype)) if at in items[0] else None
         for at, slot in enumerate(slots)
     ]
 
@@ -318,7 +318,8 @@ def _error(results: list[Array], exact: list[Array], scales: list[float], dtype:
     """An entry that the dtype cannot hold must not be finite. Underflow is no error."""
     worst = 0.0
     for result, expected, scale in zip(results, exact, scales, strict=True):
-        found, finite = np.ravel(result), np.isfinite(expected.astype(np.result_type(dtype, "F")))
+        found = np.ravel(as_numbers(result))
+        finite = np.isfinite(expected.astype(np.result_type(dtype, "F")))
         if (np.isfinite(found) != finite).any():
             return float("inf")
         excess = np.abs(found - expected)[finite] - float(np.finfo(dtype).tiny)

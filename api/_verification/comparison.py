@@ -10,7 +10,7 @@ from symkern._verification.differences import Estimate, derivatives
 from symkern._verification.reference import Point
 from symkern._verification.sampling import cast
 from symkern.core.errors import DTypeError, ShapeError, VerificationError
-from symkern.core.interface import Interface
+from symkern.core.interface import Interface, as_numbers
 from symkern.core.signature import evaluate
 from symkern.runtime.op import Op
 from symkern.symbolic.definitions.domains import Array
@@ -108,7 +108,12 @@ class Expectation:
     def _rounding_error(self) -> Array:
         """What a rounding of the inputs does, on the side where there is no jump."""
         inputs = self.point.inputs
-        wobbles = [4 * _EPSILON * np.cos(np.arange(x.size)).reshape(x.shape) * x for x in inputs]
+        wobbles = [
+            0
+            if x.dtype.kind == "i"
+            else 4 * _EPSILON * np.cos(np.arange(x.size)).reshape(x.shape) * x
+            for x in inputs
+        ]
         up, down = (
             np.abs(
                 self._nearby([x + side * dx for x, dx in zip(inputs, wobbles, strict=True)])
@@ -126,7 +131,12 @@ class Expectation:
             sizes = [_largest(inputs[at]) or 1.0 for at in tangents]
 
             def moved(step: float) -> Array:
-                return self._nearby([x + step * tangents.get(at, 0) for at, x in enumerate(inputs)])
+                return self._nearby(
+                    [
+                        x + step * tangents[at] if at in tangents else x
+                        for at, x in enumerate(inputs)
+                    ]
+                )
 
             self._estimates[1], self._estimates[2] = derivatives(
                 moved, min([*sizes, 1.0]), max([*sizes, 1.0]), self._epsilon
@@ -169,7 +179,7 @@ def _largest(array: Array) -> float:
 
 
 def _pair(found: Any, expected: Estimate) -> _Pair:
-    found = np.ravel(found)
+    found = np.ravel(as_numbers(found))
     return _Pair(found, expected, max(_largest(found), _largest(expected.value)))
 
 

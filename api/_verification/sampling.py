@@ -117,22 +117,20 @@ def seeded(
     return Point(sizes, inputs, params, tangents, cotangents)
 
 
-def slot_dtype(slot: Slot, dtype: str) -> np.dtype[Any]:
-    return np.finfo(dtype).dtype if slot.is_real else np.result_type(dtype, np.complex64)
-
-
 def cast(items: Mapping[int, Array], slots: Sequence[Slot], dtype: str) -> list[Any]:
     return [
-        np.asarray(items[at], slot_dtype(slot, dtype)) if at in items else None
+        np.asarray(items[at], slot.dtype_in(dtype)) if at in items else None
         for at, slot in enumerate(slots)
     ]
 
 
 def _rounded(item: Any, slot: Slot, dtype: str) -> Array:
-    return np.asarray(item, slot_dtype(slot, dtype)).astype(slot_dtype(slot, "float64"))
+    return np.asarray(item, slot.dtype_in(dtype)).astype(slot.dtype_in("float64"))
 
 
 def _single(array: Array) -> Array:
     """Rounded to float32, unless it is outside that range."""
+    if array.dtype.kind == "i":
+        return array
     rounded = array.astype("F" if array.dtype.kind == "c" else "f").astype(array.dtype)
     return np.where(np.isclose(rounded, array, rtol=1e-6, atol=0), rounded, array)

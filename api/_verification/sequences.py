@@ -7,7 +7,7 @@ import numpy as np
 from symkern._verification.reference import Point
 from symkern._verification.sampling import cast, given_points, seeded
 from symkern.core.errors import ShapeError
-from symkern.core.interface import Interface
+from symkern.core.interface import Interface, as_numbers
 from symkern.runtime.op import engine_of
 from symkern.runtime.recurrence import Scan, roles_of
 from symkern.runtime.requests import VALUE
@@ -35,7 +35,7 @@ def sampled_sequences(
                 inputs[at] = np.array(items)
             arrays = cast(dict(enumerate(inputs)), interface.inputs, dtype)
             outputs = engine_of(scan).call(VALUE, arrays, point.params)
-            if all(np.isfinite(each).all() for each in outputs):
+            if all(np.isfinite(as_numbers(each)).all() for each in outputs):
                 break
         sizes = engine_of(scan).checker.inputs(inputs, {}).shapes.sizes
         sequences.append(seeded(interface, sizes, inputs, point.params, rng))

@@ -86,10 +86,18 @@ def emit_module(
             scratch=to_dim(plan.memory.scratch_size),
             work=to_dim(plan.work("forward")),
             overhead=0 if target.in_lanes else to_dim(plan.overhead()),
-            matrices=[list(map(to_dim, shape)) for shape in matrix_shapes(plan.linearization)],
+            matrices=[
+                list(map(to_dim, shape)) for shape in matrix_shapes(plan.linearization, plan.tables)
+            ],
             blas=routines.blas,
             has_jacobians=plans[position].has_jacobians,
             joined=len(plans) if joins and not position else None,
+            tables=[
+                at
+                for at, x in plan.linearization.stages["forward"].sources.items()
+                if x in plan.tables.strides
+            ],
+            table_gradients=[at for _, at in plan.tables.gradients],
         )
         for position, (sizes, order, plan) in enumerate(plans)
     )

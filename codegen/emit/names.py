@@ -8,6 +8,7 @@ from symkern.codegen.emit.templating import TEMPLATES
 from symkern.codegen.plan import Plan
 from symkern.codegen.steps import Report, Store
 from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.integers import Count
 from symkern.symbolic.programs.names import Namespace, to_identifier
 from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.values import Literal, Value
@@ -63,6 +64,12 @@ def choose_names(plan: Plan, size_names: Sequence[str]) -> tuple[dict[str, str],
 def _hint(step: Statement, inlined: Mapping[Value, Statement], names: Mapping[Value, str]) -> str:
     def words(value: Value) -> str:
         while value in inlined and not isinstance(inlined[value].primitive, Elementwise):
+            if isinstance(count := inlined[value].primitive, Count):
+                return (
+                    "index"
+                    if value.shape
+                    else re.sub(r"\W", "", str(count.extent).replace("-", "minus_"))
+                )
             value = inlined[value].operands[0]  # A view goes by what it shows.
         if value in inlined:
             return to_identifier(_hint(inlined[value], inlined, names))

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial, reduce
 
-from symkern.codegen.steps import WhereNeeded
-from symkern.codegen.tree.nodes import Conditional, Expression, Infix, Prefix, Symbol, call
+from symkern.codegen.tree.nodes import Expression, Infix, Prefix, Symbol, call
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.programs.values import Literal, Value
 
@@ -54,6 +54,8 @@ def as_complex(entry: Expression, value: Value) -> Expression:
 
 
 def zero(value: Value) -> Expression:
+    if value.integer:
+        return call("whole", 0)
     return call("as_num", splat(0)) if value.is_complex else splat(0)
 
 
@@ -69,14 +71,19 @@ def scalar(
     primitive: Elementwise, operands: Sequence[Value], entries: Sequence[Expression]
 ) -> Expression:
     """A scalar primitive, applied to an entry of each operand."""
-    if isinstance(primitive, WhereNeeded):
-        value = scalar(primitive.inner, operands[:-1], entries[:-1])
-        return Conditional(call("any_lane", entries[-1]), value, splat(0))
     if primitive.name == "to_complex":
         return as_complex(entries[0], operands[0])
     if any(each.is_complex for each in operands):
         return _complex(primitive.name, operands, entries)
+    if primitive.name != "to_real" and any(each.integer for each in operands):
+        return _integer(primitive.name, *entries)
     return _real(primitive.name, *entries)
+
+
+def _integer(name: str, *entries: Expression) -> Expression:
+    if name in ("max", "min"):
+        return reduce(partial(call, f"integer_{name}"), entries)
+    return call(f"integer_{name}", *entries)
 
 
 def _real(name: str, *entries: Expression) -> Expression:

@@ -4,8 +4,9 @@ import textwrap
 from collections.abc import Sequence
 from itertools import groupby
 
+from symkern.codegen.emit.entries import Entries
 from symkern.codegen.emit.routines import Routines
-from symkern.codegen.emit.statements import StatementWriter
+from symkern.codegen.emit.statements import unit_statements
 from symkern.codegen.emit.templating import render
 from symkern.codegen.emit.variables import BLOCK, CALL, SHARED, STATUS, Variables, operand_set
 from symkern.codegen.passes.nans import can_make_nan
@@ -39,7 +40,7 @@ class StageWriter:
     def __init__(self, plan: Plan, routines: Routines, size_names: Sequence[str]) -> None:
         self._plan, self._routines = plan, routines
         self._variables = Variables(plan, size_names)
-        self._writer = StatementWriter(plan, routines, self._variables)
+        self._entries = Entries(plan, routines, self._variables)
 
     def write(self, stage: str, name: str) -> str:
         parts = self._plan.stages[stage]
@@ -102,7 +103,7 @@ class StageWriter:
         time. A second version of it then takes them to be contiguous."""
         operands, work = self._plan.linearization.stages[stage], self._plan.work(stage)
         values = (*operands.sources.values(), *operands.results.values())
-        if operands.jacobians or any(x.shape or x.is_complex for x in values):
+        if operands.jacobians or any(x.shape or x.is_complex or x.integer for x in values):
             return False
         last = max((0, *operands.sources, *operands.results))
         return bool(work.is_Integer and work <= _SHORT and last < _FEW_OPERANDS)
@@ -114,20 +115,20 @@ class StageWriter:
         return sum(map(operand_bit, sources)), sum(map(operand_bit, operands.results))
 
     def _part(self, part: Part, packed: int | None = None) -> Block:
-        self._writer.packed = packed
+        self._entries.packed = packed
         body = []
         for guard, units in groupby(part, key=lambda unit: self._plan.guards[unit[0].target]):
             body += self._section(guard, list(units))
         return [*body, Return(STATUS)]
 
     def _section(self, guard: Guard, units: Part) -> Block:
-        body = [node for unit in units for node in self._writer.write(unit)]
+        body = [node for unit in units for node in unit_statements(unit, self._entries)]
         values = [step.target for unit in units for step in unit]
         if guard.hoisted:
             body = [self._while_changing(guard, body, values)]
         elif guard.needs != EVERYTHING:
             # What other sections read of a skipped one is a true zero.
-            zeros = [self._writer.clear(x) for x in values if x in self._plan.memory.escaping]
+            zeros = [self._entries.clear(x) for x in values if x in self._plan.memory.escaping]
             sources = self._listed(guard.stage, guard.needs)
             body = [If(_any_of("present", guard.needs), body, zeros, sources)]
         if guard.feeds != EVERYTHING:
@@ -144,8 +145,8 @@ class StageWriter:
         for value in filter(offsets.__contains__, values):
             local, offset = self._variables.locals[value], self._variables.index(offsets[value])
             home = Entry(SHARED, offset)
-            if value.is_complex:
-                home = Entry(Cast("num*", sum_of(SHARED, offset)), 0)
+            if local.type != "vec":
+                home = Entry(Cast(f"{local.type}*", sum_of(SHARED, offset)), 0)
             keeping.append(Assign(home, local))
             recalling.append(Assign(local, home))
         if keeping:

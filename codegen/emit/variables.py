@@ -50,7 +50,7 @@ class Variables:
         self.locals = {value: self._local(value, name) for value, name in names.items()}
 
     def _local(self, value: Value, name: str) -> Local:
-        kind = "num" if value.is_complex else "vec"
+        kind = "num" if value.is_complex else "ints" if value.integer else "vec"
         if value not in self._plan.memory.slots:
             return Local(name, kind)
         guard, (saved, offset) = self._plan.guards[value], self._plan.memory.slots[value]
@@ -58,7 +58,7 @@ class Variables:
         start = sum_of(call("saved", CALL, BLOCK, inputs) if saved else SCRATCH, self.index(offset))
         if value in self._borrowed:
             start = self._borrowed[value](start)
-        return Local(name, f"{kind}*", Cast("num*", start) if value.is_complex else start)
+        return Local(name, f"{kind}*", start if kind == "vec" else Cast(f"{kind}*", start))
 
 
 def _borrowed_matrices(plan: Plan) -> dict[Value, Callable[[Expression], Expression]]:
@@ -66,10 +66,10 @@ def _borrowed_matrices(plan: Plan) -> dict[Value, Callable[[Expression], Express
     addresses: dict[Value, Callable[[Expression], Expression]] = {}
     for mode, stage in plan.linearization.stages.items():
         for target, primitive, operands in plan.steps(mode):
-            if isinstance(primitive, Load) and target.shape:
+            if isinstance(primitive, Load) and target.shape and not target.integer:
                 sources = Member(CALL, "inputs" if mode == "forward" else "sources")
                 addresses[target] = partial(call, "borrowed", sources, primitive.position, BLOCK)
-            elif isinstance(primitive, Store) and operands[0].shape:
+            elif type(primitive) is Store and operands[0].shape and not operands[0].integer:
                 (value,), slot = operands, plan.memory.slots.get(operands[0])
                 if slot and not slot.saved and value not in addresses:
                     place = primitive.position, BLOCK

@@ -51,7 +51,7 @@ def skip_untaken_branches(steps: Sequence[Statement], in_lanes: bool) -> list[St
 
 def _is_slow(step: Statement) -> bool:
     target, primitive, operands = step
-    if target.boolean or any(each.is_complex for each in (target, *operands)):
+    if target.boolean or any(x.is_complex or x.integer for x in (target, *operands)):
         return False
     if primitive is scalars.POWER:
         return not isinstance(operands[1], Literal)

@@ -4,21 +4,22 @@ These are views (transposes, slices, fills), and elementwise work with a single 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
-import sympy as sp
+from collections.abc import Iterator, Mapping, Sequence
 
 from symkern.codegen.passes.guards import Guards
-from symkern.codegen.steps import Product, Report, Store, StoreJacobian, Target
+from symkern.codegen.passes.strides import Strides
+from symkern.codegen.steps import AddToTable, Product, Report, Store, StoreJacobian, Target
 from symkern.symbolic.primitives import matrices
+from symkern.symbolic.primitives.columns import ColumnReduction, Recurrence
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import MIRRORED, Assemble, Mirrored, Triangle, Window
+from symkern.symbolic.primitives.integers import Count
+from symkern.symbolic.primitives.special import FromScipy
+from symkern.symbolic.primitives.tables import Lookup, Scatter
 from symkern.symbolic.programs.program import Statement
-from symkern.symbolic.programs.shapes import Shape
 from symkern.symbolic.programs.values import Value, Variable
 
-_VIEWS = (matrices.Transpose, Window, matrices.Fill, matrices.Identity, Triangle)
+_VIEWS = (matrices.Transpose, Window, matrices.Fill, matrices.Identity, Triangle, Count)
 _READ_ENTRIES = (
     Elementwise,
     Assemble,
@@ -27,32 +28,26 @@ _READ_ENTRIES = (
     matrices.Trace,
     matrices.AnyEntry,
     matrices.LargestEntry,
+    ColumnReduction,
+    Recurrence,
     Report,
 )
+_INDEXING = (Lookup, Scatter, AddToTable)
 _LARGEST_EXPRESSION = 6
 """Operations in one fused expression. More would not make it faster, only harder to read."""
-
-
-class Strides(NamedTuple):
-    """A matrix in memory: its entry (i, j) is ``buffer[offset + i*down + j*right]``."""
-
-    buffer: Value
-    offset: sp.Expr
-    down: sp.Expr
-    right: sp.Expr
-
-    def is_row_major(self, shape: Shape) -> bool:
-        rows, columns = shape
-        return bool((rows == 1 or self.down == columns) and (columns == 1 or self.right == 1))
-
-    def transposed(self) -> "Strides":
-        return self._replace(down=self.right, right=self.down)
 
 
 class Fusion:
     """The steps that remain, and how to read the values of the others."""
 
-    def __init__(self, steps: Sequence[Statement], guards: Guards, target: Target) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Statement],
+        guards: Guards,
+        tables: Mapping[Value, Strides],
+        target: Target,
+    ) -> None:
+        self.tables = tables
         self._by_rows = not target.in_lanes
         self.inlined: dict[Value, Statement] = {}
         self.steps: list[Statement] = []
@@ -79,7 +74,10 @@ class Fusion:
             self._sizes[value] = 1 + sum(
                 self._sizes[each] for each in step.variables if each in self.inlined
             )
-            if isinstance(step.primitive, _VIEWS):
+            if value in tables or any(each in tables for each in step.operands):
+                # Only its own stage can read a table, so what is taken from one is kept.
+                self._sizes[value], inline = 0, value in tables
+            elif isinstance(step.primitive, _VIEWS):
                 self._sizes[value] = 0
                 inline = all(self._can_read_view(reader, step) for reader in readers[value])
             else:
@@ -122,19 +120,15 @@ class Fusion:
     def strides(self, matrix: Value) -> Strides | None:
         """Where a matrix's entries are, unless they are computed on the fly."""
         if matrix in self.inlined:
-            return self.view_strides(self.inlined[matrix])
-        return Strides(matrix, sp.S.Zero, matrix.shape[1], sp.S.One)
+            return self.tables.get(matrix) or self.view_strides(self.inlined[matrix])
+        return Strides.of(matrix)
 
     def view_strides(self, view: Statement) -> Strides | None:
-        whole = self.strides(view.operands[0]) if view.operands[0].shape else None
+        whole = self.strides(view.operands[0]) if any(x.shape for x in view.operands) else None
         if whole and isinstance(view.primitive, matrices.Transpose):
             return whole.transposed()
         if whole and isinstance(view.primitive, Window):
-            origin, down, right = (
-                sp.expand(row * whole.down + column * whole.right)
-                for row, column in view.primitive.placement
-            )
-            return Strides(whole.buffer, whole.offset + origin, down, right)
+            return whole.window(view.primitive.placement)
         return None
 
     def _can_read_view(self, reader: Statement, view: Statement) -> bool:
@@ -143,6 +137,9 @@ class Fusion:
         if not shape or isinstance(reader.primitive, _READ_ENTRIES + _VIEWS):
             return True
         strides = self.view_strides(view)
+        if isinstance(reader.primitive, _INDEXING):
+            is_table = isinstance(reader.primitive, Lookup) and reader.operands[0] is view.target
+            return bool(strides) or not is_table
         if strides is None:
             return False
         # In vectors along the rows, only the left factor can be read transposed.
@@ -160,7 +157,8 @@ class Fusion:
             return False
         (reader,) = readers
         if (
-            isinstance(reader.primitive, StoreJacobian)
+            isinstance(reader.primitive, (StoreJacobian, AddToTable))
+            or isinstance(step.primitive, FromScipy)  # Its work is counted by the step.
             or guards[reader.target] != guards[step.target]
             or self._sizes[step.target] >= _LARGEST_EXPRESSION
         ):

@@ -196,7 +196,9 @@ class _Unroller:
         ]
         return self._taken_apart(self._builder.apply(primitive, *operands))
 
-    def _put_together(self, entries: Entries, shape: Shape) -> Value:
+    def _put_together(self, entries: Entries, shape: Shape) -> Any:
+        if not shape:
+            return entries.item()
         placements = tuple(map(_placed, np.ndindex(entries.shape)))
         return self._builder.apply(Assemble(placements, shape), *entries.flat)
 

@@ -146,7 +146,7 @@ class OfSquare(Routine):
 
 @dataclass(frozen=True)
 class External(Routine):
-    """A pointer to one of SciPy's BLAS or LAPACK routines."""
+    """A pointer to one of SciPy's compiled routines: of BLAS, of LAPACK, or a special function."""
 
     template = "external"
     private = True
@@ -171,12 +171,13 @@ def lapack(target: Target, stem: str, arguments: str) -> External:
 
 @dataclass(frozen=True)
 class Table(Routine):
-    """A C array of doubles."""
+    """A C array."""
 
     template = "table"
     private = True
     label: str
     numbers: tuple[float, ...]
+    type: str = "double"
 
     @property
     def stem(self) -> str:

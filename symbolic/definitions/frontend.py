@@ -123,7 +123,9 @@ def from_sympy(
             symbols = list(argument) if isinstance(argument, sp.MatrixBase) else [argument]
             # SymPy has already simplified by a symbol's assumptions.
             real = not is_complex(input_name) or all(each.is_extended_real for each in symbols)
-            variable = trace.builder.add_input(input_name, _shape_of(argument), not real, integer=is_integer(input_name))
+            variable = trace.builder.add_input(
+                input_name, _shape_of(argument), not real, integer=is_integer(input_name)
+            )
             _bind(trace, argument, variable)
             inputs.append(_dims_of(variable.shape))
         returned = _listed_outputs(outputs)
@@ -178,7 +180,11 @@ def _variant(
     integer = [_name_of(x) or x for x in checks.as_list(options.get("integer", ()))]
 
     def record(trace: Trace) -> tuple[_Traced, tuple[Slot, ...], Program, Sequence[sp.Expr]]:
-        result = run(trace, lambda each: field == "complex" and each not in real + integer, integer.__contains__)
+        result = run(
+            trace,
+            lambda each: field == "complex" and each not in real + integer,
+            integer.__contains__,
+        )
         slots = _output_slots(result.signature, result.returned, output_names)
         program = trace.finish(name, lower_outputs(trace, result.returned, slots))
         if field == "real" and needs_complex_dtype(program):
@@ -199,11 +205,22 @@ def _variant(
     nondiff = checks.known_names("nondiff", options.get("nondiff", ()), names)
     nondiff += checks.known_names("integer", integer, names)
     inputs = tuple(
-        Slot(each.name, dims, each.name not in nondiff, is_real=not each.is_complex, is_integer=each.integer)
+        Slot(
+            each.name,
+            dims,
+            each.name not in nondiff,
+            is_real=not each.is_complex,
+            is_integer=each.integer,
+        )
         for each, dims in zip(forward.inputs, signature.inputs, strict=False)
     )
     pairs = [
-        (slot._replace(differentiable=False, auxiliary=True, is_integer=True) if x.integer else slot, x)
+        (
+            slot._replace(differentiable=False, auxiliary=True, is_integer=True)
+            if x.integer
+            else slot,
+            x,
+        )
         for slot, x in zip(outputs, values, strict=True)
     ]
     conjugated = not_holomorphic_in(
@@ -228,7 +245,11 @@ def _variant(
 
 def _has_varying_order(statement: Statement) -> bool:
     _, primitive, operands = statement
-    partials = primitive.partials(len(operands)) if primitive is POLYGAMMA or isinstance(primitive, Special) else ()
+    partials = (
+        primitive.partials(len(operands))
+        if primitive is POLYGAMMA or isinstance(primitive, Special)
+        else ()
+    )
     return any(x is None and each.sources for x, each in zip(partials, operands, strict=False))
 
 

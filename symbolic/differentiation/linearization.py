@@ -1,7 +1,7 @@
 """A forward program together with its jvp and vjp, which share its intermediate values."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from symkern.core.interface import Interface, Slot
@@ -30,6 +30,8 @@ class Stage:
     results: dict[int, Value]
     jacobians: dict[int, Jacobian] = field(default_factory=dict)
     """Those that a forward stage writes, as further results after the outputs."""
+    has_gradients: bool = False
+    """Whether its results belong to the inputs."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,8 @@ def linearize_for_kernels(
     builder = Builder()
     stages = _stages(builder, forward, interface, modes, masks_absent="hvp" in modes)
     expanded = dict(zip(_results(stages), _expand(builder, _results(stages)), strict=True))
-    for mode, stage in stages.items():
-        slots = interface.inputs if mode in ("vjp", "hvp") else interface.outputs
+    for stage in stages.values():
+        slots = interface.inputs if stage.has_gradients else interface.outputs
         for at, value in stage.results.items():
             stage.results[at] = _in_type_of(slots[at], builder, expanded[value])
     outputs = list(stages["forward"].results.values())
@@ -156,7 +158,8 @@ def _stages(
             stages["vjp"] = _vjp(builder, jvp, interface, masks_absent)
         if "hvp" in modes:
             seeds = _seeds(builder, inputs, interface)
-            stages["hvp"] = _jvp(builder, inputs, seeds, stages["vjp"].results, linear=False)
+            hvp = _jvp(builder, inputs, seeds, stages["vjp"].results, linear=False)
+            stages["hvp"] = replace(hvp, has_gradients=True)
     return stages
 
 
@@ -198,4 +201,4 @@ def _vjp(builder: Builder, jvp: Stage, interface: Interface, masks_absent: bool)
         for at, seed in seeds.items()
     ]
     gradients = pull_back(builder, list(builder.statements), list(jvp.sources.values()), pairs)
-    return Stage(seeds, dict(zip(jvp.sources, gradients, strict=True)))
+    return Stage(seeds, dict(zip(jvp.sources, gradients, strict=True)), has_gradients=True)

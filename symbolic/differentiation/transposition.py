@@ -112,7 +112,9 @@ class _Transposer:
             # The operand was a scalar, broadcast.
             share = self._leaving_entries(share)
             return share._replace(value=builder.apply(matrices.SUM, share.value))
-        if primitive is GATHER and cotangent.condition.shape:  # An unused index may be out of range.
+        if (
+            primitive is GATHER and cotangent.condition.shape
+        ):  # An unused index may be out of range.
             unused = (_Share(each, cotangent.condition) for each in operands[1:])
             operands = (operands[0], *map(self.masked, unused))
         cotangent = self._leaving_entries(cotangent)

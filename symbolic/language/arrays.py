@@ -125,7 +125,9 @@ def arange(start: Any, stop: Any = None) -> sp.MatrixExpr:
     def arange(builder: Builder, _: Value) -> Value:
         builder.require(count, "arange runs backwards")
         indices = builder.apply(Range(count))
-        return builder.apply(scalars.ADD, indices, builder.count(extent(start))) if start else indices
+        return (
+            builder.apply(scalars.ADD, indices, builder.count(extent(start))) if start else indices
+        )
 
     # The operand only tells SymPy which symbols the size is in.
     return applied(arange, (count, sp.S.One), sp.ZeroMatrix(stop - start, 1))
@@ -141,7 +143,9 @@ def _triangle(A: Any, k: Any, lower: bool) -> sp.MatrixExpr:
         rows, columns = (builder.apply(Range(size)) for size in shape)
         diagonal = builder.apply(scalars.ADD, rows, builder.as_index(offset, "the diagonal k"))
         sides = (builder.apply(matrices.TRANSPOSE, columns), diagonal)[:: 1 if lower else -1]
-        kept = builder.apply(scalars.LESS_EQUAL, *(arrays.spread(builder, x, shape=shape) for x in sides))
+        kept = builder.apply(
+            scalars.LESS_EQUAL, *(arrays.spread(builder, x, shape=shape) for x in sides)
+        )
         return builder.apply(scalars.SELECT, kept, matrix, ZERO)
 
     return applied(triangle, shape, A, k)

@@ -14,7 +14,14 @@ from symkern.symbolic.lowering.regrouping import (
     regrouped_factors,
     regrouped_terms,
 )
-from symkern.symbolic.lowering.scope import Scope, Walk, constant, lower_all, lower_node, unsupported
+from symkern.symbolic.lowering.scope import (
+    Scope,
+    Walk,
+    constant,
+    lower_all,
+    lower_node,
+    unsupported,
+)
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.programs.builder import Builder

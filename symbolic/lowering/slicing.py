@@ -52,7 +52,11 @@ def _look_up(builder: Builder, matrix: Value, *keys: Any) -> Value:
         if key.shape and any(isinstance(each, slice) for each in keys):
             if 1 not in key.shape:
                 raise DefinitionError("beside a slice, an index is an integer or a vector of them")
-            key = builder.apply(TRANSPOSE, flattened(builder, key)) if axis else flattened(builder, key)
+            key = (
+                builder.apply(TRANSPOSE, flattened(builder, key))
+                if axis
+                else flattened(builder, key)
+            )
         indices.append(builder.as_index(key))
     shape = broadcast_shape("the indices", *(each.shape for each in indices))
     return builder.apply(GATHER, matrix, *(spread(builder, x, shape=shape) for x in indices))

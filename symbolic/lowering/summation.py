@@ -126,7 +126,9 @@ class _Summation:
                     "at a value k, run over all and write Piecewise((term, i < k), (0, True)).",
                 )
             bounds = (scalars.LESS_EQUAL(first, index), scalars.LESS_EQUAL(index, last))
-            conditions += [x for x, end in zip(bounds, (first, last), strict=True) if inner._indices(end)]
+            conditions += [
+                x for x, end in zip(bounds, (first, last), strict=True) if inner._indices(end)
+            ]
             first, last = -inner._highest(-first), inner._highest(last)
             inner.ranges[index] = (first, extent(last - first + 1))
             self.scope.builder.require(inner.ranges[index][1], f"the index {index} runs backwards")

@@ -14,6 +14,7 @@ import mpmath
 import sympy as sp
 from sympy.codegen.cfunctions import log1p
 
+from symkern.core.manifest import INTEGER_ORDER
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.elementwise import Elementwise, Partial, result, x, y, z
 from symkern.symbolic.primitives.scalars import (
@@ -38,6 +39,10 @@ class FromScipy(Elementwise):
 
     def __post_init__(self) -> None:
         """It is never stored, and so is not listed."""
+
+    @property
+    def has_integer_order(self) -> bool:
+        return self.name in INTEGER_ORDER
 
 
 @cache
@@ -160,7 +165,7 @@ for _second_kind, _name in ((sp.bessely, "yv"), (sp.besselk, "kv")):
 
 
 def _spherical(function: Any, cylindrical: Any, parity: int) -> None:
-    """f(n, -x) = (-1)ⁿ⁺ᵖ f(n, x). The slope (DLMF 10.51.2) does not divide by x, as SymPy's does."""
+    """f(n, -x) = (-1)ⁿ⁺ᵖ f(n, x). SymPy's slope divides by x. DLMF 10.51.2 does not."""
 
     def exact(n: Number, at: Number) -> Number:
         if not at:
@@ -221,7 +226,7 @@ _LARGE = 16
 
 
 def _digamma_gap(a: sp.Expr, b: sp.Expr) -> sp.Expr:
-    """ψ(a) - ψ(a + b), by ψ(x) ~ log x - 1/(2x) - Σ B₂ₖ/(2k x²ᵏ) where that cancels. DLMF 5.11.2."""
+    """ψ(a) - ψ(a + b), by ψ(x) ~ log x - 1/(2x) - Σ B₂ₖ/(2k x²ᵏ) where it cancels. DLMF 5.11.2."""
     total, ratio = ADD(a, b), DIVIDE(b, a)
     terms = [_0, *(sp.bernoulli(2 * k) / (2 * k) for k in range(1, 11))]
     rests = SUBTRACT(*(_series(terms, DIVIDE(_1, each) ** 2) for each in (total, a)))
@@ -258,7 +263,9 @@ BETALN = _special(
 BETA = _special(
     sp.beta,
     2,
-    lambda: Select((x > _LARGE) & (y > 0) | (y > _LARGE) & (x > 0), sp.exp(BETALN(x, y)), _scipy("beta", x, y)),
+    lambda: Select(
+        (x > _LARGE) & (y > 0) | (y > _LARGE) & (x > 0), sp.exp(BETALN(x, y)), _scipy("beta", x, y)
+    ),
     lambda: [result * _digamma_gap(x, y), result * _digamma_gap(y, x)],
     exact=_with_spare_digits(mpmath.beta),
 )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import mpmath
 import numpy as np
 
-from symkern.core.interface import NOT_AN_INTEGER
+from symkern.core.interface import as_numbers
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.hermitian import EIGENVECTORS
@@ -24,11 +24,11 @@ class Entry(NamedTuple):
 
 
 def non_finite(run: RoundedRun, value: Value) -> list[Entry]:
-    return [Entry(value, tuple(at)) for at in np.argwhere(~is_finite(run[value])).tolist()]
+    return [Entry(value, tuple(at)) for at in np.argwhere(~_is_finite(run[value])).tolist()]
 
 
-def is_finite(array: Number) -> Number:
-    return array != NOT_AN_INTEGER if array.dtype.kind == "i" else np.isfinite(array)
+def _is_finite(array: Number) -> Number:
+    return np.isfinite(as_numbers(array))
 
 
 def describe_cause(run: RoundedRun, entry: Entry) -> str:
@@ -130,7 +130,7 @@ def _suspects(run: RoundedRun, statement: Statement, index: Index) -> Iterator[E
             x for test in tests for x in test.operands if x.shape in ((), statement.target.shape)
         )
         operands = tuple(each for each in compared if np.isnan(number(each)))
-    yield from (entry(each) for each in operands if not is_finite(number(each)))
+    yield from (entry(each) for each in operands if not _is_finite(number(each)))
 
 
 def _first_to_reach(
@@ -143,7 +143,9 @@ def _first_to_reach(
 
     def reach(entries: list[Entry]) -> bool:
         probes = {
-            each: run[each] if each.integer else np.eye(*run[each].shape or (1,)).reshape(run[each].shape)
+            each: run[each]
+            if each.integer
+            else np.eye(*run[each].shape or (1,)).reshape(run[each].shape)
             for each in statement.operands
         }
         for value, at in entries:

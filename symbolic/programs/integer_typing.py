@@ -72,7 +72,10 @@ class IntegerTyping(Recording):
 
     def apply(self, primitive: Primitive, *operands: Value) -> Value:
         if primitive.index_count:
-            operands = (*_data(primitive, operands), *map(self.as_index, _indices(primitive, operands)))
+            operands = (
+                *_data(primitive, operands),
+                *map(self.as_index, _indices(primitive, operands)),
+            )
         if primitive is TO_REAL and not operands[0].integer:
             return operands[0]
         if any(each.integer for each in _data(primitive, operands)):

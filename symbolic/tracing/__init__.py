@@ -1,7 +1,21 @@
 """Runs a definition's function on symbols, and records what it does with them as it is written."""
 
-from symkern.symbolic.tracing.context import as_array, builds_on_symbols, record, record_scalar, to_sympy
-from symkern.symbolic.tracing.functions import abstracted, applied, dot, elementwise, hstack, reshape, vstack
+from symkern.symbolic.tracing.context import (
+    as_array,
+    builds_on_symbols,
+    record,
+    record_scalar,
+    to_sympy,
+)
+from symkern.symbolic.tracing.functions import (
+    abstracted,
+    applied,
+    dot,
+    elementwise,
+    hstack,
+    reshape,
+    vstack,
+)
 from symkern.symbolic.tracing.running import traced
 from symkern.symbolic.tracing.trace import MAX_OPERATIONS, Trace
 

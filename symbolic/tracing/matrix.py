@@ -18,7 +18,14 @@ from symkern.symbolic.lowering.slicing import take
 from symkern.symbolic.primitives import matrices, scalars, systems
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.programs.nodes import describe
-from symkern.symbolic.programs.shapes import ONE_BY_ONE, Shape, SizeSymbol, describe_shape, entry_count, shape_of
+from symkern.symbolic.programs.shapes import (
+    ONE_BY_ONE,
+    Shape,
+    SizeSymbol,
+    describe_shape,
+    entry_count,
+    shape_of,
+)
 from symkern.symbolic.programs.values import ZERO
 from symkern.symbolic.tracing.context import as_array, record, to_sympy
 from symkern.symbolic.tracing.functions import dot, elementwise, hstack, reshape, vstack

@@ -9,7 +9,7 @@ import pytest
 from support import assert_close, compile64, definite
 
 import symkern as sk
-from symkern.runtime import blas
+from symkern.runtime import scipy_routines
 from symkern.runtime.op import engine_of
 
 
@@ -24,9 +24,9 @@ def _wide_integers(monkeypatch):
             names.append(re.sub(r"\bint\b", "int64_t", repr(capsule).split('"')[1]).encode())
             capsules[name] = new_capsule(ctypes.CDLL(None).getpid, names[-1], None)
         monkeypatch.setattr(module, "__pyx_capi__", capsules)
-    blas.takes_32_bit_integers.cache_clear()
+    scipy_routines.takes_32_bit_integers.cache_clear()
     yield
-    blas.takes_32_bit_integers.cache_clear()
+    scipy_routines.takes_32_bit_integers.cache_clear()
 
 
 def test_large_matrices_run_in_lanes(rng):

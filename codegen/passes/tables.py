@@ -1,0 +1,166 @@
+"""Finds the tables: the inputs and constants of which an item looks up only a few entries.
+
+A kernel reads a table where it lies, and adds an item's few terms straight to its gradient. So
+neither its time nor its workspace grows with the table.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from symkern.codegen.passes.strides import Strides
+from symkern.symbolic.differentiation.linearization import Linearization
+from symkern.symbolic.primitives import matrices, scalars
+from symkern.symbolic.primitives.custom import WithRule
+from symkern.symbolic.primitives.indexing import Assemble, Regroup, Window
+from symkern.symbolic.primitives.tables import Lookup, Scatter
+from symkern.symbolic.programs.program import Program, Statement
+from symkern.symbolic.programs.shapes import Shape
+from symkern.symbolic.programs.values import ZERO, Value
+
+_Tests = tuple[tuple[Value, bool], ...]
+"""Scalar conditions, and whether each must hold for a term to count."""
+
+
+class Term(NamedTuple):
+    """A part of a table's gradient."""
+
+    strides: Strides
+    shape: Shape
+    """Of the view of the gradient that it is added to."""
+    operands: tuple[Value, ...]
+    """The values, with their rows and columns unless they fill the view."""
+    tests: _Tests
+
+
+@dataclass
+class Tables:
+    strides: dict[Value, Strides] = field(default_factory=dict)
+    """Of each table, and of those of its views that need no copy."""
+    gradients: dict[tuple[str, int], list[Term]] = field(default_factory=dict)
+    """By stage and position, those that are stored term by term."""
+    unneeded: set[Value] = field(default_factory=set)
+    """The matrices that would have held those terms."""
+
+    def takes_memory(self, value: Value) -> bool:
+        return value not in self.strides and value not in self.unneeded
+
+
+def looked_up_inputs(program: Program) -> list[int]:
+    """The positions of those that some lookup reads, perhaps through views."""
+    looked_up: set[Value] = set()
+    for statement in reversed(program.statements):
+        shows = statement.target in looked_up and _is_view(statement)
+        if shows or isinstance(statement.primitive, Lookup):
+            looked_up.add(statement.operands[0])
+    return [at for at, x in enumerate(program.inputs) if x in looked_up and not x.is_complex]
+
+
+def find_tables(linearization: Linearization, looked_up: Collection[int]) -> Tables:
+    tables = Tables(_read_in_place(linearization, looked_up))
+    producers: dict[Value, Statement] = {each.target: each for each in linearization.statements}
+    for mode, stage in linearization.stages.items():
+        for at in (at for at in looked_up if stage.has_gradients and at in stage.results):
+            gradient, opened = stage.results[at], set[Value]()
+            terms = list(_terms(gradient, producers, opened))
+            if all(len(term.operands) > 1 or term.shape != gradient.shape for term in terms):
+                tables.gradients[mode, at] = terms
+                tables.unneeded |= opened
+    return tables
+
+
+def _is_alias(statement: Statement) -> bool:
+    return statement.primitive is scalars.STOP_GRADIENT or isinstance(statement.primitive, WithRule)
+
+
+def _is_view(statement: Statement) -> bool:
+    primitive = statement.primitive
+    is_reshape = isinstance(primitive, Regroup) and primitive.is_reshape
+    return is_reshape or _is_alias(statement) or isinstance(primitive, (Window, matrices.Transpose))
+
+
+def _viewed(whole: Strides, view: Statement) -> Strides | None:
+    target, primitive, operands = view
+    if isinstance(primitive, Window):
+        return whole.window(primitive.placement)
+    if isinstance(primitive, Regroup):
+        return whole.reshaped(operands[0].shape, target.shape)
+    return whole if _is_alias(view) else whole.transposed()
+
+
+def _read_in_place(
+    linearization: Linearization, looked_up: Collection[int]
+) -> dict[Value, Strides]:
+    """A window can be copied out of a table. Any other use needs the whole of it in lanes."""
+    statements, stages = linearization.statements, linearization.stages
+    inputs = [
+        source
+        for mode, stage in stages.items()
+        for at, source in stage.sources.items()
+        if at in looked_up and mode != "vjp"
+    ]
+    constants = [x.target for x in statements if isinstance(x.primitive, matrices.Constant)]
+    strides: dict[Value, Strides] = {each: Strides.of(each) for each in (*inputs, *constants)}
+    views = [each for each in statements if each.target.shape and _is_view(each)]
+    for view in views:
+        if view.operands[0] in strides and (own := _viewed(strides[view.operands[0]], view)):
+            strides[view.target] = own
+
+    copied = {value for stage in stages.values() for value in stage.results.values()}
+    indexed: set[Value] = {*inputs}
+    for statement in reversed(statements):
+        target, primitive, operands = statement
+        stays = target in strides and target not in copied
+        if not (stays or isinstance(primitive, (Lookup, Window))):
+            copied.update(operands[:1])
+        elif isinstance(primitive, Lookup) or target in indexed:
+            indexed.update(operands[:1])
+        copied.update(() if isinstance(primitive, WithRule) else operands[1:])
+
+    kept = {each for each in (*inputs, *constants) if each in indexed and each not in copied}
+    for view in views:
+        if view.operands[0] in kept and view.target in strides and view.target not in copied:
+            kept.add(view.target)
+    return {value: own for value, own in strides.items() if value in kept}
+
+
+def _terms(
+    gradient: Value, producers: Mapping[Value, Statement], opened: set[Value]
+) -> Iterator[Term]:
+    """Takes a sum apart, and notes the matrices that it has `opened`."""
+    pending: list[tuple[Value, Strides, _Tests]] = [(gradient, Strides.of(gradient), ())]
+    while pending:  # Without recursion: a chain of sums may be long.
+        value, strides, tests = pending.pop()
+        if value == ZERO:
+            continue
+        statement = producers.get(value) if value.shape else None
+        if statement and isinstance(statement.primitive, Scatter):
+            yield Term(strides, value.shape, statement.operands, tests)
+        elif statement and (parts := _parts(statement, strides, tests)):
+            pending += parts[::-1]
+        else:
+            yield Term(strides, value.shape, (value,), tests)
+            continue
+        opened.add(value)
+
+
+def _parts(
+    statement: Statement, strides: Strides, tests: _Tests
+) -> list[tuple[Value, Strides, _Tests]]:
+    """The operands whose sum a matrix is, each where it lies and with its tests."""
+    target, primitive, operands = statement
+    if isinstance(primitive, Assemble):
+        placed = zip(operands, primitive.placements, strict=True)
+        return [(piece, strides.window(placement), tests) for piece, placement in placed]
+    if primitive is matrices.TRANSPOSE:
+        return [(operands[0], strides.transposed(), tests)]
+    if isinstance(primitive, Regroup) and primitive.is_reshape:
+        reshaped = strides.reshaped(target.shape, operands[0].shape)
+        return [(operands[0], reshaped, tests)] if reshaped else []
+    if not all(each.shape or each == ZERO or each.boolean for each in operands):
+        return []
+    if primitive is scalars.SELECT and not operands[0].shape:
+        sides = zip(operands[1:], (True, False), strict=True)
+        return [(side, strides, (*tests, (operands[0], holds))) for side, holds in sides]
+    is_sum = primitive is scalars.ADD or isinstance(primitive, matrices.Fill)
+    return [(each, strides, tests) for each in operands] if is_sum else []
