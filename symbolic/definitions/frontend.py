@@ -112,8 +112,8 @@ def from_sympy(
     """Make a Definition from expressions that already exist, as ``lambdify`` takes them.
 
     Each of `args` is a Symbol, a MatrixSymbol, an IndexedBase, an ArraySymbol, or a list, Matrix or
-    Array of symbols; a dict names them. `outputs` is an expression or a matrix, or a tuple of those.
-    A column is a vector.
+    Array of symbols; a dict names them. `outputs` is an expression or a matrix, or a tuple of
+    those. A column is a vector.
     """
 
     def run(trace: Trace, is_complex: _Test, is_integer: _Test) -> _Traced:

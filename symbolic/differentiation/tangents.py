@@ -92,7 +92,7 @@ class _Rules:
             if (partial := partials[position]) is None:
                 raise DefinitionError(
                     f"{primitive.name} has no derivative in its order or shape, and that depends "
-                    "on an input. List the input in `nondiff` or `integer`, or use sy.stop_gradient."
+                    "on an input. List that in `nondiff` or `integer`, or use sy.stop_gradient."
                 )
             slope, unless, factor = map(scope.lower, partial)
             if slope == ZERO:

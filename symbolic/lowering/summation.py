@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import sympy as sp
+from sympy.concrete.expr_with_intlimits import ExprWithIntLimits
 
 from symkern.symbolic.lowering import arrays
 from symkern.symbolic.lowering.matrix_nodes import ENTRY_TYPES, entry_parts
@@ -23,7 +24,6 @@ _HINT = "Write it with matrix products, sy.elementwise and sy.sum."
 _TOO_MANY = f"A factor has more than two indices. {_HINT}"
 
 Indices = tuple[sp.Symbol, ...]
-Repetition = sp.Sum | sp.Product
 
 
 class _Factor(NamedTuple):
@@ -35,7 +35,7 @@ class _Factor(NamedTuple):
 
 @lower_node.register(sp.Sum)
 @lower_node.register(sp.Product)
-def _repetition(node: Repetition, scope: Scope) -> Value:
+def _repetition(node: ExprWithIntLimits, scope: Scope) -> Value:
     if any(bound.is_infinite for limit in node.limits for bound in limit[1:]):
         return constant(node, "It has no end. Give it a last term, or its closed form.")
     index, first, last = node.limits[-1]
@@ -51,7 +51,7 @@ def _repetition(node: Repetition, scope: Scope) -> Value:
 @dataclass
 class _Summation:
     scope: Scope
-    whole: Repetition
+    whole: ExprWithIntLimits
     ranges: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]
     """The first value and the count of each index in force."""
 
@@ -114,7 +114,7 @@ class _Summation:
             values = builder.apply(scalars.ADD, values, builder.apply(matrices.Size(first)))
         return _Factor(values, (index,))
 
-    def _inside(self, node: Repetition) -> tuple["_Summation", list[sp.Basic]]:
+    def _inside(self, node: ExprWithIntLimits) -> tuple["_Summation", list[sp.Basic]]:
         """With the node's indices in force. A limit that depends on an outer index gives way to the
         widest that it can be, and to a condition."""
         inner, conditions = _Summation(self.scope, self.whole, dict(self.ranges)), []
@@ -122,8 +122,8 @@ class _Summation:
             if not (inner._is_affine(first) and inner._is_affine(last)):
                 raise unsupported(
                     self.whole,
-                    "A limit is a polynomial in the sizes, plus multiples of outer indices. To stop "
-                    "at a value k, run over all and write Piecewise((term, i < k), (0, True)).",
+                    "A limit is a polynomial in the sizes, plus multiples of outer indices. To "
+                    "stop at k, run over all and write Piecewise((term, i < k), (0, True)).",
                 )
             bounds = (scalars.LESS_EQUAL(first, index), scalars.LESS_EQUAL(index, last))
             conditions += [

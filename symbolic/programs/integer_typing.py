@@ -164,7 +164,7 @@ class IntegerTyping(Recording):
         if not parts or len(known) < len(parts):
             is_whole = primitive in _ROUNDINGS or _holds_whole_numbers(primitive)
             index = super().apply(TO_INTEGER, target) if is_whole else None
-            return index and _Fraction(index, None, _Origin.ROUNDED_REALS)
+            return _Fraction(index, None, _Origin.ROUNDED_REALS) if index else None
         origin = max(each.origin for each in known)
         if primitive in _ROUNDINGS:
             return _Fraction(self._rounded(primitive, *known), None, origin)

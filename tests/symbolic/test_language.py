@@ -3,6 +3,7 @@
 Values are compared with NumPy and SciPy. `sk.verify` then ties the derivatives to those values.
 """
 
+import re
 from functools import cache
 from itertools import zip_longest
 
@@ -11,7 +12,7 @@ import pytest
 import scipy.linalg
 import scipy.special as special
 import sympy as sp
-from support import TOLERANCE, assert_close, each_kernel, normal
+from support import TOLERANCE, assert_close, each_kernel
 from sympy.codegen import cfunctions
 
 import symkern as sk
@@ -22,6 +23,7 @@ from symkern.symbolic.definitions.definition import blueprint_of
 
 MODES = ("forward", "jvp", "vjp", "hvp")
 HALF = sp.Rational(1, 2)
+KNOTS = np.array([0.25, 0.375, 0.5, 0.75])
 i, j = sp.symbols("i j")
 
 # Functions of x and y, both in (0.1, 0.9).
@@ -62,6 +64,13 @@ SCALARS = {
             (sp.Heaviside, lambda x: np.heaviside(x, 0.5)),
             (sp.re, np.real),
             (sp.conjugate, np.conj),
+            (sp.erfinv, special.erfinv),
+            (sy.sigmoid, special.expit),
+            (sy.softplus, lambda x: np.logaddexp(x, 0)),
+            (sy.ndtr, special.ndtr),
+            (sy.log_ndtr, special.log_ndtr),
+            (sy.i0e, special.i0e),
+            (sy.i1e, special.i1e),
         ]
     },
     **{
@@ -80,6 +89,8 @@ SCALARS = {
             (sp.acoth, lambda x: np.arctanh(1 / x)),
             (sp.acsch, lambda x: np.arcsinh(1 / x)),
             (sp.loggamma, special.gammaln),
+            (sp.factorial, special.factorial),
+            (sp.Ei, special.expi),
         ]
     },
     "sec": (lambda x, y: sp.sec(x), lambda x, y: 1 / np.cos(x)),
@@ -118,6 +129,72 @@ SCALARS = {
         lambda x, y: sy.removable(lambda t: sp.sin(t) / t, 20 * (x - y)),
         lambda x, y: np.sinc(20 * (x - y) / np.pi),
     ),
+    **{
+        ours.__name__: (
+            lambda x, y, f=ours, n=n: f(n, 4 * x),
+            lambda x, y, f=theirs, n=n: f(n, 4 * x),
+        )
+        for ours, theirs, n in [
+            (sp.besselj, special.jv, 2),
+            (sp.bessely, special.yv, 0.75),
+            (sp.besseli, special.iv, 1),
+            (sp.besselk, special.kv, 0),
+            (sp.jn, special.spherical_jn, 2),
+            (sp.yn, special.spherical_yn, 1),
+            (sp.polygamma, special.polygamma, 3),
+            (sp.expint, special.expn, 2),
+            (sp.lowergamma, lambda a, x: special.gammainc(a, x) * special.gamma(a), 2.25),
+            (sp.uppergamma, lambda a, x: special.gammaincc(a, x) * special.gamma(a), 0.75),
+        ]
+    },
+    **{
+        ours.__name__: (lambda x, y, f=ours: f(2 + x, y), lambda x, y, f=theirs: f(2 + x, y))
+        for ours, theirs in [
+            (sy.logaddexp, np.logaddexp),
+            (sy.betaln, special.betaln),
+            (sy.xlogy, special.xlogy),
+            (sp.beta, special.beta),
+            (sp.binomial, special.binom),
+            (sp.rf, special.poch),
+            (sp.ff, lambda x, k: special.poch(x - k + 1, k)),
+        ]
+    },
+    "few factors": (
+        lambda x, y: sp.binomial(x, 3) + sp.ff(y, 2, evaluate=False),
+        lambda x, y: special.binom(x, 3) + y * (y - 1),
+    ),
+    "ndtri": (lambda x, y: sy.ndtri(x), lambda x, y: special.ndtri(x)),
+    "erfcinv": (lambda x, y: sp.erfcinv(x + y), lambda x, y: special.erfcinv(x + y)),
+    "LambertW": (
+        lambda x, y: sp.LambertW(4 * x - 0.7) + sp.LambertW(-y / 3, -1),
+        lambda x, y: (special.lambertw(4 * x - 0.7) + special.lambertw(-y / 3, -1)).real,
+    ),
+    "betainc": (
+        lambda x, y: sp.betainc(2.5, 3, x, y),
+        lambda x, y: (
+            (special.betainc(2.5, 3, y) - special.betainc(2.5, 3, x)) * special.beta(2.5, 3)
+        ),
+    ),
+    "SingularityFunction": (
+        lambda x, y: sp.SingularityFunction(x, y, 2) + sp.SingularityFunction(y, HALF, 0),
+        lambda x, y: np.maximum(x - y, 0) ** 2 + (y >= 0.5),
+    ),
+    "KroneckerDelta": (
+        lambda x, y: x * sp.KroneckerDelta(sp.floor(2 * x), sp.floor(2 * y)),
+        lambda x, y: x * (np.floor(2 * x) == np.floor(2 * y)),
+    ),
+    "other constants": (
+        lambda x, y: sp.zeta(3) * x + sp.EulerGamma * y + sp.besselj(0, 1),
+        lambda x, y: special.zeta(3) * x + np.euler_gamma * y + special.j0(1),
+    ),
+    "isnan": (
+        lambda x, y: sy.where(sy.isnan(x), y, x) + sy.where(sy.isfinite(y), y * y, x),
+        lambda x, y: x + y * y,
+    ),
+    "interp": (
+        lambda x, y: y * sy.interp(x, KNOTS, KNOTS**2),
+        lambda x, y: y * np.interp(x, KNOTS, KNOTS**2),
+    ),
 }
 
 WEIGHTS = np.array([[1.0, -2.0, 0.5], [0.25, 3.0, -1.0]])
@@ -133,7 +210,17 @@ def shifted(A):
     return A + 8 * (np.eye if isinstance(A, np.ndarray) else sp.Identity)(A.shape[0])
 
 
-# Functions of A (n,n), B (n,m), x (n), u (3) and a scalar t, with the signature of the result.
+def along_each_axis(ours, theirs):
+    """Of all of B, and down its columns and along its rows."""
+    return (
+        "(1+m+n)",
+        lambda B, **_: sy.vstack([ours(B), ours(B, axis=0), ours(B, axis=1)]),
+        lambda B, **_: np.hstack([theirs(B), theirs(B, axis=0), theirs(B, axis=1)]),
+    )
+
+
+# Functions of A (n,n), B (n,m), x (n), u (3), a scalar t, and the integers k and K (m), which lie
+# in [-3, 3). Each comes with the signature of its result.
 MATRICES = {
     "sums": (
         "(n,n)",
@@ -316,12 +403,106 @@ MATRICES = {
         lambda A, t, **_: sy.spectral(lambda e: sp.cos(t * e) + e * sp.Trace(A), A),
         lambda A, t, **_: scipy.linalg.cosm(t * (A + A.T) / 2) + (A + A.T) / 2 * A.trace(),
     ),
+    **{
+        f"{ours.__name__} along axes": along_each_axis(ours, theirs)
+        for ours, theirs in [
+            (sy.sum, np.sum),
+            (sy.prod, np.prod),
+            (sy.max, np.max),
+            (sy.min, np.min),
+            (sy.argmax, np.argmax),
+            (sy.argmin, np.argmin),
+            (sy.logsumexp, special.logsumexp),
+        ]
+    },
+    "cumsum": (
+        "(n,m)",
+        lambda B, n, m, **_: sy.cumsum(B, 0) + 2 * sy.cumsum(B, 1) + sy.cumsum(B).reshape(n, m),
+        lambda B, **_: B.cumsum(0) + 2 * B.cumsum(1) + B.cumsum().reshape(B.shape),
+    ),
+    "reshape": (
+        "(m,n)",
+        lambda B, n, m, **_: B.reshape(m, n) + B.T.reshape(-1, 1).reshape(m, n),
+        lambda B, n, m, **_: B.reshape(m, n) + B.T,
+    ),
+    "stacks": (
+        "(2*n,m+1)",
+        lambda B, x, **_: sy.vstack([sy.hstack([B, x]), x.row_join(B)]),
+        lambda B, x, **_: np.vstack([np.c_[B, x], np.c_[x, B]]),
+    ),
+    "normalized": (
+        "(n+3)",
+        lambda x, u, **_: x.col_join(u).normalized() * len(u),
+        lambda x, u, **_: 3 * np.r_[x, u] / np.linalg.norm(np.r_[x, u]),
+    ),
+    "triangles": (
+        "(n,m)",
+        lambda B, k, **_: sy.tril(B) + 2 * sy.triu(B, 1) + 4 * sy.tril(B, k),
+        lambda B, k, **_: np.tril(B) + 2 * np.triu(B, 1) + 4 * np.tril(B, k),
+    ),
+    "broadcasts": (
+        "(n,m)",
+        lambda B, x, m, **_: sy.elementwise(lambda b, a, at: b * a**at, B, x, sy.arange(m).T),
+        lambda B, x, m, **_: B * x[:, None] ** np.arange(m),
+    ),
+    "Product": (
+        "()",
+        lambda x, n, **_: sp.Product(x[i] + i, (i, 0, n - 1)),
+        lambda x, n, **_: np.prod(x + np.arange(n)),
+    ),
+    "triangular Sum": (
+        "()",
+        lambda A, n, **_: sp.Sum((i - j) * A[i, j] ** 2, (j, 0, i), (i, 0, n - 1)),
+        lambda A, n, **_: (np.tril(np.subtract.outer(range(n), range(n))) * A**2).sum(),
+    ),
+    "indexed entries": (
+        "()",
+        lambda A, x, k, K, n, **_: x[k] * sp.exp(A[K[0], (k + 5) % n]) + A[sy.argmax(x), 1] * k,
+        lambda A, x, k, K, n, **_: x[k] * np.exp(A[K[0], (k + 5) % n]) + A[x.argmax(), 1] * k,
+    ),
+    "indexed lines": (
+        "(n)",
+        lambda A, B, k, K, **_: B[:, k] * B[k, k] + (A * A)[K[k], :].T,
+        lambda A, B, k, K, **_: B[:, k] * B[k, k] + (A @ A)[K[k]],
+    ),
+    "vectors of indices": (
+        "(m)",
+        lambda B, x, K, m, **_: x[K] * x[0] + B[K, sy.arange(m)],
+        lambda B, x, K, m, **_: x[K] * x[0] + B[K, np.arange(m)],
+    ),
+    "integer arithmetic": (
+        "()",
+        lambda k, K, n, **_: (7 * k - n) // 2 + K[1] * k % 3 + abs(k) ** 2 + sp.Max(k, sy.sum(K)),
+        lambda k, K, n, **_: (7 * k - n) // 2 + K[1] * k % 3 + abs(k) ** 2 + max(k, K.sum()),
+    ),
+    "integer reductions": (
+        "(m)",
+        lambda K, k, **_: sy.where(k < sy.min(K), K * sy.prod(K), sy.cumsum(K)),
+        lambda K, k, **_: K * K.prod() if k < K.min() else K.cumsum(),
+    ),
+    "interp": (
+        "(n,m)",
+        lambda B, x, t, n, **_: sy.interp(B, t * (sy.arange(n) - sp.OneMatrix(n, 1)), x),
+        lambda B, x, t, n, **_: np.interp(B, t * (np.arange(n) - 1), x),
+    ),
     "an input": ("(n,m)", lambda B, **_: B, lambda B, **_: B),
     "a number": ("()", lambda **_: 3, lambda **_: 3),
 }
 
 FIXED = {"n": 4, "m": 3}
 GROUPS = 3
+INPUTS = "(n,n),(n,m),(n),(3),(),(),(m)"
+SHAPES = {"A": (4, 4), "B": (4, 3), "x": (4,), "u": (3,), "t": (), "k": (), "K": (3,)}
+
+
+def matrix_inputs(rng, *batch, dtype="float64"):
+    inputs = {key: rng.normal(size=batch + shape).astype(dtype) for key, shape in SHAPES.items()}
+    inputs["t"] = rng.uniform(0.5, 1.5, batch).astype(dtype)
+    return inputs | {key: rng.integers(-3, 3, batch + SHAPES[key]) for key in "kK"}
+
+
+def in_double(inputs, at=()):
+    return {key: x[at] if key in "kK" else x[at].astype(float) for key, x in inputs.items()}
 
 
 def group_of(table, name):
@@ -348,11 +529,13 @@ def scalar_op(names):
 def matrix_op(names):
     outputs = ",".join(MATRICES[name][0] for name in names)
 
+    domain = {"t": (0.5, 1.5), "k": (-3, 3), "K": (-3, 3)}
+
     @sk.define(
-        f"(n,n),(n,m),(n),(3),()->{outputs}", sizes=[FIXED], modes=MODES, domain={"t": (0.5, 1.5)}
+        f"{INPUTS}->{outputs}", sizes=[FIXED], modes=MODES, domain=domain, integer=["k", "K"]
     )
-    def matrices(A, B, x, u, t):
-        values = {"A": A, "B": B, "x": x, "u": u, "t": t, "n": B.rows, "m": B.cols}
+    def matrices(A, B, x, u, t, k, K):
+        values = dict(zip(SHAPES, (A, B, x, u, t, k, K), strict=True), n=B.rows, m=B.cols)
         return [MATRICES[name][1](**values) for name in names]
 
     return sk.compile(matrices)
@@ -376,11 +559,8 @@ def test_scalar_values(name, dtype, rng):
 @pytest.mark.parametrize("name", MATRICES)
 def test_matrix_values(name, dtype, rng):
     names, at = group_of(MATRICES, name)
-    shapes = {"A": (4, 4), "B": (4, 3), "x": (4,), "u": (3,)}
-    inputs = {key: rng.normal(size=(19, *shape)).astype(dtype) for key, shape in shapes.items()}
-    inputs["t"] = rng.uniform(0.5, 1.5, 19).astype(dtype)
-    items = [{key: array[at].astype(float) for key, array in inputs.items()} for at in range(19)]
-    expected = [MATRICES[name][2](**item, **FIXED) for item in items]
+    inputs = matrix_inputs(rng, 19, dtype=dtype)
+    expected = [MATRICES[name][2](**in_double(inputs, at), **FIXED) for at in range(19)]
     kernels = each_kernel(matrix_op(names), dtype, **FIXED)
     assert len(kernels) == 3
     for op in kernels:
@@ -404,16 +584,15 @@ def test_interpreted_scalar_values(name, rng):
 def test_interpreted_matrix_values(name, rng):
     signature, ours, theirs = MATRICES[name]
 
-    @sk.define(f"(n,n),(n,m),(n),(3),()->{signature}")
-    def definition(A, B, x, u, t):
-        return ours(A=A, B=B, x=x, u=u, t=t, n=B.rows, m=B.cols)
+    @sk.define(f"{INPUTS}->{signature}", integer=["k", "K"])
+    def definition(A, B, x, u, t, k, K):
+        return ours(A=A, B=B, x=x, u=u, t=t, k=k, K=K, n=B.rows, m=B.cols)
 
-    shapes = {"A": (4, 4), "B": (4, 3), "x": (4,), "u": (3,)}
     for t, (dtype, tolerance) in zip((0.75, 1.25), TOLERANCE.items(), strict=True):
-        item = {key: normal(rng, *shape, dtype=dtype) for key, shape in shapes.items()}
-        found = definition.evaluate(*(each.astype(dtype) for each in item.values()), t)
-        assert found.dtype == dtype
-        assert_close(found, theirs(**item, t=t, **FIXED), tolerance)
+        item = matrix_inputs(rng, dtype=dtype) | {"t": np.array(t, dtype)}
+        found, expected = definition.evaluate(*item.values()), theirs(**in_double(item), **FIXED)
+        assert found.dtype == ("int64" if re.match("arg|integer", name) else dtype)
+        assert_close(found, expected, tolerance)
 
 
 @pytest.mark.parametrize("group", range(GROUPS))
@@ -451,30 +630,25 @@ def test_a_stored_definition_generates_the_same_code(table, build, group):
 def test_each_output_and_input_alone(group, rng):
     """Skipping absent seeds and unwanted gradients leaves the rest as it is."""
     op = matrix_op(tuple(MATRICES)[group::GROUPS])
-    shapes = [(4, 4), (4, 3), (4,), (3,)]
-    inputs = [rng.normal(size=(9, *shape)) for shape in shapes] + [rng.uniform(0.5, 1.5, 9)]
+    inputs = matrix_inputs(rng, 9).values()
     for pinned in each_kernel(op, **FIXED):
         for wrt in range(5):
             forward = pinned.jacobian(*inputs, wrt=wrt, mode="forward")
             reverse = pinned.jacobian(*inputs, wrt=wrt, mode="reverse")
-            for by_columns, by_rows in zip(forward, reverse, strict=True):
+            for by_columns, by_rows in zip(
+                filter(None, forward), filter(None, reverse), strict=True
+            ):
                 assert_close(by_rows.array, by_columns.array)
 
 
 @pytest.mark.parametrize("group", range(GROUPS))
-@pytest.mark.parametrize("shared", [{0}, {1, 3}, {0, 1, 4}, {2, 3, 4}])
+@pytest.mark.parametrize("shared", [{0}, {1, 3, 6}, {0, 1, 4, 5, 6}, {2, 3, 4, 5}])
 def test_shared_inputs_give_the_same_bits(group, shared, rng):
     """What depends on shared inputs alone is computed once, and kept across blocks."""
     op = matrix_op(tuple(MATRICES)[group::GROUPS])
-    shapes = [(4, 4), (4, 3), (4,), (3,), ()]
-    inputs = [
-        rng.uniform(0.5, 1.5, shape if at in shared else (700, *shape))
-        for at, shape in enumerate(shapes)
-    ]
-    copies = [
-        np.broadcast_to(each, (700, *shape)).copy()
-        for each, shape in zip(inputs, shapes, strict=True)
-    ]
+    whole = matrix_inputs(rng, 700).values()
+    inputs = [each[0] if at in shared else each for at, each in enumerate(whole)]
+    copies = [np.broadcast_to(x, like.shape).copy() for x, like in zip(inputs, whole, strict=True)]
     tangents = [rng.normal(size=each.shape) for each in copies]
     for pinned in each_kernel(op, **FIXED):
         expected = pinned.jvp(copies, tangents)
