@@ -5,6 +5,11 @@ from contextlib import contextmanager
 
 from symkern.core.errors import DefinitionError, SymkernError
 
+_LOOP = (
+    "A Python loop over a size needs an integer in the signature. To stop at an input k, "
+    "run over all and write sy.where(i < k, term, 0)."
+)
+
 # What Python or SymPy says when a definition treats a symbol as a number, and what to do.
 _HINTS = {
     "truth value": "Python's `if` cannot test a symbol. Use sp.Piecewise or sy.where.",
@@ -14,8 +19,9 @@ _HINTS = {
     "derivative wrt": "diff takes an input or an entry. At a computed point, use sy.grad(f, x).",
     "Improper variable list": "Give the variables as list(x), or use sy.hessian.",
     "list indices must be": "To index a list by a value, make it a matrix: sp.Matrix(list)[k].",
-    "as an integer": "A Python loop over a size needs an integer in the signature.",
-    "to int": "A Python loop over a size needs an integer in the signature.",
+    "are valid indices": "To index an array by a value, write sy.constant(array)[k].",
+    "as an integer": _LOOP,
+    "to int": _LOOP,
     "no attribute 'H'": "For one of SymPy's own matrix expressions, write .adjoint().",
     "no attribute 'dot'": "For one of SymPy's own matrix expressions, write sy.dot.",
     "no attribute 'norm'": "For one of SymPy's own matrix expressions, write sy.norm.",

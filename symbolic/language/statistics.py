@@ -1,5 +1,6 @@
 """The language's functions that SciPy has for statistics. On matrices they act entry by entry."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from symkern.symbolic.language.functions import constant, where
 from symkern.symbolic.lowering import bind_symbols
 from symkern.symbolic.primitives import scalars, special, stable
 from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.primitives.matrices import Constant
 from symkern.symbolic.primitives.tables import GATHER, SEARCH
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.shapes import describe_shape, shape_of
@@ -87,19 +89,25 @@ def i1e(x: Any) -> sp.Expr:
 
 def interp(x: Any, xs: Any, ys: Any) -> sp.Expr:
     """The polyline through the points (xs, ys) at x, level beyond its ends. The xs ascend."""
-    xs, ys = (
-        constant(each) if isinstance(each, np.ndarray) and each.dtype != object else as_array(each)
-        for each in (xs, ys)
-    )
+    xs, ys = (constant(each) if _holds_numbers(each) else as_array(each) for each in (xs, ys))
     if shape_of(xs) != shape_of(ys) or shape_of(xs)[1:] != (1,):
         found = " and ".join(describe_shape(shape_of(each)) for each in (xs, ys))
         raise DefinitionError(f"interp needs two vectors of one size as its table, got {found}")
     return applied(_interpolated, shape_of(to_sympy(x)), to_sympy(x), xs, ys)
 
 
+def _holds_numbers(table: Any) -> bool:
+    is_sequence = isinstance(table, (np.ndarray, list, tuple))
+    return is_sequence and all(isinstance(each, (int, float, np.number)) for each in table)
+
+
 def _interpolated(builder: Builder, x: Value, xs: Value, ys: Value) -> Value:
     apply, last = builder.apply, xs.shape[0] - 1
     builder.require(last, "interp needs at least one point")
+    source = builder.producer(xs)
+    knots = source.primitive.entries if source and isinstance(source.primitive, Constant) else ()
+    if not all(a <= b for a, b in pairwise(knots)):
+        raise DefinitionError("interp needs xs that ascend. Reverse or sort both vectors.")
     right = apply(scalars.MIN, apply(scalars.MAX, apply(SEARCH, xs, x), ONE), builder.count(last))
     left = apply(scalars.MAX, apply(scalars.SUBTRACT, right, ONE), ZERO)
     ends = [apply(GATHER, table, at, ZERO) for table in (xs, ys) for at in (left, right)]

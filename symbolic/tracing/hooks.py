@@ -45,7 +45,9 @@ def _construct(trace: Trace, original: Original, kind: type, *args: Any, **optio
     if issubclass(kind, (MinMaxBase, Relational)):
         args = tuple(each[0, 0] if _is_one_by_one(each) else each for each in args)
     if has_kernel(kind) and not any(getattr(each, "is_Matrix", False) for each in args):
-        as_written = partial(original, kind, *args, **{**options, "evaluate": False})
+        # This one never evaluates, and takes no option.
+        lazily = {} if kind is sp.betainc_regularized else {"evaluate": False}
+        as_written = partial(original, kind, *args, **(options | lazily))
         result = trace.recorded(as_written, partial(original, kind, **options), args)
         if result is not None:
             return result

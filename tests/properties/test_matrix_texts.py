@@ -25,8 +25,11 @@ torch = pytest.importorskip("torch")
 TOLERANCE = 1e-10
 N = 3
 SHAPES = {"A": (N, N), "B": (N, N), "x": (N,), "y": (N,), "w": (N,), "t": ()}
+INTEGERS = {"k": (), "K": (N,)}
 HIGHEST_ORDER, HIGHEST_SPECTRAL_ORDER = 4, 2
 SCALAR = ()
+REDUCTIONS = ["total", "prod", "amax", "amin", "logsumexp"]
+STATISTICS = ["sigmoid", "softplus", "ndtr", "log_ndtr"]
 INTO_AN_EXPRESSION = re.compile(r"[)\]]\[([^]]*-|[^]]*:)")
 
 # Both sides run these too. Levels that differ keep eigenvalues apart, as PyTorch's rule needs.
@@ -65,6 +68,11 @@ class Writer:
     def index(self, size):
         return self.rng.randrange(-count(size), count(size))
 
+    def varying_index(self, size):
+        """An integer value in [-size, size)."""
+        value = self.rng.choice(["k", f"K[{self.index('n')}, 0]", "argmax(y)", "(k - 1) // 2"])
+        return value if size == "n" else f"({value} + 1) % {size}"
+
     def part(self, size):
         """A slice of this size, out of n."""
         options = {1: ["0:1", "1:2", "-1:", "-2:-1"], 2: [":2", "1:3", "-2:", "-3:-1"], "n": [":"]}
@@ -100,6 +108,8 @@ class Writer:
 
         if self.order < HIGHEST_ORDER and self.rng.random() < 0.3:
             options = self.derivatives(shape, depth, sub)
+        elif self.rng.random() < 0.4:
+            options = self.arrays(*shape, sub) if shape else self.reductions(sub)
         else:
             options = self.matrices(*shape, sub) if shape else self.scalars(sub)
         return f"({self.rng.choice(list(options))()})"
@@ -154,6 +164,35 @@ class Writer:
                 f = pick(["log", "sqrt", "lambda e: sin(e * t)"])
                 yield lambda: f"spectral({f}, definite({sub(m, m)}, {levels}))"
 
+    def reductions(self, sub):
+        j, k, pick, at = self.size(), self.size(), self.rng.choice, self.varying_index
+        yield lambda: f"{pick(REDUCTIONS)}({sub(j, k)})"
+        yield lambda: f"{sub(j, k)}[{at(j)}, {at(k)}]"
+        yield lambda: f"{self.leaf(('n', 'n'))}[{at('n')}, {at('n')}]"
+        yield lambda: f"{pick(STATISTICS)}({sub()})"
+        yield lambda: f"logaddexp({sub()}, {sub()})"
+        yield lambda: f"where({at('n')} > 0, {sub()}, k * {sub()})"
+        yield lambda: f"interp({sub()} + 2.1, w, {sub('n', 1)})"
+
+    def arrays(self, m, n, sub):
+        k, pick, at = self.size(), self.rng.choice, self.varying_index
+        yield lambda: f"cumsum({sub(m, n)}, {pick([0, 1])})"
+        yield lambda: f"reshape({sub(n, m)}, {self.input((m, n))}.shape)"
+        yield lambda: f"{pick(['tril', 'triu'])}({sub(m, n)}, {pick([0, 1, -1, 'k'])})"
+        yield lambda: f"{pick(STATISTICS)}({sub(m, n)})"
+        yield lambda: f"elementwise(lambda a, b: a * sin(b), {sub(m, 1)}, {sub(1, n)})"
+        if m == 1:
+            yield lambda: f"{pick(REDUCTIONS)}({sub(k, n)}, 0).T"
+        if n == 1:
+            yield lambda: f"{pick(REDUCTIONS)}({sub(m, k)}, 1)"
+            yield lambda: f"column({sub(m, k)}, {at(k)})"
+        if m == 2:
+            yield lambda: f"vstack([{sub(1, n)}, {sub(1, n)}])"
+        if n == 2:
+            yield lambda: f"hstack([{sub(m, 1)}, {sub(m, 1)}])"
+        if m == "n":
+            yield lambda: f"rows({pick([sub(m, n), self.leaf((m, n))])}, K)"
+
     def body(self, shape, depth, orders, variable=None):
         """A subformula that will be differentiated so many more times."""
         before = self.bound, self.order
@@ -197,8 +236,14 @@ class Writer:
 
 def symkern_names():
     names = "expm solve cholesky spectral elementwise norm dot grad jvp vjp jacobian hessian"
+    names += " prod logsumexp cumsum argmax tril triu hstack vstack logaddexp interp where"
     return {
-        **{name: getattr(sy, name) for name in names.split()},
+        **{name: getattr(sy, name) for name in (*names.split(), *STATISTICS)},
+        "amax": sy.max,
+        "amin": sy.min,
+        "reshape": lambda M, shape: sy.hstack([M]).reshape(*shape),
+        "column": lambda M, k: M[:, k],
+        "rows": lambda M, K: M[K, :],
         **{name: getattr(sp, name) for name in ["sin", "tanh", "log", "sqrt", "Max", "Matrix"]},
         "BlockMatrix": sp.BlockMatrix,
         "DiagMatrix": sp.DiagMatrix,
@@ -269,7 +314,28 @@ def torch_matrix(rows):
     return torch.stack([torch.stack([tensor(each).reshape(()) for each in row]) for row in rows])
 
 
+def torch_reduction(f):
+    return lambda M, axis=None: f(M.ravel(), 0) if axis is None else f(M, axis)[:, None]
+
+
+def torch_interp(x, xs, ys):
+    xs, ys, x = xs.ravel(), ys.ravel(), x.reshape(())
+    right = min(max(int((xs <= x).sum()), 1), N - 1)
+    share = ((x - xs[right - 1]) / (xs[right] - xs[right - 1])).clamp(0, 1)
+    return torch.lerp(ys[right - 1], ys[right], share)
+
+
 TORCH_NAMES = {
+    **{name: torch_reduction(getattr(torch, name)) for name in REDUCTIONS[1:]},
+    **{name: getattr(torch, name) for name in ("cumsum", "argmax", "hstack", "vstack", "reshape")},
+    **{name: getattr(torch, name) for name in ("sigmoid", "logaddexp", "where")},
+    **{name: getattr(torch.special, name) for name in ("ndtr", "log_ndtr")},
+    "softplus": lambda a: torch.logaddexp(a, tensor(0)),
+    "tril": lambda M, k: torch.tril(M, int(k)),
+    "triu": lambda M, k: torch.triu(M, int(k)),
+    "column": lambda M, k: M[:, k][:, None],
+    "rows": lambda M, K: M[K.ravel()],
+    "interp": torch_interp,
     **{name: getattr(torch, name) for name in ["sin", "tanh", "log", "sqrt", "trace"]},
     **{name: getattr(torch.linalg, name) for name in ("solve", "det", "norm")},
     "expm": lambda M: torch.linalg.matrix_exp(M.contiguous()),
@@ -287,29 +353,29 @@ TORCH_NAMES = {
     "BlockMatrix": lambda rows: torch.vstack([torch.hstack(row) for row in rows]),
     "DiagMatrix": lambda v: torch.diag(v.ravel()),
     "eye": lambda n: tensor(np.eye(n)),
-    "total": torch.sum,
+    "total": torch_reduction(torch.sum),
     "logabsdet": lambda M: torch.linalg.slogdet(M)[1],
     "diff": torch_diff,
-    "subs": lambda f, x, new: f(new),
+    "subs": lambda f, x, new: f(new.reshape(x.shape)),
     "matrix_jacobian": torch_jacobian,
 }
 
 
 def run(text, names, inputs):
-    names = names | dict(zip(SHAPES, inputs, strict=True))
+    names = names | dict(zip(SHAPES | INTEGERS, inputs, strict=True))
     exec(HELPERS, names)
     return eval(text, names)
 
 
 def signature(shapes, fixed):
     outputs = ",".join(f"({','.join(map(str, shape))})" for shape in shapes)
-    return f"(n,n),(n,n),(n),(n),(n),()->{outputs}".replace("n", str(N) if fixed else "n")
+    return f"(n,n),(n,n),(n),(n),(n),(),(),(n)->{outputs}".replace("n", str(N) if fixed else "n")
 
 
 def by_define(text, shape, fixed):
-    @sk.define(signature([shape], fixed))
-    def formula(A, B, x, y, w, t):
-        return run(text, symkern_names(), (A, B, x, y, w, t))
+    @sk.define(signature([shape], fixed), integer=list(INTEGERS))
+    def formula(A, B, x, y, w, t, k, K):
+        return run(text, symkern_names(), (A, B, x, y, w, t, k, K))
 
     return formula
 
@@ -317,26 +383,29 @@ def by_define(text, shape, fixed):
 def by_from_sympy(text, shape, fixed):
     n = N if fixed else sp.Symbol("n", integer=True, positive=True)
     arguments = [sp.MatrixSymbol(name, n, n if name.isupper() else 1) for name in "ABxyw"]
-    arguments.append(sp.Symbol("t", real=True))
-    return sk.from_sympy("formula", arguments, run(text, symkern_names(), arguments))
+    arguments += [sp.Symbol("t", real=True), sp.Symbol("k", integer=True), sp.MatrixSymbol("K", n, 1)]
+    expression = run(text, symkern_names(), arguments)
+    return sk.from_sympy("formula", arguments, expression, integer=list(INTEGERS))
 
 
 def is_plain(text):
     """Whether SymPy alone makes the right expression of it.
 
     Outside a definition, it misreads a negative index into anything but a symbol, and cannot
-    slice a slice of symbolic size.
+    slice a slice of symbolic size. Nor has it NumPy's indexing by values.
     """
     routines = ("grad(", "jvp(", "vjp(", "jacobian(", "hessian(", "diff(", "subs(", "x.T @")
+    routines += ("reshape(", "column(", "rows(", "argmax(", "K[", "[k", "(k ", ", k]")
     return not any(each in text for each in routines) and not INTO_AN_EXPRESSION.search(text)
 
 
 def expected_results(text, inputs, tangents, cotangent):
-    leaves = [tensor(x).requires_grad_() for x in inputs]
-    y = run(text, TORCH_NAMES, [x[:, None] if x.ndim == 1 else x for x in leaves])
+    leaves = [tensor(x).requires_grad_() for x in inputs[: len(SHAPES)]]
+    arguments = [*leaves, *map(torch.as_tensor, inputs[len(SHAPES) :])]
+    y = run(text, TORCH_NAMES, [x[:, None] if x.ndim == 1 else x for x in arguments])
     y, g = y.reshape(cotangent.shape), tensor(cotangent).requires_grad_()
     gradients = [pulled(y, x, g) for x in leaves]
-    along = sum((each * tensor(v)).sum() for each, v in zip(gradients, tangents, strict=True))
+    along = sum((each * tensor(v)).sum() for each, v in zip(gradients, tangents, strict=False))
     jvp, *hvp = (pulled(along, each, tensor(1)) for each in (g, *leaves))
     return {"value": [y], "jvp": [jvp], "vjp": gradients, "hvp": hvp}
 
@@ -354,11 +423,12 @@ def traced(formulas, fixed):
 
 def draw_inputs(rng):
     inputs = {name: 0.7 * rng.normal(size=shape) for name, shape in SHAPES.items()}
-    return list((inputs | {"w": np.arange(1.0, N + 1)}).values())
+    integers = [np.asarray(rng.integers(-N, N, shape)) for shape in INTEGERS.values()]
+    return [*(inputs | {"w": np.arange(1.0, N + 1)}).values(), *integers]
 
 
 def agree(found, expected):
-    ours = np.concatenate([np.ravel(each) for each in found]).astype(float)
+    ours = np.concatenate([np.ravel(each) for each in found if each is not None]).astype(float)
     right = torch.cat([each.ravel() for each in expected]).detach().numpy()
     scale = 1 + np.abs(right).max()
     return ours.shape == right.shape and np.abs(ours - right).max() <= TOLERANCE * scale
@@ -371,12 +441,13 @@ def faults_of(formulas, fixed, order, seed):
         signature([case.shape for case in cases], fixed),
         dtypes=["float64"],
         modes=["jvp", "vjp", "hvp"][: 1 + order],
+        integer=list(INTEGERS),
     )
-    def together(A, B, x, y, w, t):
-        return [case.definition(A, B, x, y, w, t) for case in cases]
+    def together(A, B, x, y, w, t, k, K):
+        return [case.definition(A, B, x, y, w, t, k, K) for case in cases]
 
     op, rng = sk.compile(together), np.random.default_rng(seed)
-    inputs, tangents = draw_inputs(rng), draw_inputs(rng)
+    inputs, tangents = draw_inputs(rng), draw_inputs(rng)[: len(SHAPES)] + [None] * len(INTEGERS)
     values, moved = op.jvp(inputs, tangents)
     for at, case in enumerate(cases):
         seeds = [rng.normal(size=y.shape) if i == at else None for i, y in enumerate(values)]
@@ -420,10 +491,10 @@ def test_traced_values_agree_with_pytorch(fixed, seed):
     inputs = [
         x[:, None] if np.ndim(x) == 1 else x for x in draw_inputs(np.random.default_rng(seed))
     ]
-    exact, faults = list(map(np.frompyfunc(mpmath.mpf, 1, 1), inputs)), []
+    exact, faults = [np.frompyfunc(mpmath.mpf, 1, 1)(np.float64(x)) for x in inputs], []
     for case in traced(draw_formulas(seed, fixed, 0, 100), fixed):
         with mpmath.workdps(30):
             found = Run(case.definition.program(), {"n": N}, exact).outputs
-        if not agree(found, [run(case.text, TORCH_NAMES, map(tensor, inputs))]):
+        if not agree(found, [run(case.text, TORCH_NAMES, (torch.as_tensor(np.asarray(x)) for x in inputs))]):
             faults.append(case.label)
     assert not faults, "\n".join(faults)

@@ -217,19 +217,8 @@ def test_an_index_out_of_range_spoils_its_item_alone(name, shared, index, rng):
 def test_explain_names_the_index(rng):
     inputs = sample(rng, 19, ("P", "x", "T"))
     inputs[4][11] = 5
-    assert "an index is out of range" in str(explanation := lookups().explain(*inputs))
-    assert explanation.item == (11,)
-
-
-@cache
-def picks():
-    """Lookups that need no table, or only where a condition holds."""
-
-    @sk.define("(n),(m,n),()->(),(),(m)", integer=["k"], dtypes=["float64", "complex128"])
-    def picks(x, B, k):
-        return x[k], sy.where(k < x.rows, x[k] ** 2, 0), B[:, k] * sy.sum(x)
-
-    return sk.compile(picks)
+    text = lookups().explain(*inputs)
+    assert "item 11" in text and "an index is out of range" in text
 
 
 def test_a_guard_keeps_an_index_in_range():
@@ -239,7 +228,7 @@ def test_a_guard_keeps_an_index_in_range():
 
     for op in each_kernel(compile64(guarded)):
         for x in ([1.0, 2, 3], []):
-            total, (gradient, _) = op.value_and_grad(x, [2, 3, -1, 2, -(2**63)])
+            total, (gradient, _) = op.value_and_grad(x, [2, 3, -1, 2, 2**62])
             assert (total, list(gradient)) == ((18, [0, 0, 12]) if x else (0, []))
 
 

@@ -79,7 +79,7 @@ def test_an_input_whose_size_is_a_polynomial():
 
     op = sk.jit(affine)
     assert list(op([1, 2, 3, 4, 5, 6], [1, -1])) == [4, 5]
-    with pytest.raises(sk.ShapeError, match=r"theta.*\b6\b"):
+    with pytest.raises(sk.ShapeError, match=r"theta.*n\*n\+n\) with n=2"):
         op(np.ones(7), [1, -1])
     with pytest.raises(sk.DefinitionError, match=r"\bn\b"):
         sk.define("(n*n)->()")(lambda theta: sy.sum(theta))
@@ -135,8 +135,8 @@ def test_sympys_forms(name):
         (lambda k, x, **_: x[k / 2], "divide with //"),
         (lambda k, x, **_: sy.sum(x[k:]), "slice"),
         (lambda k, x, **_: sy.sum(x.reshape(k, -1)), "size"),
-        (lambda k, x, **_: sp.Sum(x[i], (i, 0, k)), "sy.where"),
-        (lambda k, x, **_: sum(x[at] for at in range(k)), "k"),
+        (lambda k, x, **_: sp.Sum(x[i], (i, 0, k)), "To stop at k"),
+        (lambda k, x, **_: sum(x[at] for at in range(k)), "To stop at an input"),
         (lambda k, t, **_: [t, 2 * t][k], "sp.Matrix"),
         (lambda k, **_: np.array([1.5, 2.5])[k], "sy.constant"),
         (lambda x, **_: len(x), r"\.rows"),

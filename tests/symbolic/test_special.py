@@ -65,7 +65,7 @@ TAILS = {
     ),
     "Ei": (sp.Ei, mp.ei, [-60, -1e-9, 1e-9, 60]),
     "besselj": (lambda x: sp.besselj(1, x), lambda x: mp.besselj(1, x), [-3, 1e-9, 100]),
-    "besselk": (lambda x: sp.besselk(2, x), lambda x: mp.besselk(2, x), [1e-9, 60, 600]),
+    "besselk": (lambda x: sp.besselk(1.25, x), lambda x: mp.besselk(1.25, x), [1e-9, 60, 600]),
     "jn": (lambda x: sp.jn(2, x), spherical(mp.besselj, 2), [1e-9, 0.5, 100]),
     "yn": (lambda x: sp.yn(1, x), spherical(mp.bessely, 1), [1e-9, 100]),
     "polygamma 2": (lambda x: sp.polygamma(2, x), lambda x: mp.psi(2, x), [-2.25, 1e-6, 1e8]),
