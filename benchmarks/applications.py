@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import models
 import numpy as np
+import sympy as sp
 import torch
 from peers import in_jax
 from user_ops import plain_coefficients
@@ -21,6 +22,7 @@ import bundle_adjustment
 import covariances
 import kalman
 import pharmacokinetics
+import probit
 import quantum_control
 import spdnet
 
@@ -48,6 +50,63 @@ def theophylline():
         return ((dose * ke / clearance * states[:, 1, 0] - observed) ** 2).sum()
 
     return ours, with_gradient(objective, theta, *data)
+
+
+def benefits():
+    op, data = sk.compile(probit.surprise), probit.load()
+    slopes, effects = rng.normal(size=6) / 100, rng.normal(size=51)
+
+    def ours():
+        value, gradients = op.value_and_grad(slopes, effects, *data)
+        return value, np.concatenate(gradients[:2])
+
+    def objective(theta, X, state, claimed):
+        z = (2 * claimed - 1) * (X @ theta[:6] + theta[6:][state])
+        return -jax.scipy.special.log_ndtr(z).sum()
+
+    return ours, with_gradient(objective, np.concatenate([slopes, effects]), *data)
+
+
+def pairs_in_a_table():
+    @sk.define("(m,n),(),()->()", integer=["i", "j"], dtypes=["float64"])
+    def log_entry(P, i, j):
+        return sp.log(P[i, j])
+
+    op, P = sk.compile(log_entry), rng.uniform(0.1, 1, (1000, 1000))
+    i, j = rng.integers(0, 1000, (2, 1_000_000))
+
+    def ours():
+        value, gradients = op.value_and_grad(P, i, j)
+        return value, gradients[0]
+
+    return ours, with_gradient(lambda P, i, j: jnp.log(P[i, j]).sum(), P, i, j)
+
+
+def hidden_markov():
+    """Four states. The gradient is for the emission probabilities."""
+
+    @sk.define("(4),(),(4,4),(4,s)->(4),()", integer=["seen"], dtypes=["float64"])
+    def forward(belief, seen, moves, emissions):
+        joint = sp.hadamard_product(moves.T * belief, emissions[:, seen])
+        return joint / sy.sum(joint), sp.log(sy.sum(joint))
+
+    op, start = sk.scan(forward, carry="belief", sequence="seen"), np.full(4, 0.25)
+    moves, emissions = (rng.dirichlet(np.ones(count), 4) for count in (4, 500))
+    seen = rng.integers(0, 500, (200, 200))
+
+    def ours():
+        value, gradients = op.value_and_grad(start, seen, moves, emissions, wrt="emissions")
+        return value, gradients[-1]
+
+    def objective(emissions, moves, seen):
+        def step(belief, likelihoods):
+            joint = belief @ moves * likelihoods
+            total = joint.sum(-1, keepdims=True)
+            return joint / total, jnp.log(total)
+
+        return jax.lax.scan(step, jnp.tile(start, (200, 1)), emissions.T[seen.T])[1].sum()
+
+    return ours, with_gradient(objective, emissions, moves, seen)
 
 
 def nile():
@@ -203,6 +262,9 @@ def spdnet_step():
 
 CASES = {
     "pharmacokinetics": (theophylline, "JAX"),
+    "probit regression, 51 group effects": (benefits, "JAX"),
+    "`log(P[i, j])`, a million pairs in a 1,000×1,000 table": (pairs_in_a_table, "JAX"),
+    "hidden Markov model, 500 symbols, 200 × 200 steps": (hidden_markov, "JAX"),
     "scalar Kalman filter, 99 steps": (nile, "JAX"),
     "4-state Kalman filter, 1,000 × 100 steps": (tracking, "JAX"),
     "Karcher cost, 270 matrices of 12×12": (karcher_cost, "JAX"),

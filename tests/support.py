@@ -131,6 +131,26 @@ def mixed_inputs(rng, dtype="float64"):
 
 
 @cache
+def indexed():
+    """For the bridges: a table, an integer input, and an integer result."""
+
+    @sk.define("(m,n),(n),()->(),()", integer=["k"], modes=["jvp", "vjp", "hvp"])
+    def indexed(P, x, k):
+        return sp.sin(P[k, sy.argmax(x)] * x[k]), sy.argmax(x) + k
+
+    return sk.compile(indexed)
+
+
+def indexed_inputs(rng):
+    return rng.normal(size=(4, 3)), rng.normal(size=(5, 3)), np.array([0, 2, -1, 2, 1], "i4")
+
+
+def indexed_by(xp):
+    """`indexed` for a batch of five, in the namespace of NumPy, PyTorch or JAX."""
+    return lambda P, x, k: (xp.sin(P[k, x.argmax(-1)] * x[xp.arange(5), k]), x.argmax(-1) + k)
+
+
+@cache
 def running_product():
     step = sk.define("(),()->(),()", name="times")(lambda p, x: (p * x, sp.sin(p)))
     return sk.scan(step, carry="p", sequence="x")

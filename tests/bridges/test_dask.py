@@ -1,6 +1,16 @@
 import numpy as np
 import pytest
-from support import assert_close, cubes, mixed, normal, run_script, running_product
+from support import (
+    assert_close,
+    cubes,
+    indexed,
+    indexed_by,
+    indexed_inputs,
+    mixed,
+    normal,
+    run_script,
+    running_product,
+)
 
 import symkern as sk
 from symkern.runtime import threads
@@ -38,6 +48,19 @@ def test_every_mode_stays_lazy_and_agrees(dtype, rng):
             else:
                 assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
                 assert_close(found.compute(), expected)
+
+
+def test_integers(rng):
+    P, x, k = indexed_inputs(rng)
+    lazy = P, x, da.from_array(k, 2)
+    for found, expected in zip(indexed()(*lazy), indexed_by(np)(P, x, k), strict=True):
+        assert found.dtype == expected.dtype
+        assert_close(found.compute(), expected)
+    expected, at = np.zeros_like(P), (k, x.argmax(-1))
+    np.add.at(expected, at, x[range(5), k] * np.cos(P[at] * x[range(5), k]))
+    assert_close(indexed().value_and_grad(*lazy)[1][0].compute(), expected)
+    with pytest.raises(sk.DTypeError, match=r"\bk\b"):
+        indexed()(P, x, da.ones(5))
 
 
 def test_one_item_and_weak_scalars():

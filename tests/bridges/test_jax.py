@@ -2,7 +2,18 @@ import functools
 
 import numpy as np
 import pytest
-from support import assert_close, cubes, mixed, mixed_inputs, run_script, running_product, several
+from support import (
+    assert_close,
+    cubes,
+    indexed,
+    indexed_by,
+    indexed_inputs,
+    mixed,
+    mixed_inputs,
+    run_script,
+    running_product,
+    several,
+)
 
 import symkern as sk
 from symkern.core import isa
@@ -74,6 +85,29 @@ def test_transforms(name, dtype, rng):
 def test_jaxs_own_check(dtype, rng):
     ours, _, inputs = both(rng, dtype)
     check_grads(ours, inputs, order=2)
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_integers(x64, rng):
+    ours, theirs = sk.to_jax(indexed()), indexed_by(jnp)
+    transforms = [
+        lambda f: f,
+        lambda f: jax.grad(lambda *x: f(*x)[0].sum(), (0, 1)),
+        lambda f: jax.hessian(lambda *x: f(*x)[0].sum()),
+        lambda f: lambda P, x, k: jax.jvp(lambda P: f(P, x, k)[0], (P,), (P,)),
+        lambda f: lambda P, x, k: jax.vmap(f, (None, None, 0))(P, x, jnp.stack([k, -k])),
+    ]
+    with jax.enable_x64(x64):
+        P, x, k = map(jnp.asarray, indexed_inputs(rng))
+        close = functools.partial(assert_close, tolerance=1e-12 if x64 else 1e-5)
+        for transform in transforms:
+            jax.tree.map(
+                close, *(jax.tree.leaves(jax.jit(transform(f))(P, x, k)) for f in (ours, theirs))
+            )
+        value, best = ours(P, x, k.at[1].set(4))
+        assert best.dtype == jnp.asarray(0).dtype and list(jnp.isnan(value)) == [0, 1, 0, 0, 0]
+        with pytest.raises(sk.DTypeError, match=r"\bk\b"):
+            ours(P, x, 1.0 * k)
 
 
 def sharded(f, *in_specs):

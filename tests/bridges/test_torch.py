@@ -5,7 +5,18 @@ import io
 
 import numpy as np
 import pytest
-from support import assert_close, cubes, mixed, mixed_inputs, run_script, running_product, several
+from support import (
+    assert_close,
+    cubes,
+    indexed,
+    indexed_by,
+    indexed_inputs,
+    mixed,
+    mixed_inputs,
+    run_script,
+    running_product,
+    several,
+)
 
 import symkern as sk
 from symkern._bridges.keys import make_known
@@ -65,6 +76,25 @@ TRANSFORMS = {
 def test_transforms(name, rng):
     ours, theirs, inputs = both(rng)
     torch.testing.assert_close(TRANSFORMS[name](ours)(*inputs), TRANSFORMS[name](theirs)(*inputs))
+
+
+def test_integers(rng):
+    ours, theirs = sk.to_torch(indexed()), indexed_by(torch)
+    P, x, k = map(torch.from_numpy, indexed_inputs(rng))
+    transforms = [
+        lambda f: lambda *x: tuple(f(*x)),
+        lambda f: torch.func.grad(lambda *x: f(*x)[0].sum(), (0, 1)),
+        lambda f: torch.func.hessian(lambda *x: f(*x)[0].sum()),
+        lambda f: lambda P, x, k: tuple(torch.vmap(f, (None, None, 0))(P, x, torch.stack([k, -k]))),
+        lambda f: torch.compile(lambda *x: tuple(f(*x)), fullgraph=True, backend="aot_eager"),
+    ]
+    for transform in transforms:
+        torch.testing.assert_close(transform(ours)(P, x, k), transform(theirs)(P, x, k))
+    assert ours(P.float(), x.float(), k.long())[0].dtype == torch.float32
+    assert not ours(P.requires_grad_(), x, k)[1].requires_grad
+    assert torch.autograd.gradcheck(lambda P: ours(P, x, k)[0], P, check_forward_ad=True)
+    with pytest.raises(sk.DTypeError, match=r"\bk\b"):
+        ours(P, x, 1.0 * k)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -20,9 +20,9 @@ def times(x, *, shift=0.0):
     """Multiplies. \\\\ \\"\\"\\" */"""
     return FACTOR * x + shift
 
-@sk.define("()->()", dtypes=["float64"])
-def square(x):
-    return x * x
+@sk.define("()->()", integer=["k"], dtypes=["float64"])
+def square(k):
+    return k * k
 '''
 USE = """
     import sys
@@ -60,8 +60,8 @@ def project(original, tmp_path):
 
 
 def test_the_package_runs_anywhere_without_sympy_or_a_compiler(project):
-    assert run_script(USE, cwd=project, env={"CC": "false"}) == "10.0 9.0"
-    assert run_script(USE, cwd=project, env={"SYMKERN_ISA": "baseline"}) == "10.0 9.0"
+    assert run_script(USE, cwd=project, env={"CC": "false"}) == "10.0 9"
+    assert run_script(USE, cwd=project, env={"SYMKERN_ISA": "baseline"}) == "10.0 9"
     assert (project / "kernels/notes.txt").read_text() == "mine"
 
 
@@ -70,6 +70,8 @@ def test_stubs_and_docstrings(project):
     times = next(node for node in stub.body if getattr(node, "name", "") == "_Op_times")
     assert ast.get_docstring(times).startswith('Multiplies. \\ """ */')
     assert [each.arg for each in times.body[1].args.kwonlyargs] == ["out", "shift"]
+    square = next(node for node in stub.body if getattr(node, "name", "") == "_Op_square")
+    assert "k: _Integers" in (call := ast.unparse(square.body[1])) and "_np.int64]" in call
     assert run_script("import kernels; print(kernels.times.__doc__)", cwd=project).endswith("*/")
 
 
@@ -77,7 +79,7 @@ def test_only_what_changed_is_rebuilt(project):
     assert rebuilt(build(project / "source", "definitions", "-o", "../kernels")) == []
     (project / "source/sibling.py").write_text("FACTOR = 3")
     assert rebuilt(build(project)) == ["times"]
-    assert run_script(USE, cwd=project) == "15.0 9.0"
+    assert run_script(USE, cwd=project) == "15.0 9"
     assert len(list(project.glob("kernels/_kernels/times-*"))) == 1
     assert (project / "kernels/notes.txt").read_text() == "mine"
 
@@ -86,7 +88,7 @@ def test_only_what_changed_is_rebuilt(project):
 def test_a_failed_or_killed_build_leaves_the_package_whole(compiler, status, project):
     (project / "source/sibling.py").write_text("FACTOR = 3")
     assert build(project, env={"CC": compiler}, check=False).returncode == status
-    assert run_script(USE, cwd=project) == "10.0 9.0"
+    assert run_script(USE, cwd=project) == "10.0 9"
     assert rebuilt(build(project)) == ["times"]
 
 
@@ -112,7 +114,7 @@ def test_a_stripped_or_patched_package_loads(project):
         assert path.stat().st_size < built
         if path.name.startswith("square"):
             path.write_bytes(path.read_bytes() + bytes(built))
-    assert run_script(USE, cwd=project) == "10.0 9.0"
+    assert run_script(USE, cwd=project) == "10.0 9"
 
 
 def test_a_truncated_module_is_an_error_and_no_crash(project):
@@ -149,7 +151,7 @@ def test_a_strict_editable_install_has_the_kernels(project):
     """
     run_script(script, cwd=project)
     (links,) = project.glob("build/__editable__.mine-*")
-    assert run_script(USE, cwd=links) == "10.0 9.0"
+    assert run_script(USE, cwd=links) == "10.0 9"
     assert not [*links.rglob("*.lock"), *links.rglob("notes.txt")]
 
 

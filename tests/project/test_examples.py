@@ -8,6 +8,7 @@ import scipy.linalg
 import scipy.optimize
 import scipy.stats
 from numpy.testing import assert_allclose
+from statsmodels.discrete.discrete_model import Probit
 from support import ROOT, python, run_script
 
 
@@ -62,6 +63,15 @@ def test_pharmacokinetics_agrees_with_rs_nls(run_example):
     *data, observed = module.load()
     covariance = scipy.optimize.curve_fit(closed_form, data, observed, theta)[1]
     assert_allclose(errors, np.sqrt(np.diag(covariance)), rtol=1e-4)
+
+
+def test_the_probit_regression_agrees_with_statsmodels(run_example):
+    module, (theta, errors, likelihood) = run_example("probit")
+    X, state, claimed = module.load()
+    fit = Probit(1.0 * claimed, np.c_[X, np.eye(51)[state]]).fit(disp=False, tol=1e-12)
+    assert_allclose(theta, fit.params, atol=1e-6)
+    assert_allclose(errors, fit.bse, rtol=1e-6)
+    assert_allclose(likelihood, fit.llf, rtol=1e-12)
 
 
 def test_the_kalman_filter_agrees_with_statsmodels(run_example):

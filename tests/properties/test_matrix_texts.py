@@ -383,7 +383,11 @@ def by_define(text, shape, fixed):
 def by_from_sympy(text, shape, fixed):
     n = N if fixed else sp.Symbol("n", integer=True, positive=True)
     arguments = [sp.MatrixSymbol(name, n, n if name.isupper() else 1) for name in "ABxyw"]
-    arguments += [sp.Symbol("t", real=True), sp.Symbol("k", integer=True), sp.MatrixSymbol("K", n, 1)]
+    arguments += [
+        sp.Symbol("t", real=True),
+        sp.Symbol("k", integer=True),
+        sp.MatrixSymbol("K", n, 1),
+    ]
     expression = run(text, symkern_names(), arguments)
     return sk.from_sympy("formula", arguments, expression, integer=list(INTEGERS))
 
@@ -495,6 +499,8 @@ def test_traced_values_agree_with_pytorch(fixed, seed):
     for case in traced(draw_formulas(seed, fixed, 0, 100), fixed):
         with mpmath.workdps(30):
             found = Run(case.definition.program(), {"n": N}, exact).outputs
-        if not agree(found, [run(case.text, TORCH_NAMES, (torch.as_tensor(np.asarray(x)) for x in inputs))]):
+        if not agree(
+            found, [run(case.text, TORCH_NAMES, (torch.as_tensor(np.asarray(x)) for x in inputs))]
+        ):
             faults.append(case.label)
     assert not faults, "\n".join(faults)

@@ -22,7 +22,13 @@ def polyline(t, x):
     """np.interp(t, x, x[::-1]), for a complex step too."""
     right = np.clip(np.searchsorted(x.real, t.real), 1, len(x) - 1)
     (x0, x1), (y0, y1) = x[right - 1 : right + 1], x[::-1][right - 1 : right + 1]
-    return y0 if t.real < x0.real else y1 if t.real > x1.real else y0 + (t - x0) * (y1 - y0) / (x1 - x0)
+    return (
+        y0
+        if t.real < x0.real
+        else y1
+        if t.real > x1.real
+        else y0 + (t - x0) * (y1 - y0) / (x1 - x0)
+    )
 
 
 # Of a matrix P, an ascending vector x, a scalar t, a vector of integers T, and indices i, j, K.
@@ -84,7 +90,9 @@ def item_of(inputs, at):
 
 def in_numpy(item, tangents=(0, 0, 0)):
     """The outputs end to end, with their tangents as imaginary parts."""
-    moved = [np.complex128(x) + 1e-30j * np.float64(v) for x, v in zip(item, tangents, strict=False)]
+    moved = [
+        np.complex128(x) + 1e-30j * np.float64(v) for x, v in zip(item, tangents, strict=False)
+    ]
     named = dict(zip(NAMES, [*moved, *item[REAL:]], strict=True))
     results = np.hstack([each[-1](**named) for each in LOOKUPS])
     return results.real + 1e30j * results.imag
@@ -132,7 +140,11 @@ def test_every_mode_agrees_with_numpy(shared, dtype, rng):
             assert_close(np.column_stack(values), expected.real, tolerance)
             assert_close(np.column_stack(moved), expected.imag, tolerance)
         dirty = [np.full_like(x, 7, order="F") for x in inputs[:REAL]] + [None] * 4
-        for found in (op.vjp(inputs, seeds), retained.vjp(*seeds), op.vjp(inputs, seeds, out=dirty)):
+        for found in (
+            op.vjp(inputs, seeds),
+            retained.vjp(*seeds),
+            op.vjp(inputs, seeds, out=dirty),
+        ):
             assert found[REAL:] == (None,) * 4
             for ours, right in zip(found, gradients, strict=False):
                 assert_close(ours, right, tolerance)
