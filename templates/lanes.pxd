@@ -91,6 +91,8 @@ cdef extern from "tables.h" nogil:
     ints integer_table_entry "sk_integer_table_entry"(Table table, ptrdiff_t at)
     vec gather "sk_gather"(Table table, ints rows, ints columns)
     ints integer_gather "sk_integer_gather"(Table table, ints rows, ints columns)
+    void prefetch "sk_prefetch"(Table table, ints rows, ints columns)
+    const ptrdiff_t BLOCKS_AHEAD "SK_BLOCKS_AHEAD"
     ints search "sk_search"(Table column, vec x)
     void scatter "sk_scatter"(Table table, vec terms, ints rows, ints columns)
     void start_gradient "sk_start_gradient"(const Call* call, int position, ptrdiff_t block, ptrdiff_t size)

@@ -14,7 +14,8 @@ typedef struct {
     int in_doubles, is_watched;
 } sk_table;
 
-#define SK_ENTRY(type, table, lane, offset) (*(type *)((table).data + (lane) * (table).across + (offset)))
+#define SK_AT(type, table, offset) (*(type *)((table).data + (offset)))
+#define SK_ENTRY(type, table, lane, offset) SK_AT(type, table, (lane) * (table).across + (offset))
 
 SK_INLINE sk_table sk_table_at(const void *data, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t entry,
                                ptrdiff_t across) {
@@ -56,24 +57,47 @@ SK_INLINE sk_ints sk_integer_table_entry(sk_table table, ptrdiff_t at) {
     SK_RETURN_INTEGERS(SK_ENTRY(sk_int, table, lane, at * table.right));
 }
 
-/* Whether both indices are in range. A negative one counts from the end. */
-SK_INLINE int sk_locate(sk_table table, int64_t row, int64_t column, ptrdiff_t *offset) {
-    const uint64_t i = row + (row < 0 ? table.rows : 0), j = column + (column < 0 ? table.columns : 0);
-    *offset = i * table.down + j * table.right;
-    return i < (uint64_t)table.rows && j < (uint64_t)table.columns;
+/* Each lane's offset from the table's data, and whether both its indices are in range. A negative
+ * one counts from the end. */
+typedef struct {
+    sk_ints offsets, inside;
+} sk_places;
+
+SK_INLINE sk_places sk_locate(sk_table table, sk_ints rows, sk_ints columns) {
+    const sk_wrapping i = (sk_wrapping)(rows + ((sk_ints)(rows < 0) & table.rows));
+    const sk_wrapping j = (sk_wrapping)(columns + ((sk_ints)(columns < 0) & table.columns));
+    sk_wrapping lanes;
+    SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) lanes[lane] = lane;
+    return (sk_places){(sk_ints)(i * (uint64_t)table.down + j * (uint64_t)table.right + lanes * (uint64_t)table.across),
+                       (sk_ints)(i < (uint64_t)table.rows) & (sk_ints)(j < (uint64_t)table.columns)};
 }
 
+SK_INLINE int sk_all(sk_ints mask) { return !sk_any_lane(sk_as_condition(~mask)); }
+
+/* Every lane reads something, so that there is no branch for each. */
 SK_INLINE sk_vec sk_gather(sk_table table, sk_ints rows, sk_ints columns) {
-    ptrdiff_t at;
+    if (!table.rows || !table.columns) return sk_splat(NAN);
+    const sk_places at = sk_locate(table, rows, columns);
+    const sk_ints offsets = at.offsets & at.inside;
     sk_vec entries = {0};
-    SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
-        SK_LANE(entries, lane) = sk_locate(table, rows[lane], columns[lane], &at) ? SK_ENTRY(sk_real, table, lane, at) : NAN;
-    return entries;
+    SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) SK_LANE(entries, lane) = SK_AT(sk_real, table, offsets[lane]);
+    return sk_select(sk_as_condition(at.inside), entries, sk_splat(NAN));
 }
 
 SK_INLINE sk_ints sk_integer_gather(sk_table table, sk_ints rows, sk_ints columns) {
-    ptrdiff_t at;
-    SK_RETURN_INTEGERS(sk_locate(table, rows[lane], columns[lane], &at) ? SK_ENTRY(sk_int, table, lane, at) : SK_NOT_AN_INTEGER);
+    const sk_places at = sk_locate(table, rows, columns);
+    SK_RETURN_INTEGERS(at.inside[lane] ? SK_AT(sk_int, table, at.offsets[lane]) : SK_NOT_AN_INTEGER);
+}
+
+#define SK_BLOCKS_AHEAD (24 / SK_LANES + 1)
+#define SK_CACHED_ENTRIES 32768
+
+/* An address out of bounds does no harm here. */
+SK_INLINE void sk_prefetch(sk_table table, sk_ints rows, sk_ints columns) {
+    if (table.rows * table.columns <= SK_CACHED_ENTRIES || !table.data) return;
+    const sk_wrapping addresses = (sk_wrapping)sk_locate(table, rows, columns).offsets + (uintptr_t)table.data;
+    SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) __builtin_prefetch((void *)(uintptr_t)addresses[lane]);
+    __asm__ volatile(""); /* Else GCC drops the call of a function that only prefetches. */
 }
 
 /* How many entries of an ascending column are not above x. The lanes bisect in step and without
@@ -95,32 +119,43 @@ SK_INLINE sk_ints sk_search(sk_table column, sk_vec x) {
     return counts;
 }
 
-SK_INLINE double sk_add_at(sk_table table, int lane, ptrdiff_t at, sk_real term) {
-    if (table.in_doubles) return SK_ENTRY(double, table, lane, at) += term;
-    return SK_ENTRY(sk_real, table, lane, at) += term;
+SK_INLINE double sk_add_at(sk_table table, ptrdiff_t offset, sk_real term) {
+    if (table.in_doubles) return SK_AT(double, table, offset) += term;
+    return SK_AT(sk_real, table, offset) += term;
 }
 
-/* Makes a lane's matrix NaN. If its corners are, an earlier item has done so. */
-SK_OUTLINE __attribute__((cold)) void sk_spoil(sk_table table, int lane) {
+/* Makes the matrix at this offset NaN. If its corners are, an earlier item has done so. */
+SK_INLINE void sk_spoil(sk_table table, ptrdiff_t first) {
     if (!table.rows || !table.columns) return;
-    const ptrdiff_t last = (table.rows - 1) * table.down + (table.columns - 1) * table.right;
-    if (table.is_sum && isnan(sk_add_at(table, lane, 0, 0)) && isnan(sk_add_at(table, lane, last, 0))) return;
+    const ptrdiff_t last = first + (table.rows - 1) * table.down + (table.columns - 1) * table.right;
+    if (table.is_sum && isnan(sk_add_at(table, first, 0)) && isnan(sk_add_at(table, last, 0))) return;
     for (ptrdiff_t i = 0; i < table.rows; i++)
-        for (ptrdiff_t j = 0; j < table.columns; j++) sk_add_at(table, lane, i * table.down + j * table.right, NAN);
+        for (ptrdiff_t j = 0; j < table.columns; j++) sk_add_at(table, first + i * table.down + j * table.right, NAN);
+}
+
+SK_OUTLINE void sk_scatter_some(sk_table table, int lanes, const sk_ints *counts, const sk_real *terms, const sk_places *at) {
+    for (int lane = 0; lane < lanes; lane++) {
+        if (!(*counts)[lane]) continue;
+        if (at->inside[lane]) sk_add_at(table, at->offsets[lane], terms[lane]);
+        else sk_spoil(table, lane * table.across);
+    }
 }
 
 /* Lane by lane, so that a shared table gets its terms in the order of the items. */
 SK_INLINE void sk_scatter_where(sk_table table, int lanes, sk_ints counts, sk_vec terms, sk_ints rows, sk_ints columns) {
-    ptrdiff_t at;
-    for (int lane = 0; lane < lanes; lane++) {
-        if (!counts[lane]) continue;
-        if (sk_locate(table, rows[lane], columns[lane], &at)) sk_add_at(table, lane, at, SK_LANE(terms, lane));
-        else sk_spoil(table, lane);
+    const sk_places at = sk_locate(table, rows, columns);
+    if (lanes == SK_LANES && table.in_doubles && sk_all(counts & at.inside)) {
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) SK_AT(double, table, at.offsets[lane]) += SK_LANE(terms, lane);
+    } else {
+        const sk_places places = at;
+        const sk_ints counted = counts;
+        const sk_vec added = terms;
+        sk_scatter_some(table, lanes, &counted, (const sk_real *)&added, &places);
     }
 }
 
 SK_INLINE void sk_scatter(sk_table table, sk_vec terms, sk_ints rows, sk_ints columns) {
-    sk_scatter_where(table, SK_LANES, sk_whole(1), terms, rows, columns);
+    sk_scatter_where(table, SK_LANES, sk_whole(-1), terms, rows, columns);
 }
 
 /* A gradient, for sk_part_of. It has no data if nobody wants it. */

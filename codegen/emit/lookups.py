@@ -13,19 +13,28 @@ from symkern.symbolic.primitives.indexing import Position
 from symkern.symbolic.primitives.tables import GATHER, Lookup, Scatter
 from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.shapes import ONE_BY_ONE, Shape, entry_count
+from symkern.symbolic.programs.values import Value
 
 
 def _part(code: Entries, whole: Expression, shape: Shape, strides: Sequence[sp.Expr]) -> Expression:
     return call("part_of", whole, *map(code.index, (*shape, *strides)))
 
 
+def table_view(matrix: Value, code: Entries) -> Expression:
+    strides = code.strides(matrix)
+    whole = code.table(strides.buffer)
+    return whole if strides == Strides.of(matrix) else _part(code, whole, matrix.shape, strides[1:])
+
+
+def gradient_view(addition: AddToTable, code: Entries) -> Expression:
+    whole = call("gradient_table", CALL, addition.position, BLOCK)
+    return _part(code, whole, addition.shape or ONE_BY_ONE, addition.strides)
+
+
 @step_statements.register
 def _look_up(lookup: Lookup, step: Statement, code: Entries) -> Block:
     target, (matrix, *keys) = step.target, step.operands
-    strides = code.strides(matrix)
-    table = code.table(strides.buffer)
-    if strides != Strides.of(matrix):
-        table = _part(code, table, matrix.shape, strides[1:])
+    table = table_view(matrix, code)
     function = for_type_of(matrix, "gather") if lookup is GATHER else "search"
 
     def find(at: Position) -> Node:
@@ -55,8 +64,7 @@ def _start_gradient(start: StartTable, _: Statement, code: Entries) -> Block:
 @step_statements.register
 def _add_to_gradient(addition: AddToTable, step: Statement, code: Entries) -> Block:
     counts, values, *indices = step.operands
-    whole = call("gradient_table", CALL, addition.position, BLOCK)
-    table = _part(code, whole, addition.shape or ONE_BY_ONE, addition.strides)
+    table = gradient_view(addition, code)
 
     def add(at: Position) -> Node:
         place = [code.entry(x, at) for x in indices] or [call("whole", code.index(x)) for x in at]

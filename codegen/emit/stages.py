@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from symkern.codegen.emit.entries import Entries
+from symkern.codegen.emit.prefetching import prefetches
 from symkern.codegen.emit.routines import Routines
 from symkern.codegen.emit.statements import unit_statements
 from symkern.codegen.emit.templating import render
@@ -53,6 +54,8 @@ class StageWriter:
         packed = self._scalars(stage) if self._is_short(stage) else ()
         if packed:
             bodies[f"{name}_packed"] = self._part(parts[0], packed[0].bit_length())
+        if ahead := prefetches(stage, self._entries):
+            bodies[f"{name}_prefetch"] = [*ahead, Return(0)]
         functions = (
             Function(function, (CALL, BLOCK), body, inline=bool(packed))
             for function, body in bodies.items()
@@ -63,6 +66,7 @@ class StageWriter:
             work=print_expression(self._variables.index(self._plan.work(stage))),
             externals=self._routines.blas,
             calls=calls,
+            prefetches=bool(ahead),
             functions=[print_function(finished(function)) for function in functions],
             packed=list(map(_mask, packed)),
             is_forward=stage == "forward",
