@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import sympy as sp
-from support import ROOT, assert_close, run_script
+from support import ROOT, assert_close, compile64, run_script
 
 import symkern as sk
 from symkern import symbolic as sy
@@ -155,10 +155,22 @@ def test_an_unknown_key_that_nothing_announces_is_damage(tmp_path):
         attached(rewritten(tmp_path, FILES[1], kernels=[{"depth": 3}]))["__getattr__"]("turn")
 
 
-def test_a_known_feature_is_read_and_written_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(manifest, "FEATURES", {"stacks"})
-    (folder,) = rewritten(tmp_path, FILES[1], requires=["stacks"]).glob("_kernels/turn-*")
-    assert manifest.Manifest.read(folder).to_json()["requires"] == ["stacks"]
+@pytest.mark.parametrize(
+    ("signature", "function", "features"),
+    [
+        ("(n),()->()", lambda x, k: x[k], ["integers", "tables"]),
+        ("(2*n),(n)->(n)", lambda x, y: sy.ndtri(y), ["polynomial sizes", "special functions"]),
+    ],
+)
+def test_an_op_requires_the_features_that_it_uses(signature, function, features, monkeypatch):
+    integer = ["k"] * ("integers" in features)
+    definition = sk.define(signature, integer=integer, modes=["forward"])(function)
+    folder = compile64(definition)._folder
+    assert read(Path(folder) / manifest.MANIFEST_FILE)["requires"] == features
+    for missing in features:
+        monkeypatch.setattr(manifest, "FEATURES", {*features} - {missing})
+        with pytest.raises(sk.BuildError, match=f"uses '{missing}', .* Upgrade symkern"):
+            manifest.Manifest.read(folder)
 
 
 def test_a_later_pickle_asks_for_an_upgrade():

@@ -262,6 +262,18 @@ def test_a_table_may_have_any_layout(change, rng):
     assert_equal(lookups()(table, *inputs[1:]), expected)
 
 
+def test_a_table_that_is_large_enough_to_be_prefetched(rng):
+    inputs = sample(rng, 1000, ("P", "x", "T"), m=300, n=200)
+    inputs[4:6] = rng.integers(-199, 199, (2, 1000))
+    (P, *_, i, j, _), expected = inputs, np.zeros((300, 200))
+    np.add.at(expected, (i, j), 3 * P[i, j] ** 2)
+    with np.errstate(invalid="ignore"):  # The other outputs' indices may be out of range.
+        assert_close(lookups()(*inputs)[0], P[i, j] ** 3)
+        assert_close(lookups().vjp(inputs, [1.0] + [None] * (len(LOOKUPS) - 1))[0], expected)
+        i[500] = 2**62
+        assert list(np.flatnonzero(np.isnan(lookups()(*inputs)[0]))) == [500]
+
+
 def test_an_op_with_tables_pickles(rng):
     inputs = sample(rng, 3, ("P",))
     assert_equal(pickle.loads(pickle.dumps(lookups()))(*inputs), lookups()(*inputs))

@@ -132,7 +132,7 @@ REFUSED = [
     (lambda A, B, t: B, r"\(n,n\) in the signature, got a n×m matrix"),
     (lambda A, B, t: (A, A), "1 outputs, got 2"),
     (lambda A, B, t: None, "got NoneType"),
-    (lambda A, B, t: sp.besselj(0, t) * A, r"besselj\(0, t\)"),
+    (lambda A, B, t: sp.airyai(t) * A, r"airyai\(t\)"),
     (lambda A, B, t: sp.exp(sp.I * t) * A, "complex"),
     (lambda A, B, t: y * A, "free symbol y"),
     (lambda A, B, t: sum(A) * A, "cannot loop"),

@@ -296,8 +296,19 @@ def primitives_reached(program, depth):
     return names
 
 
+WITH_ORDERS = """
+    besseli besselj besselk bessely betainc expint ive jn lowergamma polygamma uppergamma yn
+"""
+
+
+@sk.define("(3,3),()->()", integer=["k"])
+def every_array_primitive(A, k):
+    sums = sy.cumsum(sy.sum(A, axis=0)) + sy.max(A, axis=1) + A[k // 2, :].T
+    return sy.prod(sums) * sy.interp(A[sp.floor(A[0, 0]), 1], sy.arange(3), sums)
+
+
 def test_every_primitive_is_closed_under_jvp_and_transposition():
-    reached = set()
+    reached = primitives_reached(every_array_primitive.program(), 3)
     for name, primitive in elementwise.BY_NAME.items():
         builder = Builder()
         x = builder.add_input("x", (), is_complex=name in ("re", "im", "conjugate"))
@@ -305,9 +316,10 @@ def test_every_primitive_is_closed_under_jvp_and_transposition():
         operands = {
             "select": (test, x, builder.apply(scalars.EXP, x)),
             "restrict": (x, test, test),
-            "polygamma": (Literal(sp.Integer(2)), x),
-        }.get(name, (x, builder.apply(scalars.EXP, x))[: primitive.arity])
-        if not primitive.boolean:
+        }.get(name, (x, builder.apply(scalars.EXP, x), x)[: primitive.arity])
+        if name in WITH_ORDERS.split():
+            operands = (*[Literal(sp.Integer(2))] * (primitive.arity - 1), x)
+        if not (primitive.boolean or primitive.result_is_integer(False)):
             program = builder.finish("f", [builder.apply(primitive, *operands)])
             reached |= primitives_reached(program, 3)
     for dtype in ("float64", "complex128"):
