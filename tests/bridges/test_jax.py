@@ -37,10 +37,12 @@ def both(rng, dtype="float64"):
 
     def theirs(A, x, t):
         B = A * t[..., None, None]
-        terms = [x[..., None] + 0 * B[..., :1]]
-        for k in range(1, 24):
-            terms.append(B @ terms[-1] / k)
-        y = 0.5 * sum(terms)[..., 0]
+        x = x + 0 * B[..., 0]
+
+        def horner(y, k):  # In a loop, which JAX compiles far sooner than its unrolled steps.
+            return x + (B @ y[..., None])[..., 0] / k, None
+
+        y = 0.5 * jax.lax.scan(horner, x, jnp.arange(23.0, 0, -1))[0]
         return y, ((y - data).conj() * (y - data)).real.sum(-1)
 
     return lambda A, x, t: function(A, x, t, data, gain=0.5)[:2], theirs, tuple(inputs)

@@ -6,6 +6,7 @@ Values are compared with NumPy and SciPy. `sk.verify` then ties the derivatives 
 import re
 from functools import cache
 from itertools import zip_longest
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -614,13 +615,10 @@ def test_a_stored_definition_generates_the_same_code(table, build, group):
     op = build(tuple(table)[group::GROUPS])
     stored = sk.Op(op._folder).definition
     # Line by line, since pytest would take many minutes to show how whole modules differ.
-    modules = (
-        generate(blueprint_of(each), engine_of(op).options) for each in (stored, op.definition)
-    )
-    for found, expected in zip(*modules, strict=True):
-        for line, expected_line in zip_longest(*(x.source.splitlines() for x in (found, expected))):
-            assert line == expected_line
-        assert found == expected
+    for module in generate(blueprint_of(stored), engine_of(op).options):
+        built = Path(op._folder, f"{module.name}.pyx").read_text("utf-8")
+        for line, built_line in zip_longest(module.source.splitlines(), built.splitlines()):
+            assert line == built_line
     for mode in op.modes:
         assert str(stored.program(mode)) == str(op.definition.program(mode))
         assert stored.program(mode).latex()

@@ -11,6 +11,8 @@ from support import each_kernel
 
 import symkern as sk
 from symkern import symbolic as sy
+from symkern.codegen.generator import generate
+from symkern.symbolic.definitions.definition import blueprint_of
 
 INF, NAN = np.inf, np.nan
 
@@ -167,6 +169,20 @@ def test_outside_a_domain(at):
     with pytest.warns(RuntimeWarning, match=r"item 1\b"):
         for found in run(0, len(TAILS) + at, [0.25, OUTSIDE[at][1]]):
             assert_array_equal(np.isnan(found), [[False, True]] * 2)
+
+
+def test_the_common_ones_call_nothing_item_by_item():
+    vectorised = (sy.sigmoid, sy.softplus, sy.ndtr, sy.log_ndtr, lambda x: sy.logaddexp(x, 2 * x))
+
+    def calls_scipy(*functions):
+        define = sk.define("(n)->()", modes=["vjp", "hvp"])
+        blueprint = blueprint_of(
+            define(lambda x: sy.logsumexp(sy.vstack([f(x) for f in functions])))
+        )
+        modules = generate(blueprint, blueprint.options)
+        return any(kernel.blas for module in modules for kernel in module.kernels)
+
+    assert calls_scipy(sy.ndtri) and not calls_scipy(*vectorised)
 
 
 def test_an_order_may_be_data():
