@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from symkern.core.errors import DefinitionError, SymkernError
+from symkern.symbolic.tracing.masks import MASK_HINT
 
 _LOOP = (
     "A Python loop over a size needs an integer in the signature. To stop at an input k, "
@@ -32,6 +33,8 @@ _HINTS = {
     "no attribute 'row_join'": "For one of SymPy's own matrix expressions, write sy.hstack.",
     "no attribute 'col_join'": "For one of SymPy's own matrix expressions, write sy.vstack.",
     "no attribute 'mean'": "Write sy.sum(A) / (A.rows * A.cols).",
+    "'keepdims'": "One axis leaves a column, and sy.elementwise broadcasts that or its .T.",
+    "Mask": MASK_HINT,
     "has no len()": "The sizes of a matrix are A.rows and A.cols.",
     "for ^": "Write ** for a power.",
     "is not an integer": "For a named size, write sp.Identity(n) or sp.ZeroMatrix(m, n).",

@@ -29,7 +29,8 @@ def _lines(A: Any, axis: Axis) -> sp.Expr:
         raise DefinitionError(
             f"axis is None, 0 or 1, got {axis!r}. A vector is a column, and so runs along axis 0."
         )
-    require_matrix(f"axis={axis}", shape_of(A))
+    if not A.is_Matrix:
+        raise DefinitionError("a scalar has no axis. The larger of two scalars is sp.Max(a, b).")
     return record(matrices.TRANSPOSE(A)) if axis else A
 
 

@@ -5,7 +5,7 @@ They also work outside a definition, on plain SymPy symbols, for ``from_sympy``.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -18,6 +18,7 @@ from symkern.symbolic.primitives.exponential import EXPM
 from symkern.symbolic.programs.nodes import OnEigenvalues, Select
 from symkern.symbolic.programs.shapes import ONE_BY_ONE, shape_of
 from symkern.symbolic.tracing import (
+    Mask,
     abstracted,
     elementwise,
     record,
@@ -100,26 +101,6 @@ def norm(A: Any) -> sp.Expr:
     return record(matrices.NORM(A)) if A.is_Matrix else abs(A)
 
 
-@dataclass(frozen=True)
-class Tests:
-    """A condition on each entry of a matrix. Only ``sy.where`` takes it."""
-
-    test: Callable[[sp.Expr], sp.Basic]
-    matrix: sp.MatrixExpr
-
-    def _sympy_(self) -> NoReturn:
-        raise DefinitionError(
-            "only sy.where takes sy.isnan or sy.isfinite of a matrix. To count or to combine such "
-            "tests, test an entry inside sy.elementwise."
-        )
-
-    def __bool__(self) -> bool:
-        raise TypeError("cannot determine truth value of a condition")
-
-    def __invert__(self) -> "Tests":
-        return Tests(lambda entry: ~self.test(entry), self.matrix)
-
-
 def _tested(test: Callable[[sp.Expr], sp.Basic], x: Any) -> Any:
     def condition(entry: sp.Expr) -> sp.Basic:
         """On a mark that is 0 or 1, since SymPy's logic does not allow for NaN."""
@@ -128,7 +109,7 @@ def _tested(test: Callable[[sp.Expr], sp.Basic], x: Any) -> Any:
     x = to_sympy(x)
     if shape_of(x) == ONE_BY_ONE:
         return condition(x[0, 0])
-    return Tests(condition, x) if x.is_Matrix else condition(x)
+    return Mask(condition, (x,)) if x.is_Matrix else condition(x)
 
 
 def isnan(x: Any) -> Any:
@@ -143,8 +124,10 @@ def isfinite(x: Any) -> Any:
 
 def where(condition: Any, A: Any, B: Any) -> sp.Expr:
     """A if a condition holds, else B. The other has no effect, even if it is NaN."""
-    if isinstance(condition, Tests):
-        return elementwise(lambda x, a, b: where(condition.test(x), a, b), condition.matrix, A, B)
+    if isinstance(condition, (sp.Eq, sp.Ne)) and condition.lhs.is_Matrix:
+        condition = Mask(condition.func, condition.args)
+    if isinstance(mask := condition, Mask):
+        return elementwise(lambda a, b, *xs: where(mask.test(*xs), a, b), A, B, *mask.operands)
     condition, A, B = map(to_sympy, (condition, A, B))
     return elementwise(lambda a, b: record(Select(condition, a, b)), A, B)
 

@@ -45,8 +45,9 @@ class MatMul(Primitive):
     def result_shape(self, *shapes: Shape) -> Shape:
         left, right = (require_matrix("a matrix product", shape) for shape in shapes)
         if left[1] != right[0]:
+            hint = ". Entry by entry, write sp.hadamard_product(A, B)." * (left == right)
             raise DefinitionError(
-                f"cannot multiply {describe_shape(left)} by {describe_shape(right)}"
+                f"cannot multiply {describe_shape(left)} by {describe_shape(right)}{hint}"
             )
         return (left[0], right[1])
 

@@ -16,11 +16,13 @@ from symkern.symbolic.tracing.functions import (
     reshape,
     vstack,
 )
+from symkern.symbolic.tracing.masks import Mask
 from symkern.symbolic.tracing.running import traced
 from symkern.symbolic.tracing.trace import MAX_OPERATIONS, Trace
 
 __all__ = [
     "MAX_OPERATIONS",
+    "Mask",
     "Trace",
     "abstracted",
     "applied",

@@ -14,6 +14,7 @@ from symkern.core.errors import DefinitionError
 from symkern.symbolic.lowering import Scope
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.values import Value, Variable
+from symkern.symbolic.tracing.masks import MASK_HINT, Mask
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -134,6 +135,8 @@ def to_sympy(value: Any) -> sp.Basic:
     if isinstance(value, np.ndarray) and value.ndim:
         spelling = "sp.Matrix(array)" if value.dtype == object else "sy.constant(array)"
         raise DefinitionError(f"a NumPy array is no SymPy value. Write {spelling}.")
+    if isinstance(value, Mask):
+        raise DefinitionError(f"expected a scalar or a matrix. {MASK_HINT}")
     try:
         converted = sp.sympify(value, strict=True)
     except sp.SympifyError:

@@ -26,6 +26,7 @@ from symkern.symbolic.lowering.scalar_nodes import has_kernel, may_be_complex_to
 from symkern.symbolic.lowering.slicing import from_start
 from symkern.symbolic.programs.shapes import ONE_BY_ONE, entry_count, shape_of
 from symkern.symbolic.tracing.context import listening
+from symkern.symbolic.tracing.masks import Mask
 from symkern.symbolic.tracing.matrix import TracedMatrix
 from symkern.symbolic.tracing.symbols import Step, Traced, on_expressions
 from symkern.symbolic.tracing.trace import Content, Trace
@@ -44,6 +45,8 @@ def _construct(trace: Trace, original: Original, kind: type, *args: Any, **optio
         trace.retrace()  # SymPy has the parts of sqrt(x) and log(x) for a negative x too.
     if issubclass(kind, (MinMaxBase, Relational)):
         args = tuple(each[0, 0] if _is_one_by_one(each) else each for each in args)
+    if issubclass(kind, Relational) and _is_entrywise(kind, *args):
+        return Mask(kind, args)
     if has_kernel(kind) and not any(getattr(each, "is_Matrix", False) for each in args):
         # This one never evaluates, and takes no option.
         lazily = {} if kind is sp.betainc_regularized else {"evaluate": False}
@@ -57,17 +60,26 @@ def _construct(trace: Trace, original: Original, kind: type, *args: Any, **optio
     return _opaque(trace, original, kind, *args, **options)
 
 
+def _is_asked_by_sympy() -> bool:
+    """Whether one of its routines builds this relation, and not the definition."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    return bool(next(x for x in modules if x not in _OPERATOR_MODULES).startswith("sympy."))
+
+
+def _is_entrywise(relation: type, *sides: Any) -> bool:
+    """Not an equation between two matrices, which may be meant for ``solve``."""
+    is_equation = relation in (sp.Eq, sp.Ne) and all(getattr(x, "is_Matrix", False) for x in sides)
+    has_matrix = any(isinstance(each, TracedMatrix) for each in sides)
+    return has_matrix and not is_equation and not _is_asked_by_sympy()
+
+
 def _is_guard(trace: Trace, *sides: Any) -> bool:
     """Whether the definition tests for NaN or infinity, which SymPy would decide beforehand. Its
     routines make the same comparisons, and need that decision."""
     is_decided = sides[0] == sides[-1] or any(each in (sp.oo, -sp.oo) for each in sides)
-    if not is_decided or trace.content(sides) != Content.TRACED_VALUES:
-        return False
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
-    )
-    caller = next(each for each in modules if each not in _OPERATOR_MODULES)
-    return not caller.startswith("sympy.")
+    return is_decided and trace.content(sides) == Content.TRACED_VALUES and not _is_asked_by_sympy()
 
 
 def _without_matrices(trace: Trace, value: Any) -> Any:

@@ -124,8 +124,8 @@ class TracedMatrix(Traced, sp.MatrixSymbol):
             raise DefinitionError(f"cannot {action}. {matrix_hint(function)}")
         return self[0, 0]
 
-    def _compared(self, relation: type, other: Any) -> sp.Basic:
-        return relation(self._as_scalar(relation, f"compare the matrix {self}"), other)
+    def _compared(self, relation: type, other: Any) -> Any:
+        return relation(self, other)
 
     __lt__, __le__, __gt__, __ge__ = map(partial(partialmethod, _compared), _ORDERINGS)
 

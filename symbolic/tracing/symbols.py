@@ -1,8 +1,10 @@
 """The SymPy symbols that stand for recorded scalars, and what all traced values have in common."""
 
 import operator
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial, partialmethod
+from numbers import Real
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -47,6 +49,27 @@ class Traced:
                 f"{symbol}. diff and subs work through those. For other routines, work on "
                 "explicit matrices: sp.Matrix(A)."
             )
+
+    def __eq__(self, other: object) -> bool:
+        self._refuse_for_integers(other)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        self._refuse_for_integers(other)
+        return super().__ne__(other)
+
+    __hash__ = sp.Expr.__hash__
+
+    def _refuse_for_integers(self, other: object) -> None:
+        """``==`` is SymPy's test of structure, but a definition with ``k == 1`` means values."""
+        is_integer = self.value.integer or (isinstance(other, Traced) and other.value.integer)
+        if is_integer and isinstance(other, (Real, sp.Expr)) and not self.owner.is_suspended:
+            caller = sys._getframe(2).f_globals.get("__name__", "")
+            if not caller.startswith(("sympy.", "symkern.")):
+                raise DefinitionError(
+                    "== and != compare the forms of symbols. For their values, write sp.Eq(a, b) "
+                    "or sp.Ne(a, b), in sy.where or sp.Piecewise."
+                )
 
     def __copy__(self) -> Any:
         return self
@@ -149,7 +172,7 @@ _LARGEST_EXPRESSION = 300
 
 _NEUTRAL = frozenset(
     (
-        *("owner", "value", "recipe", "size", "expression", "_divided"),
+        *("owner", "value", "recipe", "size", "expression", "_divided", "_refuse_for_integers"),
         *("simplify", "_eval_simplify"),
         *("name", "dummy_index", "kind", "shape", "sort_key", "class_key", "_sympystr"),
         *("diff", "subs", "xreplace", "doit", "conjugate", "adjoint", "transpose", "_pow"),

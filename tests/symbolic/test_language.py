@@ -446,6 +446,15 @@ MATRICES = {
         lambda B, x, m, **_: sy.elementwise(lambda b, a, at: b * a**at, B, x, sy.arange(m).T),
         lambda B, x, m, **_: B * x[:, None] ** np.arange(m),
     ),
+    "masks": (
+        "(n,m)",
+        lambda B, x, k, K, n, **_: sy.where(
+            (k > 0) & (x > B) | ~(k >= sy.arange(n)) ^ sp.Eq(K.T, 1), B, sy.where(sy.isnan(x), 0, x)
+        ),
+        lambda B, x, k, K, n, **_: np.where(
+            (k > 0) & (x[:, None] > B) | (k < np.arange(n))[:, None] ^ (K == 1), B, x[:, None]
+        ),
+    ),
     "Product": (
         "()",
         lambda x, n, **_: sp.Product(x[i] + i, (i, 0, n - 1)),
