@@ -193,6 +193,7 @@ class Checker:
             if evaluate(margin, sizes) < 0:
                 raise ShapeError(
                     f"{self._name}: its indexing needs {margin} >= 0, got {format_sizes(sizes)}"
+                    + ". max, min and interp need an entry too." * (0 in sizes.values())
                 )
         inputs, outputs = (
             tuple(tuple(evaluate(dim, sizes) for dim in slot.dims) for slot in slots)

@@ -43,6 +43,7 @@ def _invertible(rng: np.random.Generator, shape: tuple[int, ...], is_real: bool)
 
 
 _SQUARE = {"symmetric": _symmetric, "spd": _spd, "invertible": _invertible}
+_ASCENDING = "ascending"
 _RANGES = {"positive": (0.25, 2.0)}
 
 
@@ -57,10 +58,8 @@ def check_domain(slot: Slot, domain: Any) -> Domain:
             raise DefinitionError(
                 f"domain {domain!r} needs a square matrix; {slot.name} is {found}"
             )
-        if domain not in _SQUARE | _RANGES:
-            raise DefinitionError(
-                f"unknown domain {domain!r}. {choices(domain, _RANGES | _SQUARE)}"
-            )
+        if domain not in (names := [*_RANGES, _ASCENDING, *_SQUARE]):
+            raise DefinitionError(f"unknown domain {domain!r}. {choices(domain, names)}")
         return domain
     match domain:
         case [Real() as low, Real() as high] if -math.inf < float(low) < float(high) < math.inf:
@@ -79,6 +78,9 @@ def sample(slot: Slot, domain: Domain | None, sizes: Sizes, rng: np.random.Gener
         item = rng.integers(*_integer_range(domain, sizes), size=shape)
     elif domain is None:
         item = _normal(rng, shape, slot.is_real)
+    elif domain == _ASCENDING:
+        steps = rng.uniform(0.5, 1.5, shape) * 4 / max((*shape[:1], 1))
+        item = (steps.cumsum(axis=0) if shape else steps) - 2
     elif callable(domain):
         item = domain(rng, shape)
     elif isinstance(domain, str) and domain in _SQUARE:

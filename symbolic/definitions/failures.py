@@ -11,12 +11,28 @@ _LOOP = (
     "run over all and write sy.where(i < k, term, 0)."
 )
 
+# Names of NumPy's and SciPy's that the language lacks.
+_SPELLINGS = {
+    "mean": "sy.sum(A) / (A.rows * A.cols)",
+    "flatten": "A.reshape(-1)",
+    "ravel": "A.reshape(-1)",
+    "diagonal": "sp.DiagonalOf(A)",
+    "concatenate": "sy.vstack",
+    "gammaln": "sp.loggamma",
+    "expit": "sy.sigmoid",
+    "logit": "sp.log(p) - sy.log1p(-p)",
+    "xlog1py": "sy.xlogy(x, 1 + y), or x * sy.log1p(y)",
+    "softmax": "(v - sy.logsumexp(v)).applyfunc(sp.exp)",
+    "log_softmax": "v - sy.logsumexp(v)",
+    **{name: f"sp.{name}(x), or A.applyfunc(sp.{name})" for name in ("exp", "log", "sqrt")},
+}
+
 # What Python or SymPy says when a definition treats a symbol as a number, and what to do.
 _HINTS = {
     "truth value": "Python's `if` cannot test a symbol. Use sp.Piecewise or sy.where.",
     "not comparable": "Use sy.elementwise for a matrix.",
     "to float": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
-    "ufunc": "Use SymPy's functions (sp.sin), not those of math or NumPy.",
+    "ufunc": "Use SymPy's functions (sp.sin) and symkern's (sy.sum), not those of math or NumPy.",
     "derivative wrt": "diff takes an input or an entry. At a computed point, use sy.grad(f, x).",
     "Improper variable list": "Give the variables as list(x), or use sy.hessian.",
     "list indices must be": "To index a list by a value, make it a matrix: sp.Matrix(list)[k].",
@@ -32,7 +48,9 @@ _HINTS = {
     },
     "no attribute 'row_join'": "For one of SymPy's own matrix expressions, write sy.hstack.",
     "no attribute 'col_join'": "For one of SymPy's own matrix expressions, write sy.vstack.",
-    "no attribute 'mean'": "Write sy.sum(A) / (A.rows * A.cols).",
+    **{f"no attribute '{name}'": f"Write {spelling}." for name, spelling in _SPELLINGS.items()},
+    "round symbolic": "Write sp.floor(x + 0.5).",
+    "argument 'b'": "Add the logarithms of the weights to the terms.",
     "'keepdims'": "One axis leaves a column, and sy.elementwise broadcasts that or its .T.",
     "Mask": MASK_HINT,
     "has no len()": "The sizes of a matrix are A.rows and A.cols.",

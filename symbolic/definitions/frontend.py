@@ -87,6 +87,8 @@ def define(
                     f"the signature has {len(parsed.inputs)} inputs, "
                     f"but the function takes {len(input_names)}"
                 )
+            names = input_names + [slot.name for slot in _output_slots(parsed, (), outputs)]
+            checks.known_names("integer", options.get("integer", ()), names)  # Before it is missed.
             inputs = [
                 trace.argument(each, from_dims(dims), is_complex(each), is_integer(each))
                 for each, dims in zip(input_names, parsed.inputs, strict=True)
@@ -186,7 +188,12 @@ def _variant(
             integer.__contains__,
         )
         slots = _output_slots(result.signature, result.returned, output_names)
-        program = trace.finish(name, lower_outputs(trace, result.returned, slots))
+        values = lower_outputs(trace, result.returned, slots)
+        values = [
+            trace.builder.as_index(x, f"the output {slot.name}") if slot.name in integer else x
+            for slot, x in zip(slots, values, strict=True)
+        ]
+        program = trace.finish(name, values)
         if field == "real" and needs_complex_dtype(program):
             trace.retrace()  # SymPy may find a real form, as 1 for exp(I x) exp(-I x).
         elif field == "real" and program.has_complex_values:
@@ -203,7 +210,7 @@ def _variant(
     names = [variable.name for variable in forward.inputs[: len(signature.inputs)]]
     checks.known_names("real", real, names)
     nondiff = checks.known_names("nondiff", options.get("nondiff", ()), names)
-    nondiff += checks.known_names("integer", integer, names)
+    nondiff += checks.known_names("integer", integer, names + [slot.name for slot in outputs])
     inputs = tuple(
         Slot(
             each.name,

@@ -48,6 +48,7 @@ def lower_outputs(trace: Trace, returned: Sequence[Any], slots: Sequence[Slot]) 
         value = trace.builder.fitted(trace.lower(as_array(plain)), expected)
         if value.shape != expected or value.boolean:
             found = "a condition (use Piecewise)" if value.boolean else describe_shape(value.shape)
+            found += ". Return its .T." * (value.shape[::-1] == expected != value.shape)
             raise DefinitionError(
                 f"{slot.name} is {format_dims(slot.dims)} in the signature, got {found}"
             )

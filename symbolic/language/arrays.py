@@ -27,7 +27,8 @@ def _lines(A: Any, axis: Axis) -> sp.Expr:
         return A if A.is_Matrix else reshape(A, 1)
     if not isinstance(axis, Integral) or isinstance(axis, bool) or axis not in (0, 1):
         raise DefinitionError(
-            f"axis is None, 0 or 1, got {axis!r}. A vector is a column, and so runs along axis 0."
+            f"axis is None, 0 or 1, got {axis!r}. The last axis of a matrix is 1. A vector is a "
+            "column, and so runs along axis 0."
         )
     if not A.is_Matrix:
         raise DefinitionError("a scalar has no axis. The larger of two scalars is sp.Max(a, b).")

@@ -20,7 +20,7 @@ from symkern.symbolic.programs.shapes import ONE_BY_ONE, shape_of
 from symkern.symbolic.tracing import (
     Mask,
     abstracted,
-    elementwise,
+    entry_by_entry,
     record,
     record_scalar,
     to_sympy,
@@ -127,9 +127,9 @@ def where(condition: Any, A: Any, B: Any) -> sp.Expr:
     if isinstance(condition, (sp.Eq, sp.Ne)) and condition.lhs.is_Matrix:
         condition = Mask(condition.func, condition.args)
     if isinstance(mask := condition, Mask):
-        return elementwise(lambda a, b, *xs: where(mask.test(*xs), a, b), A, B, *mask.operands)
+        return entry_by_entry(lambda a, b, *xs: where(mask.test(*xs), a, b), A, B, *mask.operands)
     condition, A, B = map(to_sympy, (condition, A, B))
-    return elementwise(lambda a, b: record(Select(condition, a, b)), A, B)
+    return entry_by_entry(lambda a, b: record(Select(condition, a, b)), A, B)
 
 
 def stop_gradient(x: Any) -> sp.Expr:

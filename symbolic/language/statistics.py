@@ -12,15 +12,16 @@ from symkern.symbolic.lowering import bind_symbols
 from symkern.symbolic.primitives import scalars, special, stable
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.matrices import Constant
+from symkern.symbolic.primitives.scalars import AND, EQUAL, LESS, OR, SELECT
 from symkern.symbolic.primitives.tables import GATHER, SEARCH
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.shapes import describe_shape, shape_of
 from symkern.symbolic.programs.values import ONE, ZERO, Value
-from symkern.symbolic.tracing import applied, as_array, elementwise, record, to_sympy
+from symkern.symbolic.tracing import applied, as_array, entry_by_entry, record, to_sympy
 
 
 def _of_entries(primitive: Primitive, *operands: Any) -> sp.Expr:
-    return elementwise(lambda *entries: record(primitive(*entries)), *operands)
+    return entry_by_entry(lambda *entries: record(primitive(*entries)), *operands)
 
 
 def sigmoid(x: Any) -> sp.Expr:
@@ -39,7 +40,7 @@ def logaddexp(x: Any, y: Any) -> sp.Expr:
     def of_pair(a: sp.Expr, b: sp.Expr) -> sp.Expr:
         return where(scalars.EQUAL(scalars.MAX(a, b), -sp.oo), -sp.oo, stable.LOG_ADD_EXP(a, b))
 
-    return elementwise(of_pair, x, y)
+    return entry_by_entry(of_pair, x, y)
 
 
 def _for_erfc(x: Any) -> sp.Expr:
@@ -68,13 +69,7 @@ def betaln(a: Any, b: Any) -> sp.Expr:
 
 def xlogy(x: Any, y: Any) -> sp.Expr:
     """x log(y), and 0 for x = 0 unless y is NaN."""
-
-    def of_pair(weight: sp.Expr, of: sp.Expr) -> sp.Expr:
-        has_no_log = scalars.OR(scalars.LESS_EQUAL(of, sp.S.Zero), scalars.EQUAL(of, sp.oo))
-        is_idle = scalars.AND(scalars.EQUAL(weight, sp.S.Zero), has_no_log)
-        return record(scalars.MULTIPLY(weight, scalars.LOG(where(is_idle, 1, of))))
-
-    return elementwise(of_pair, x, y)
+    return _of_entries(stable.XLOGY, x, y)
 
 
 def i0e(x: Any) -> sp.Expr:
@@ -92,7 +87,9 @@ def interp(x: Any, xs: Any, ys: Any) -> sp.Expr:
     xs, ys = (constant(each) if _holds_numbers(each) else as_array(each) for each in (xs, ys))
     if shape_of(xs) != shape_of(ys) or shape_of(xs)[1:] != (1,):
         found = " and ".join(describe_shape(shape_of(each)) for each in (xs, ys))
-        raise DefinitionError(f"interp needs two vectors of one size as its table, got {found}")
+        raise DefinitionError(
+            f"interp needs two vectors of one size as its table, got {found}. A row needs .T."
+        )
     return applied(_interpolated, shape_of(to_sympy(x)), to_sympy(x), xs, ys)
 
 
@@ -114,7 +111,9 @@ def _interpolated(builder: Builder, x: Value, xs: Value, ys: Value) -> Value:
     scope, (at, x0, x1, y0, y1) = bind_symbols(builder, *map(builder.as_real, (x, *ends)))
     width, rise, run = (scalars.SUBTRACT(*pair) for pair in ((x1, x0), (y1, y0), (at, x0)))
     line = scalars.ADD(y0, scalars.MULTIPLY(rise, scalars.DIVIDE(run, width)))
-    is_past = scalars.OR(
-        scalars.LESS(x1, at), scalars.AND(scalars.EQUAL(x1, at), scalars.EQUAL(x0, at))
-    )
-    return scope.lower(scalars.SELECT(scalars.LESS(at, x0), y0, scalars.SELECT(is_past, y1, line)))
+    is_past = OR(LESS(x1, at), AND(EQUAL(x1, at), EQUAL(x0, at)))
+    # Beside an infinite point, as in NumPy: the knot that x is on, or else the infinite value.
+    is_right = OR(EQUAL(at, x1), AND(EQUAL(x0, -sp.oo), LESS(x0, at)))
+    beside = SELECT(EQUAL(at, x0), y0, SELECT(is_right, y1, scalars.ADD(y0, y1)))
+    between = SELECT(AND(scalars.NOT_EQUAL(line, line), EQUAL(at, at)), beside, line)
+    return scope.lower(SELECT(LESS(at, x0), y0, SELECT(is_past, y1, between)))

@@ -51,7 +51,8 @@ def joined_shape(shapes: list[Shape], axis: int) -> Shape:
     shapes = [each or ONE_BY_ONE for each in shapes]
     if len(across := {each[1 - axis] for each in shapes}) != 1:
         found = " and ".join(map(describe_shape, shapes)) or "nothing"
-        raise DefinitionError(f"cannot put {found} {('on top of', 'beside')[axis]} each other")
+        problem = ("on top of each other", "beside each other. sy.vstack joins vectors")[axis]
+        raise DefinitionError(f"cannot put {found} {problem}")
     return (sp.Add(*(each[axis] for each in shapes)), *across)[:: -1 if axis else 1]
 
 

@@ -31,8 +31,8 @@ from symkern.symbolic.programs.values import ONE, ZERO, Value
 _0, _1 = sp.S.Zero, sp.S.One
 ENTRY_TYPES = (MatrixElement, sp.Indexed, ArrayElement)
 VARYING_SLICE = (
-    "A slice's bounds are numbers or polynomials in the sizes. For m entries from an integer k on, "
-    "write x[sy.elementwise(lambda i: k + i, sy.arange(m))]."
+    "A slice's bounds are numbers or polynomials in the sizes. To stop at an integer k, write "
+    "sy.where(sy.arange(x.rows) < k, x, 0), and for m entries from k on, x[k + sy.arange(m)]."
 )
 
 

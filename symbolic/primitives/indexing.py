@@ -50,16 +50,14 @@ class Placement(NamedTuple):
         return Placement(origin, down, right)
 
     def margins(self, piece: Shape, whole: Shape) -> list[sp.Expr]:
-        """How far the corners of a piece are from the edges. Inside, none is negative."""
-        corners = [self.origin]
-        if piece:
-            corners = [self.locate(i, j) for i in (0, piece[0] - 1) for j in (0, piece[1] - 1)]
-        return [
-            margin
-            for corner in corners
-            for at, size in zip(corner, whole, strict=True)
-            for margin in (at, size - 1 - at)
-        ]
+        """How far a piece is from each edge. Inside, none is negative, also for an empty piece
+        that starts just past the end."""
+        margins = []
+        for (at, *steps), size in zip(zip(*self, strict=True), whole, strict=True):
+            spans = [(step, step * (count - 1)) for step, count in zip(steps, piece, strict=False)]
+            margins.append(at + sum(span for step, span in spans if step < 0))
+            margins.append(size - 1 - at - sum(span for step, span in spans if step > 0))
+        return margins
 
     def require_inside(self, piece: Shape, whole: Shape) -> None:
         """As far as the sizes are known. What is left is a requirement of the op."""

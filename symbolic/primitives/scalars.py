@@ -147,7 +147,11 @@ for _growing in (sp.sinh, sp.cosh):
     _analytic(_growing, grows=True)
 for _bounded in (sp.atan, sp.acot, sp.sech, sp.csch):
     _analytic(_bounded, levels_off=True)
-ERF, ERFC = (_function(each, levels_off=True) for each in (sp.erf, sp.erfc))
+# They flatten faster than any operand's slope grows, as that of (∞ - mean)/scale does.
+ERF, ERFC = (
+    _function(each, rule=(Partial(each(x).fdiff(), unless=sp.Eq(abs(x), sp.oo)),), levels_off=True)
+    for each in (sp.erf, sp.erfc)
+)
 
 # SymPy's 1 - tanh² cancels to 0 from |x| = 19, and 1/cosh² has a slope of 0·∞ from 710.
 for _ratio, _slope in ((sp.tanh, sp.sech(x) ** 2), (sp.coth, -(sp.csch(x) ** 2))):

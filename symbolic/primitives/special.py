@@ -70,7 +70,7 @@ class Special(Elementwise):
         return RESTRICT(self.spelling(), NOT(self.outside), self.outside)
 
     def _inside(self, slope: sp.Expr) -> sp.Expr:
-        return Select(self.outside, sp.nan, slope)
+        return slope if self.outside is sp.false else RESTRICT(slope, NOT(self.outside), sp.false)
 
 
 def _special(
@@ -231,7 +231,9 @@ def _digamma_gap(a: sp.Expr, b: sp.Expr) -> sp.Expr:
     terms = [_0, *(sp.bernoulli(2 * k) / (2 * k) for k in range(1, 11))]
     rests = SUBTRACT(*(_series(terms, DIVIDE(_1, each) ** 2) for each in (total, a)))
     far = rests - log1p(ratio) - DIVIDE(ratio, total) / 2
-    near = sp.polygamma(0, a) - sp.polygamma(0, total)
+    # For a whole b the poles cancel: ψ(x) = ψ(1 - x) - π cot πx. DLMF 5.5.4.
+    is_mirrored = sp.Eq(sp.floor(b), b) & (ADD(a, _0) < 0.5) & (total < 0.5)
+    near = SUBTRACT(*(sp.polygamma(0, Select(is_mirrored, 1 - x, x)) for x in (a, total)))
     return Select((ADD(a, _0) > _LARGE) & (total > _LARGE), far, near)
 
 
@@ -269,11 +271,28 @@ BETA = _special(
     lambda: [result * _digamma_gap(x, y), result * _digamma_gap(y, x)],
     exact=_with_spare_digits(mpmath.beta),
 )
+
+
+def _across_zeros(
+    u: sp.Expr, above: sp.Expr, size: sp.Expr, growth: sp.Expr, elsewhere: sp.Expr
+) -> sp.Expr:
+    """The slope in u of a quotient by Γ(u), whose other `above` has no pole. Below ½ that is
+    size·sin(πu)/π (DLMF 5.5.3), and log(size) has the slope growth - ψ(1 - u)."""
+    rate = MULTIPLY(growth - sp.polygamma(0, 1 - u), sp.sin(sp.pi * u)) / sp.pi + sp.cos(sp.pi * u)
+    return Select((ADD(u, _0) < 0.5) & (ADD(above, _0) > 0), MULTIPLY(size, rate), elsewhere)
+
+
+def _rising_slopes() -> list[sp.Expr]:
+    total = ADD(x, y)
+    size, growth = MULTIPLY(sp.gamma(total), sp.gamma(1 - x)), sp.polygamma(0, total)
+    return [_across_zeros(x, total, size, growth, -result * _digamma_gap(x, y)), result * growth]
+
+
 RISING_FACTORIAL = _special(
     sp.rf,
     2,
     "poch",
-    lambda: [-result * _digamma_gap(x, y), result * sp.polygamma(0, x + y)],
+    _rising_slopes,
     exact=_with_spare_digits(mpmath.rf),
 )
 
@@ -284,14 +303,24 @@ def _binomial() -> sp.Expr:
     return Select((x < 0) & sp.Eq(sp.floor(x), x), reflected, _scipy("binom", x, y))
 
 
+def _binomial_slopes() -> list[sp.Expr]:
+    """C(n, k) = Γ(n + 1)/(Γ(u) Γ(v)), with u = n - k + 1 and v = k + 1."""
+    top, u, v = ADD(x, _1), ADD(SUBTRACT(x, y), _1), ADD(y, _1)
+    in_n = -result * _digamma_gap(u, y)
+    in_k = result * (sp.polygamma(0, u) - sp.polygamma(0, v))
+    in_k = _across_zeros(v, top, BETA(top, 1 - v), sp.polygamma(0, u), in_k)
+    size = BETA(top, 1 - u)
+    return [
+        _across_zeros(u, top, size, sp.polygamma(0, top), in_n),
+        -_across_zeros(u, top, size, sp.polygamma(0, v), -in_k),
+    ]
+
+
 BINOMIAL = _special(
     sp.binomial,
     2,
     _binomial,
-    lambda: [
-        -result * _digamma_gap(ADD(SUBTRACT(x, y), _1), y),
-        result * (sp.polygamma(0, x - y + 1) - sp.polygamma(0, y + 1)),
-    ],
+    _binomial_slopes,
     outside=(x < 0) & sp.Eq(sp.floor(x), x) & _is_fraction(y),
     exact=_with_spare_digits(lambda n, k: 0 if k < 0 and k == int(k) else mpmath.binomial(n, k)),
 )
@@ -317,15 +346,23 @@ def _lower_gamma() -> sp.Expr:
 
 
 def _upper_gamma() -> sp.Expr:
-    """DLMF 8.5.3."""
+    """DLMF 8.5.3 and 8.19.1."""
     share = _scipy("gammaincc", x, y)
     tail = MULTIPLY(_power_and_decay(x), _scipy("hyperu", 1, x + 1, y))
-    return Select((share < 1e-35) & (y > 2 * x + 1) & (y < sp.oo), tail, _times_gamma(share))
+    above = Select((share < 1e-35) & (y > 2 * x + 1) & (y < sp.oo), tail, _times_gamma(share))
+    return Select(x <= 0, MULTIPLY(y**x, _scipy("expn", 1 - x, y)), above)
 
 
-_beyond_gamma = (x <= 0) | (y < 0)
-_special(sp.lowergamma, 2, _lower_gamma, lambda: [_power_and_decay(x - 1)], outside=_beyond_gamma)
-_special(sp.uppergamma, 2, _upper_gamma, lambda: [-_power_and_decay(x - 1)], outside=_beyond_gamma)
+_special(
+    sp.lowergamma, 2, _lower_gamma, lambda: [_power_and_decay(x - 1)], outside=(x <= 0) | (y < 0)
+)
+_special(
+    sp.uppergamma,
+    2,
+    _upper_gamma,
+    lambda: [-_power_and_decay(x - 1)],
+    outside=(x < 0) & (_is_fraction(x) | (x < -(2**24))) | (y < 0),
+)
 
 
 def _beta_density() -> list[sp.Expr]:

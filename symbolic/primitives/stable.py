@@ -7,6 +7,7 @@ other primitives.
 from collections.abc import Sequence
 from functools import partial, reduce
 
+import mpmath
 import sympy as sp
 from sympy.codegen.cfunctions import hypot, log1p
 
@@ -62,10 +63,11 @@ def _log_of_erfc(name: str, divisor: int, near_one: sp.Basic, below_one: sp.Expr
     """log(erfc(x)/divisor). Where the quotient is `near_one`, it is 1 - `below_one`."""
     tail = -(x**2) - sp.log(divisor * sp.sqrt(sp.pi) * _fraction)
     formula = sp.log(sp.erfc(x) / divisor)
+    slope = Select(_in_tail, -2 * _fraction, sp.erfc(x).fdiff() / sp.erfc(x))
     return Elementwise(
         name,
         formula,
-        rule=(Select(_in_tail, -2 * _fraction, sp.erfc(x).fdiff() / sp.erfc(x)),),
+        rule=(Partial(slope, unless=sp.Eq(x, -sp.oo)),),
         kernel=Select(_in_tail, tail, Select(near_one, log1p(-below_one), formula)),
         levels_off=True,
     )
@@ -73,6 +75,20 @@ def _log_of_erfc(name: str, divisor: int, near_one: sp.Basic, below_one: sp.Expr
 
 LOG_ERFC = _log_of_erfc("log_erfc", 1, x < sp.S.Half, sp.erf(x))
 LOG_HALF_ERFC = _log_of_erfc("log_half_erfc", 2, x < 0, ERFC(-x) / 2)
+
+
+# 0 log y is 0, unless y is NaN. Its slope in y is a quotient, whose own slope does not overflow.
+_is_idle = sp.Eq(x, 0) & ((y <= 0) | sp.Eq(y, sp.oo))
+_with_log = Select(_is_idle, sp.S.One, y)
+XLOGY = Elementwise(
+    "xlogy",
+    sp.Function("xlogy")(x, y),
+    2,
+    rule=(sp.log(_with_log), Select((y < 0) & sp.Ne(x, 0), sp.nan, DIVIDE(x, _with_log))),
+    outside=(y < 0) & sp.Ne(x, 0),
+    kernel=MULTIPLY(x, sp.log(_with_log)),
+    exact=lambda x, y: x and x * mpmath.log(y),
+)
 
 
 class Length(Variadic):

@@ -29,7 +29,7 @@ from symkern.symbolic.primitives.scalars import (
 from symkern.symbolic.primitives.tables import Gather
 from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.recording import Recording
-from symkern.symbolic.programs.values import Literal, Value
+from symkern.symbolic.programs.values import Literal, Value, equals
 
 # These give integers for integers, or compare them exactly.
 _CLOSED_FUNCTIONS = {
@@ -102,9 +102,10 @@ class IntegerTyping(Recording):
     def count(self, extent: sp.Expr | int) -> Value:
         return self.apply(Count(sp.sympify(extent)))
 
-    @staticmethod
-    def _called(value: Value) -> str:
-        return str(value.value) if isinstance(value, Literal) else value.name
+    def _called(self, value: Value) -> str:
+        if isinstance(value, Literal):
+            return str(value.value)
+        return "this computed value" if self.producer(value) else value.name
 
     def _of_integers(self, primitive: Primitive, operands: tuple[Value, ...]) -> Value:
         if primitive in (TO_REAL, FLOOR_DIVIDE) or isinstance(primitive, WithRule):
@@ -113,6 +114,9 @@ class IntegerTyping(Recording):
             return operands[0]
         if primitive is POWER and (exponent := _small_exponent(operands[1])):
             return self.fold(MULTIPLY, [operands[0]] * exponent)
+        if primitive is POWER and equals(operands[0], -1):  # A real would lose the last bit.
+            is_odd = self.apply(scalars.MOD, operands[1], two := self.count(2))
+            return self.as_real(self.apply(SUBTRACT, self.count(1), self._product(two, is_odd)))
         data, indices = _data(primitive, operands), _indices(primitive, operands)
         if _is_closed(primitive) and all(each.boolean or self._is_whole(each) for each in data):
             if primitive is MULTIPLY and (simpler := self.simplified(primitive, operands)):

@@ -88,6 +88,17 @@ def elementwise(function: Callable[..., Any], *matrices: Any) -> sp.Basic:
     return record(Entrywise(abstracted(of_entries, "entry", (), varying, True), *varying))
 
 
+def entry_by_entry(function: Callable[..., Any], *operands: Any) -> sp.Basic:
+    """`elementwise`, but not for all pairs: in NumPy ``A[k, :]`` is a vector, and here a row."""
+    shapes = [shape_of(to_sympy(each)) for each in operands]
+    if arrays.broadcast_shape("a function of entries", *shapes) not in shapes:
+        raise DefinitionError(
+            "a row meets a column. To pair their entries, take the .T of one. For the matrix of "
+            "all pairs, use sy.elementwise."
+        )
+    return elementwise(function, *operands)
+
+
 def reshape(A: Any, *sizes: Any) -> sp.MatrixExpr:
     """The entries, row by row, in another shape. One size gives a vector, and one may be -1."""
     A = as_array(A)

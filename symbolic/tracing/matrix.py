@@ -62,7 +62,7 @@ class TracedMatrix(Traced, sp.MatrixSymbol):
 
     def _add(self, primitive: Primitive, *operands: Any) -> sp.Basic:
         values = list(map(self.owner.lower, operands))
-        if self.shape != ONE_BY_ONE and not all(each.shape or each == ZERO for each in values):
+        if 1 not in self.shape and not all(each.shape or each == ZERO for each in values):
             raise DefinitionError(
                 f"cannot add a scalar and {describe_shape(self.shape)}. Multiply the scalar by "
                 "sp.Identity(n) for the diagonal, or by sp.OneMatrix(m, n) for every entry."
@@ -136,6 +136,8 @@ class TracedMatrix(Traced, sp.MatrixSymbol):
             key = (key, 0) if self.shape[1] == 1 else (0, key)
         if len(key) != 2:
             raise DefinitionError(f"a matrix takes two indices, got {len(key)}")
+        if any(at is None for at in key):
+            raise DefinitionError("None adds no axis. A vector is a column, and its .T a row.")
         trace = self.owner
         key = tuple(at if isinstance(at, slice) else as_array(at) for at in key)
         with trace.suspended():
@@ -171,6 +173,12 @@ class TracedMatrix(Traced, sp.MatrixSymbol):
 
     def __bool__(self) -> bool:
         return True
+
+    def row(self, at: Any) -> sp.Basic:
+        return self[at, :]
+
+    def col(self, at: Any) -> sp.Basic:
+        return self[:, at]
 
     def reshape(self, *sizes: Any) -> sp.Basic:
         return reshape(self, *sizes)

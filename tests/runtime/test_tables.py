@@ -47,8 +47,14 @@ LOOKUPS = [
     ),
     (
         "()",
-        lambda P, t, i, j, **_: P.applyfunc(lambda p: sp.log(p * t))[i, j],
-        lambda P, t, i, j, **_: np.log(P * t)[i, j],
+        lambda P, t, i, j, **_: P.applyfunc(lambda p: sp.log(p * t))[1:, ::-1].T[j, i],
+        lambda P, t, i, j, **_: np.log(P * t)[1:, ::-1].T[j, i],
+    ),
+    ("()", lambda P, i, j, **_: (2 * P).T.reshape(-1, 1)[3 * i + j, 0] * P[:, j][i]),
+    (
+        "()",
+        lambda P, x, t, i, j, **_: sy.vstack([t, x, P[:, 0]])[i + j],
+        lambda P, x, t, i, j, **_: np.r_[t, x, P[:, 0]][i + j],
     ),
     ("()", lambda x, t, **_: sy.interp(t, x, x[::-1]), lambda x, t, **_: polyline(t, x)),
 ]
@@ -236,11 +242,12 @@ def test_explain_names_the_index(rng):
 def test_a_guard_keeps_an_index_in_range():
     @sk.define("(n),()->()", integer=["k"], modes=["vjp"])
     def guarded(x, k):
-        return sy.where((k >= 0) & (k < x.rows), x[k] ** 2, 0)
+        K = k + sy.arange(2) * 2**40
+        return sy.where((k >= 0) & (k < x.rows), x[k], 0) * sy.sum(sy.where(x.rows > K, x[K], 0))
 
     for op in each_kernel(compile64(guarded)):
         for x in ([1.0, 2, 3], []):
-            total, (gradient, _) = op.value_and_grad(x, [2, 3, -1, 2, 2**62])
+            total, (gradient, _) = op.value_and_grad(x, [2, 3, 2, 2**62])
             assert (total, list(gradient)) == ((18, [0, 0, 12]) if x else (0, []))
 
 

@@ -85,6 +85,14 @@ def test_an_input_whose_size_is_a_polynomial():
         sk.define("(n*n)->()")(lambda theta: sy.sum(theta))
 
 
+def test_a_polyline_is_verified_at_ascending_knots():
+    @sk.define("(),(n),(n)->()", domain={"xs": "ascending"}, modes=["vjp"])
+    def polyline(x, xs, ys):
+        return sy.interp(x, xs, ys)
+
+    sk.verify(compile64(polyline), reference=np.interp).raise_on_failure()
+
+
 x, y = sp.symbols("x y", real=True)
 i, j, k, n = sp.symbols("i j k n", integer=True)
 v, M = sp.IndexedBase("v", shape=(n,)), sp.IndexedBase("M", shape=(2, 2))
@@ -111,6 +119,9 @@ FORMS = {
         ([1, 2, 5],),
         24,
     ),
+    "no neighbours": ([v], sp.Sum(v[i] * v[i - 1], (i, 1, n - 1)), ([3],), 0),
+    "no pairs": ([v], sp.Sum(v[i] * v[j], (j, 0, i - 1), (i, 0, n - 1)), ([3],), 0),
+    "no terms": ([v], sp.Sum(v[i], (i, 0, n - 1)), ([],), 0),
     "pairs": ([v], sp.Sum(v[i] * v[j], (j, i + 1, n - 1), (i, 0, n - 1)), ([1, 2, 5],), 17),
     "a series": ([x], sp.Sum(x**i / sp.factorial(i), (i, 0, 3)), (3,), 13),
     "DiracDelta": ([x], (sp.Max(x, 0) ** 2).diff(x, 2), (3,), 2),
@@ -133,7 +144,7 @@ def test_sympys_forms(name):
     [
         (lambda t, x, **_: x[t], r"must be an integer.*integer=\[.*sp.floor"),
         (lambda k, x, **_: x[k / 2], "divide with //"),
-        (lambda k, x, **_: sy.sum(x[k:]), "slice"),
+        (lambda k, x, **_: sy.sum(x[:k]), "To stop at an integer"),
         (lambda k, x, **_: sy.sum(x.reshape(k, -1)), "size"),
         (lambda k, x, **_: sp.Sum(x[i], (i, 0, k)), "To stop at k"),
         (lambda k, x, **_: sum(x[at] for at in range(k)), "To stop at an input"),
@@ -144,6 +155,13 @@ def test_sympys_forms(name):
         (lambda x, **_: sy.sum(x > 0), r"sy.where\(condition, 1, 0\)"),
         (lambda x, **_: sp.Piecewise((1, x > 0), (0, True)), "only in sy.where"),
         (lambda x, **_: sy.sum(x * x), "hadamard_product"),
+        (lambda A, x, k, **_: sy.sum(sy.xlogy(x, A[k, :])), "a row meets a column"),
+        (lambda x, **_: sy.sum(sy.where(x > x.T, 1, 0)), "a row meets a column"),
+        (lambda x, **_: sy.sum(sy.hstack([0, x])), "sy.vstack"),
+        (lambda x, **_: sy.softmax(x)[0], "sy.logsumexp"),
+        (lambda t, x, **_: x[round(t)], r"sp\.floor"),
+        (lambda x, **_: sy.sum(x[:, None]), r"its \.T"),
+        (lambda x, **_: np.sum(x), r"sy\.sum"),
         (lambda t, **_: sy.max(t, 0), r"sp\.Max"),
         (lambda x, **_: len(x), r"\.rows"),
         (lambda A, **_: sy.sum(A, axis=2), "axis is None, 0 or 1"),

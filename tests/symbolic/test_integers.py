@@ -38,7 +38,7 @@ def arithmetic():
 
     @sk.define(f"(),(),()->{outputs}", integer=["a", "b"], modes=["jvp", "vjp"])
     def arithmetic(a, b, x):
-        return x * a / 2, *(each[0](a, b) for each in ARITHMETIC)
+        return x * a / 2 * (-1) ** b, *(each[0](a, b) for each in ARITHMETIC)
 
     return sk.compile(arithmetic)
 
@@ -61,7 +61,7 @@ def test_arithmetic_is_exact_or_reported(dtype):
             half, *found = run(*inputs)
         assert_array_equal(found, expected, strict=True)
         assert half.dtype == dtype
-        assert_close(half, inputs[0] / 2, 1e-7)
+        np.testing.assert_allclose(half, [a / (-2 if b % 2 else 2) for a, b in pairs], rtol=2e-7)
         is_fine = (expected != NOT_AN_INTEGER).all(axis=0)
         run(inputs[0][is_fine], inputs[1][is_fine], inputs[2])
         with pytest.warns(RuntimeWarning, match="item 1"):
@@ -92,6 +92,20 @@ def test_an_integer_result_goes_into_an_int64_array():
     out[1] = np.zeros(2)
     with pytest.raises(sk.DTypeError, match="int64"):
         arithmetic()([1, 2], 5, 1.0, out=out)
+
+
+def test_an_output_may_be_declared_an_integer():
+    def step(state, x):
+        return sy.where(x > state, 1, 0)
+
+    with pytest.raises(sk.ShapeError, match="Name that output in `integer`"):
+        sk.scan(sk.jit(sk.define("(),()->()", integer="state")(step)), carry="state", sequence="x")
+    with pytest.raises(sk.DefinitionError, match="the output level must be an integer"):
+        sk.define("()->()", outputs=["level"], integer="level")(lambda x: x)
+    with pytest.raises(sk.DefinitionError, match="unknown name 'z'"):
+        sk.define("(n),()->()", integer="z")(lambda x, k: x[k])
+    declared = sk.define("(),()->()", outputs=["state"], integer="state")(step)
+    assert_array_equal(declared.evaluate([0, 1], 0.5), np.array([1, 0]), strict=True)
 
 
 def test_a_rule_beside_integers():

@@ -446,6 +446,11 @@ MATRICES = {
         lambda B, x, m, **_: sy.elementwise(lambda b, a, at: b * a**at, B, x, sy.arange(m).T),
         lambda B, x, m, **_: B * x[:, None] ** np.arange(m),
     ),
+    "a vector and a scalar": (
+        "(m)",
+        lambda B, k, K, t, **_: t - B.row(k).T + B.col(0)[(K + 1) % 3] - sy.max(B),
+        lambda B, k, K, t, **_: t - B[k] + B[(K + 1) % 3, 0] - B.max(),
+    ),
     "masks": (
         "(n,m)",
         lambda B, x, k, K, n, **_: sy.where(

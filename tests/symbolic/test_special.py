@@ -56,7 +56,9 @@ TAILS = {
     "betaln beside": (lambda x: sy.betaln(1e8, x), lambda x: log_beta(1e8, x), [1e-3, 1, 40, 1e8]),
     "beta": (lambda x: sp.beta(x, 3), lambda x: mp.beta(x, 3), [-3.5, 1e-9, 200, 1e8]),
     "binomial": (lambda x: sp.binomial(x, 2.5), lambda x: mp.binomial(x, 2.5), [-0.25, 40, 1e8]),
-    "rf": (lambda x: sp.rf(x, 0.5), lambda x: mp.rf(x, 0.5), [-2.25, 1e-9, 1e8]),
+    "binomial in k": (lambda x: sp.binomial(5, x), lambda x: mp.binomial(5, x), [-1, 2, 6, 7.25]),
+    "many factors": (lambda x: sp.binomial(x, 40), lambda x: mp.binomial(x, 40), [-3, 0, 1, 39]),
+    "rf": (lambda x: sp.rf(x, 0.5), lambda x: mp.rf(x, 0.5), [-2.25, -0.25, 0, 1e-9, 1e8]),
     "i0e": (sy.i0e, scaled_bessel(0), [-1e6, 1e-3, 39, 41, 1e12]),
     "i1e": (sy.i1e, scaled_bessel(1), [-1e6, 1e-9, 39, 41, 1e12]),
     "LambertW": (sp.LambertW, mp.lambertw, [-0.36, -0.25, 1e-30, 1, 1e300]),
@@ -83,6 +85,7 @@ TAILS = {
         lambda x: mp.gammainc(50.25, x),
         [40, 200, 950],
     ),
+    "uppergamma at 0": (lambda x: sp.uppergamma(0, x), mp.e1, [1e-9, 0.75, 60]),
     "betainc": (
         lambda x: sp.betainc_regularized(2.5, 30, x, 1),
         lambda x: mp.betainc(30, 2.5, 0, 1 - x, regularized=True),
@@ -99,6 +102,12 @@ EDGES = [
     (sy.xlogy, (0, 0), 0, (0, 0)),
     (sy.xlogy, (0, 1), 0, (0, 0)),
     (sy.xlogy, (0, NAN), NAN, None),
+    (lambda x, y: sy.grad(lambda at: sy.xlogy(x, at), y), (0, 1e-200), 0, (1e200, 0)),
+    (lambda x, y: sy.grad(sy.ndtr, x) + sy.grad(sy.log_ndtr, y), (-INF, INF), 0, (0, 0)),
+    (lambda x, y: sy.ndtr((sp.oo - x) / y), (1, 2), 1, (0, 0)),
+    (lambda x, y: sy.interp(x, [0, 1, 2], [-INF, 0, INF]), (0.5, 0), -INF, None),
+    (lambda x, y: sy.interp(x, [0, 1, 2], [-INF, y, INF]), (1, 3), 3, (0, 1)),
+    (lambda x, y: sy.interp(x, [-INF, 0, 1], [0, y, 2]), (-1, 3), 3, (0, 1)),
     (lambda x, y: sy.log_ndtr(x) + sy.ndtr(y), (INF, -INF), 0, (0, 0)),
     (lambda x, y: sy.log_ndtr(x), (-INF, 0), -INF, None),
     (lambda x, y: sy.softplus(x) + sy.sigmoid(y), (-INF, INF), 1, (0, 0)),
@@ -115,6 +124,7 @@ OUTSIDE = [
     (sp.LambertW, -0.5),
     (lambda x: sp.besselk(1, x), -1),
     (lambda x: sp.lowergamma(2.5, x), -1),
+    (lambda x: sy.xlogy(2, x), -1),
 ]
 
 
@@ -200,4 +210,4 @@ def test_an_order_may_be_data():
     slopes = op.vjp((np.full(5, 2.5), *inputs[1:]), (1.0, None, None))[0]
     assert_allclose(slopes, [float(mp.psi(k + 1, 2.5)) for k in orders], rtol=1e-12)
     with pytest.warns(RuntimeWarning):
-        assert np.isnan(op(2.5, -1, -1.0)).all()
+        assert np.isnan(op(2.5, -1, -1.5)).all()
