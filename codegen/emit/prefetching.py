@@ -40,8 +40,8 @@ def prefetches(stage: str, code: Entries) -> Block:
         return scalar(primitive, operands, parts) if len(parts) == len(operands) else None
 
     places = (
-        (table, *(known(each, _MOST_STEPS) for each in indices))
-        for table, indices in _lookups(stage, code)
+        (table, known(row, _MOST_STEPS), known(column, _MOST_STEPS))
+        for table, (row, column) in _lookups(stage, code)
     )
     return [call("prefetch", table, i, j) for table, i, j in places if i and j]
 
