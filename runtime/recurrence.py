@@ -176,8 +176,8 @@ def _along_time(
             raise ShapeError(
                 f"{step.name}: the first outputs feed the carries in order, but "
                 f"{output.name} is {described(output)} and {carry.name} is {described(carry)}"
-                + ". Name that output in `integer` too."
-                * (carry.is_integer > output.is_integer)
+                + ". Name that output in `integer` too." * (carry.is_integer > output.is_integer)
+                + ". Name that input in `integer`." * (carry.is_integer < output.is_integer)
             )
     moving = [step.inputs[at].name for at in carries]
     conjugated = set(moving) & set(step.not_holomorphic_in)

@@ -36,7 +36,7 @@ class Routines:
 
     def constant(self, entries: tuple[float, ...]) -> str:
         label = self._constants.setdefault(entries, f"constant_{len(self._constants)}")
-        return self.function(Table(self._target, label, entries, "real"))
+        return self.function(Table(self._target, label, tuple(map(float, entries)), "real"))
 
     @property
     def blas(self) -> list[str]:

@@ -150,4 +150,5 @@ def constant(array: Any) -> sp.Expr:
     if not entries.ndim:
         return sp.Float(float(entries))
     shape = tuple(map(sp.Integer, (*entries.shape, 1)[:2]))
-    return record(matrices.Constant(shape, tuple(entries.astype(float).ravel().tolist()))())
+    numbers = entries if entries.dtype.kind in "iu" else entries.astype(float)
+    return record(matrices.Constant(shape, tuple(numbers.ravel().tolist()))())

@@ -8,6 +8,7 @@ from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
+from symkern.symbolic.primitives.tables import GATHER
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.shapes import describe_shape
@@ -71,6 +72,22 @@ def _with_context(
             kept[value] = producer
             pending += producer.operands
     return [kept[value] for value in sorted(kept, key=builder.position)]
+
+
+def table_of(builder: Builder, value: Variable) -> Variable | None:
+    """The matrix in which a value, or what it is a part of, was looked up."""
+    source = builder.producer(viewed(builder, value)[0])
+    table = source.operands[0] if source and source.primitive is GATHER else None
+    return viewed(builder, table)[0] if isinstance(table, Variable) else None
+
+
+def require_fixed_place(builder: Builder, variable: Variable) -> None:
+    """SymPy would take ``x[k]`` for a symbol that has nothing to do with x's other uses."""
+    if table_of(builder, variable):
+        raise DefinitionError(
+            "diff and subs take no entry whose index is a value. Write sp.diff(f, x)[k], "
+            "sy.grad(g, x[k]), or f.subs(x, sy.where(sp.Eq(sy.arange(x.rows), k), new, x))."
+        )
 
 
 def viewed(builder: Builder, value: Variable) -> tuple[Variable, Placement | None]:

@@ -201,8 +201,12 @@ class _Summation:
         steps = [(row.coeff(index), column.coeff(index)) for index in indices]
         origin = (extent(row.xreplace(firsts)), extent(column.xreplace(firsts)))
         placement, shape = Placement(origin, *[*steps, (_0, _0)][:2]), self._shape(indices)
+        problem = (
+            f"the index [{row}, {column}] of a Sum leaves its matrix. Change the limits, or to "
+            "wrap around, take it modulo the size."
+        )
         for margin in placement.margins(shape, matrix.shape):
-            self.scope.builder.require(extent(margin), "an index of a Sum leaves its matrix")
+            self.scope.builder.require(extent(margin), problem)
         return self.scope.builder.apply(Window(placement, shape), matrix)
 
 

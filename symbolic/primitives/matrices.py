@@ -204,21 +204,25 @@ class Identity(Linear):
 
 @dataclass(frozen=True)
 class Constant(Primitive):
-    """A matrix of given doubles."""
+    """A matrix of given doubles, or of integers, which are reals until they meet another."""
 
     name = "constant"
     shape: Shape
     entries: tuple[float, ...]
 
+    @property
+    def has_integers(self) -> bool:
+        return all(isinstance(each, int) for each in self.entries[:1])
+
     def result_shape(self, *shapes: Shape) -> Shape:
         return self.shape
 
     def evaluate(self, *operands: Number) -> Number:
-        entries = np.array([mpmath.mpf(entry) for entry in self.entries], dtype=object)
+        entries = np.array([mpmath.mpf(float(entry)) for entry in self.entries], dtype=object)
         return entries.reshape(self.shape)
 
     def display(self, *operands: sp.Basic) -> sp.Basic:
-        return sp.ImmutableMatrix(*self.shape, self.entries)
+        return sp.ImmutableMatrix(*self.shape, list(map(float, self.entries)))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ Integer inputs and what is made of them are integers. Literals and sizes are rea
 an integer or serve as an index.
 """
 
+from dataclasses import replace
 from enum import IntEnum
 from functools import reduce
 from typing import NamedTuple
@@ -92,7 +93,7 @@ class IntegerTyping(Recording):
 
     def as_index(self, value: Value, what: str = "an index") -> Value:
         fraction = self._fraction(value)
-        if not fraction or fraction.denominator:
+        if not (fraction and self._has_no_rest(fraction)):
             raise DefinitionError(
                 f"{what} must be an integer, and {self._called(value)} is not known to be one. "
                 'Declare an input as in integer=["k"], divide with //, or round with sp.floor.'
@@ -124,6 +125,9 @@ class IntegerTyping(Recording):
             typed = [each if each.boolean else self.as_index(each) for each in data]
             return super().apply(primitive, *typed, *indices)
         return super().apply(primitive, *map(self.as_real, data), *indices)
+
+    def _has_no_rest(self, fraction: _Fraction) -> bool:
+        return fraction.denominator is None or fraction.denominator is self.count(1)
 
     def _is_whole(self, value: Value) -> bool:
         fraction = self._fraction(value)
@@ -164,6 +168,8 @@ class IntegerTyping(Recording):
             return _Fraction(operands[0], self.count(1), _Origin.INTEGERS)
         if isinstance(primitive, matrices.Size):
             return _Fraction(self.count(primitive.extent), None, _Origin.CONSTANTS)
+        if isinstance(primitive, matrices.Constant) and primitive.has_integers:
+            return _Fraction(self._exactly(primitive), None, _Origin.CONSTANTS)
         known = [fraction for each in parts if (fraction := self._fractions[each])]
         if not parts or len(known) < len(parts):
             is_whole = primitive in _ROUNDINGS or _holds_whole_numbers(primitive)
@@ -172,17 +178,26 @@ class IntegerTyping(Recording):
         origin = max(each.origin for each in known)
         if primitive in _ROUNDINGS:
             return _Fraction(self._rounded(primitive, *known), None, origin)
-        if _is_closed(primitive) and not any(each.denominator for each in known):
+        if _is_closed(primitive) and all(map(self._has_no_rest, known)):
             numerators = dict(zip(parts, (each.numerator for each in known), strict=True))
             whole = self.apply(primitive, *(numerators.get(each, each) for each in operands))
-            return _Fraction(whole, None, origin)
+            below = next((each.denominator for each in known if each.denominator), None)
+            return _Fraction(whole, below, origin)
         quotient = self._arithmetic(statement, *known)
         return quotient and _Fraction(*quotient, origin)
+
+    def _exactly(self, table: matrices.Constant) -> Value:
+        """In digits that either precision holds."""
+        if all(abs(each) <= _EXACT_CONSTANT for each in table.entries):
+            return Recording.apply(self, TO_INTEGER, self.apply(table))
+        parts = zip(*(divmod(each, _EXACT_CONSTANT) for each in table.entries), strict=True)
+        high, low = (self._exactly(replace(table, entries=each)) for each in parts)
+        return self.apply(ADD, self._product(high, self.count(_EXACT_CONSTANT)), low)
 
     # ⌈a/b⌉ = -⌊-a/b⌋
     def _rounded(self, rounding: Primitive, fraction: _Fraction) -> Value:
         above, below, _ = fraction
-        if not below or below is self.count(1):
+        if not below or self._has_no_rest(fraction):
             return above
         if rounding is FLOOR:
             return self.apply(FLOOR_DIVIDE, above, below)
@@ -242,5 +257,5 @@ def _small_exponent(value: Value) -> int:
 
 def _holds_whole_numbers(primitive: Primitive) -> bool:
     return isinstance(primitive, matrices.Constant) and all(
-        each.is_integer() and abs(each) <= _EXACT_CONSTANT for each in primitive.entries
+        float(each).is_integer() and abs(each) <= _EXACT_CONSTANT for each in primitive.entries
     )

@@ -16,10 +16,10 @@ from symkern.symbolic.primitives.scalars import ADD, LESS, LESS_EQUAL, MULTIPLY,
 from symkern.symbolic.primitives.tables import GATHER, is_inside
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Statement
-from symkern.symbolic.programs.shapes import ONE_BY_ONE
-from symkern.symbolic.programs.values import ZERO, Value
+from symkern.symbolic.programs.shapes import ONE_BY_ONE, Shape
+from symkern.symbolic.programs.values import TRUE, ZERO, Value
 
-_MOST_STEPS, _MOST_READS, _MOST_PIECES = 16, 64, 4
+_MOST_STEPS, _MOST_READS, _MOST_PIECES = 16, 64, 16
 
 
 def looked_up_first(builder: Builder, statement: Statement) -> Value | None:
@@ -30,6 +30,10 @@ def looked_up_first(builder: Builder, statement: Statement) -> Value | None:
     # A choice or a slice could hide that an index is out of range.
     inside = is_inside(builder, table, *indices)
     entry = entries.entry(table, *indices)
+    if table.integer:
+        not_an_integer = builder.apply(FLOOR_DIVIDE, builder.count(0), builder.count(0))
+        return builder.apply(SELECT, inside, entry, not_an_integer)
+    entry = builder.as_field(builder.as_real(entry), table.is_complex)
     return builder.apply(scalars.RESTRICT, entry, inside, builder.apply(scalars.NOT, inside))
 
 
@@ -70,7 +74,7 @@ class _Entries:
             return apply(primitive, *parts) if isinstance(primitive, Elementwise) else parts[0]
         if primitive is GATHER:
             found = apply(GATHER, operands[0], *(self.entry(x, row, column) for x in operands[1:]))
-            inner = None if found.integer else self._builder.producer(found)
+            inner = self._builder.producer(found)
             return (inner and looked_up_first(self._builder, inner)) or found
         if primitive is matrices.TRANSPOSE:
             return self.entry(operands[0], column, row)
@@ -85,18 +89,22 @@ class _Entries:
             return self.entry(*operands, *place)
         if isinstance(primitive, Assemble):
             placed = zip(operands, primitive.placements, strict=True)
-            return self._builder.total([self._of_piece(*each, row, column) for each in placed])
+            return self._builder.total(
+                [self._of_piece(*x, value.shape, row, column) for x in placed]
+            )
         return row  # Of a Range.
 
-    def _of_piece(self, piece: Value, placement: Placement, *at: Value) -> Value:
+    def _of_piece(self, piece: Value, placement: Placement, whole: Shape, *at: Value) -> Value:
+        """0 elsewhere. One at an edge takes the indices beyond it, so that its gradient is NaN."""
         apply, count = self._builder.apply, self._builder.count
-        own = [
-            apply(SUBTRACT, x, count(start)) if start else x
-            for x, start in zip(at, placement.origin, strict=True)
-        ]
-        tests = [apply(LESS_EQUAL, count(0), each) for each in own]
-        sizes = map(count, piece.shape or ONE_BY_ONE)
-        tests += [apply(LESS, *pair) for pair in zip(own, sizes, strict=True)]
+        own, tests = [], [TRUE]
+        sides = zip(at, placement.origin, piece.shape or ONE_BY_ONE, whole, strict=True)
+        for index, start, length, size in sides:
+            own.append(apply(SUBTRACT, index, count(start)) if start else index)
+            if start:
+                tests.append(apply(LESS_EQUAL, count(start), index))
+            if sp.expand(size - start - length):
+                tests.append(apply(LESS, index, count(start + length)))
         return apply(SELECT, self._builder.fold(scalars.AND, tests), self.entry(piece, *own), ZERO)
 
     def _from_start(self, index: Value, size: sp.Expr) -> Value:
@@ -117,9 +125,9 @@ class _Entries:
 
 def _gives_single_entries(step: Statement) -> bool:
     _, primitive, operands = step
-    if isinstance(primitive, Assemble):  # Matrices that are joined, and no explicit matrix.
+    if isinstance(primitive, Assemble):
         is_joined = all(each[1:] == Placement()[1:] for each in primitive.placements)
-        return is_joined and len(operands) <= _MOST_PIECES and any(x.shape for x in operands)
+        return is_joined and len(operands) <= _MOST_PIECES and bool(step.variables)
     if isinstance(primitive, Regroup):
         return primitive.is_reshape
     kinds = (Elementwise, Window, Range, matrices.Transpose, matrices.Fill)

@@ -72,7 +72,9 @@ def stabilised(program: Program) -> Program:
 
 def _rewritten(builder: Matcher, value: Value) -> Value:
     statement = builder.producer(value)
-    if statement is None or value.is_complex or value.integer:
+    if statement is None or (
+        (value.is_complex or value.integer) and statement.primitive is not GATHER
+    ):
         return value
     for primitives, rule in _TABLE:
         if statement.primitive in primitives and (better := rule(builder, statement)):

@@ -14,7 +14,7 @@ from sympy.core.function import AppliedUndef
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.differentiation.tangents import Tangents, not_holomorphic_in, push_forward
 from symkern.symbolic.differentiation.transposition import pull_back
-from symkern.symbolic.lowering.closures import Closure, closure, viewed
+from symkern.symbolic.lowering.closures import Closure, closure, require_fixed_place, viewed
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Regroup, Window
 from symkern.symbolic.programs.builder import Builder
@@ -161,6 +161,7 @@ def derivative(builder: Builder, value: Value, variable: Variable) -> Value:
     """SymPy's ``diff``: of anything in a scalar, or of a scalar in a matrix."""
     if variable.integer:
         raise DefinitionError(f"the integer {variable.name} has no derivative. Use sy.grad.")
+    require_fixed_place(builder, variable)
     whole, placement = viewed(builder, variable)
     f = closure(builder, [whole], value, context=True)
     if variable.shape:

@@ -108,12 +108,22 @@ def reshape(A: Any, *sizes: Any) -> sp.MatrixExpr:
     rows, columns = map(extent, (*sizes, 1)[:2])
     count = entry_count(shape_of(A))
     shape = (
-        extent(sp.cancel(count / columns)) if rows == -1 else rows,
-        extent(sp.cancel(count / rows)) if columns == -1 else columns,
+        _quotient(count, columns) if rows == -1 else rows,
+        _quotient(count, rows) if columns == -1 else columns,
     )
     if any(size.is_negative for size in shape):
         raise DefinitionError(f"reshape takes at most one -1 and no other negative size: {sizes}")
     return applied(arrays.reshaped, shape, A, shape=shape)
+
+
+def _quotient(count: sp.Expr, size: sp.Expr) -> sp.Expr:
+    quotient = sp.cancel(count / size)
+    if sp.denom(sp.together(quotient)) != 1:
+        raise DefinitionError(
+            f"cannot reshape {count} entries into lines of {size}. A named size must show that "
+            f"factor in the signature, as in ({size}*k) where another input has the size k."
+        )
+    return extent(quotient)
 
 
 def hstack(*pieces: Any) -> sp.MatrixExpr:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
+from symkern.symbolic.lowering.closures import require_fixed_place
 from symkern.symbolic.primitives.scalars import DIVIDE
 from symkern.symbolic.programs.values import Variable
 from symkern.symbolic.tracing.context import Tracer
@@ -93,6 +94,11 @@ class Traced:
 
     def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> Any:
         return self.owner.substituted(self, {old: new})
+
+    @property
+    def _diff_wrt(self) -> bool:
+        require_fixed_place(self.owner.builder, self.value)
+        return True
 
     def _eval_derivative(self, symbol: sp.Basic) -> Any:
         return self.owner.derivative(self, symbol)

@@ -231,11 +231,20 @@ class Trace(Tracer):
                 if isinstance(traced, Step) and not is_symbol:
                     self.retrace()  # SymPy's matching is algebraic.
                 found = self.attempt(old) if self.content(old) == Content.TRACED_VALUES else None
+                if isinstance(found, Traced) and self.content(new) != Content.OTHER_SYMBOLS:
+                    self._require_sole_use(found.value, traced.value)
                 if isinstance(found, Traced) and self._reaches(found.value, traced.value):
                     changes[found.value] = self._replacement(old, new)
             if not changes:
                 return traced
             return self.symbol(closures.substituted(self.builder, traced.value, changes))
+
+    def _require_sole_use(self, old: Variable, value: Variable) -> None:
+        """A looked-up entry can be replaced only where nothing else reads its matrix."""
+        if table := closures.table_of(self.builder, old):
+            steps = (x for x in self.builder.ancestors([value]) if x.target is not old)
+            if value is table or any(table in each.operands for each in steps):
+                closures.require_fixed_place(self.builder, old)
 
     def _reaches(self, old: Variable, value: Variable) -> bool:
         whole = closures.viewed(self.builder, old)[0]

@@ -228,6 +228,11 @@ def test_an_index_out_of_range_spoils_its_item_alone(name, shared, index, rng):
         assert np.isnan(g_P if shared else g_P[11]).all()
         if not shared:
             assert_array_equal(g_P[others], op.vjp(good, seeds)[0][others])
+        if abs(index) == 2**31:  # Also through a slice, a reshape and a stack.
+            for at in (7, 8, 9):
+                with pytest.warns(RuntimeWarning):
+                    gradients = op.vjp(bad, [x if i == at else None for i, x in enumerate(seeds)])
+                assert any(np.isnan(each).any() for each in gradients[:REAL])
         with pytest.warns(RuntimeWarning):
             assert np.isnan(op.hvp(bad, tangents, seeds)[0]).any()
 

@@ -85,6 +85,18 @@ def test_an_input_whose_size_is_a_polynomial():
         sk.define("(n*n)->()")(lambda theta: sy.sum(theta))
 
 
+def test_the_spellings_that_refusals_recommend():
+    @sk.define("(n),()->(),(),(),(),()", integer=["k"])
+    def spelt(x, k):
+        f, n = x.dot(x), x.rows
+        replaced = f.subs(x, sy.where(sp.Eq(sy.arange(n), k), 0, x))
+        wrapped = sp.Sum(i * x[(i - 1) % n], (i, 0, n - 1))
+        window = sy.sum(x[k + sy.arange(2)])
+        return sp.diff(f, x)[k], replaced, (x[k] ** 2).subs(x[k], 3), wrapped, window
+
+    assert spelt.evaluate([1, 2, 5], 1) == (4, 26, 9, 5, 7)
+
+
 def test_a_polyline_is_verified_at_ascending_knots():
     @sk.define("(),(n),(n)->()", domain={"xs": "ascending"}, modes=["vjp"])
     def polyline(x, xs, ys):
@@ -162,6 +174,12 @@ def test_sympys_forms(name):
         (lambda t, x, **_: x[round(t)], r"sp\.floor"),
         (lambda x, **_: sy.sum(x[:, None]), r"its \.T"),
         (lambda x, **_: np.sum(x), r"sy\.sum"),
+        (lambda k, x, **_: sp.diff(x.dot(x), x[k]), r"sp.diff\(f, x\)\[k\]"),
+        (lambda k, A, **_: sp.diff(A.norm(), A[:, k])[0], "whose index is a value"),
+        (lambda k, x, **_: sy.sum(x).subs(x[k], 0), "whose index is a value"),
+        (lambda k, x, **_: (x[2] * x[k]).subs(x[k], 0), "whose index is a value"),
+        (lambda x, **_: sy.sum(x.reshape(-1, 2)), r"\(2\*k\)"),
+        (lambda x, **_: sp.Sum(x[i - 1], (i, 0, x.rows - 1)), "modulo"),
         (lambda t, **_: sy.max(t, 0), r"sp\.Max"),
         (lambda x, **_: len(x), r"\.rows"),
         (lambda A, **_: sy.sum(A, axis=2), "axis is None, 0 or 1"),

@@ -108,6 +108,29 @@ def test_an_output_may_be_declared_an_integer():
     assert_array_equal(declared.evaluate([0, 1], 0.5), np.array([1, 0]), strict=True)
 
 
+def test_constants_and_rounded_reals_are_exact_in_single_precision():
+    days = np.array([20240101, -(2**62) - 1, 2])
+
+    @sk.define("(),(3),(),()->(),(),(),()", integer=["k", "j", "output0"], modes=["vjp"])
+    def mixed(t, x, k, j):
+        day, switch = sy.constant(days)[k], sp.Matrix([sp.sqrt(-t), t, x[0]])[k + 1]
+        picked = x[sp.floor(t) - 123 + k] * x[sy.constant(days)[-1] - k] * switch
+        return (sp.floor(t) * 1000003 + k) % 97, day + k, sy.where(sp.Eq(day, j), t, 0), picked
+
+    inputs = np.float32(123.5), np.float32([2, 3, 5]), [0, 0, 1], [20240101, 20240100, 0]
+    op = sk.jit(mixed)
+    for run in (op, mixed.evaluate):
+        assert [list(each) for each in run(*inputs)] == [
+            [(123 * 1000003 + k) % 97 for k in inputs[2]],
+            [20240101, 20240101, -(2**62)],
+            [123.5, 0, 0],
+            [1235, 1235, 18],
+        ]
+    assert op.vjp(inputs, (None, None, None, 1.0))[0] == 20
+    with pytest.warns(RuntimeWarning):
+        assert op(*inputs[:2], 3, 0)[1] == NOT_AN_INTEGER
+
+
 def test_a_rule_beside_integers():
     @sk.define("(n),()->(),()", integer=["k"])
     def rounded(x, k):
