@@ -97,7 +97,8 @@ class _Entries:
     def _of_piece(self, piece: Value, placement: Placement, whole: Shape, *at: Value) -> Value:
         """0 elsewhere. One at an edge takes the indices beyond it, so that its gradient is NaN."""
         apply, count = self._builder.apply, self._builder.count
-        own, tests = [], [TRUE]
+        own: list[Value] = []
+        tests: list[Value] = [TRUE]
         sides = zip(at, placement.origin, piece.shape or ONE_BY_ONE, whole, strict=True)
         for index, start, length, size in sides:
             own.append(apply(SUBTRACT, index, count(start)) if start else index)
