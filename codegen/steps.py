@@ -121,6 +121,9 @@ class WhereNeeded(Elementwise):
 
     inner: Elementwise = field(kw_only=True)
 
+    def __post_init__(self) -> None:
+        """It is never stored, and so is not listed under the name that it shares."""
+
 
 class Product(Primitive):
     """scale·A·B + D, from the operands (A, B, scale, D). A plain product has 1 and 0."""
