@@ -21,8 +21,23 @@ typedef int64_t sk_int __attribute__((aligned(4), may_alias));
     return result
 
 SK_INLINE sk_ints sk_whole(int64_t number) { return number + (sk_ints){0}; }
+
+/* Masks of all ones or none. In single precision the integers fill two registers, and GCC would
+ * compare those lane by lane. It does keep arithmetic in vectors, so there the sign bit answers. */
+SK_INLINE sk_ints sk_is_negative(sk_ints a) {
+    return sizeof(sk_real) == 8 ? (sk_ints)(a < 0) : (sk_ints)-((sk_wrapping)a >> 63);
+}
+SK_INLINE sk_ints sk_is_below(sk_ints a, sk_ints b) {
+    const sk_ints gap = (sk_ints)((sk_wrapping)a - (sk_wrapping)b); /* Of the wrong sign if it overflows. */
+    return sizeof(sk_real) == 8 ? (sk_ints)(a < b) : sk_is_negative(gap ^ ((a ^ b) & (gap ^ a)));
+}
+SK_INLINE sk_ints sk_is_same(sk_ints a, sk_ints b) {
+    const sk_wrapping differences = (sk_wrapping)(a ^ b);
+    return sizeof(sk_real) == 8 ? (sk_ints)(a == b) : ~sk_is_negative((sk_ints)(differences | -differences));
+}
+
 SK_INLINE sk_ints sk_masked(sk_ints mask, sk_ints a, sk_ints b) { return (mask & a) | (~mask & b); }
-SK_INLINE sk_ints sk_is_missing(sk_ints a) { return (sk_ints)(a == SK_NOT_AN_INTEGER); }
+SK_INLINE sk_ints sk_is_missing(sk_ints a) { return sk_is_same(a, sk_whole(SK_NOT_AN_INTEGER)); }
 SK_INLINE sk_ints sk_any_missing(sk_ints a, sk_ints b) { return sk_is_missing(a) | sk_is_missing(b); }
 SK_INLINE sk_ints sk_unless(sk_ints mask, sk_ints a) { return sk_masked(mask, sk_whole(SK_NOT_AN_INTEGER), a); }
 
@@ -36,31 +51,31 @@ SK_INLINE sk_ints sk_as_mask(sk_vec condition) { return sk_whole(-(condition != 
 #endif
 
 SK_INLINE sk_vec sk_integer_less(sk_ints a, sk_ints b) {
-    return sk_as_condition((sk_ints)(a < b) & ~sk_is_missing(a));
+    return sk_as_condition(sk_is_below(a, b) & ~sk_is_missing(a));
 }
 SK_INLINE sk_vec sk_integer_less_equal(sk_ints a, sk_ints b) {
-    return sk_as_condition((sk_ints)(a <= b) & ~sk_is_missing(a));
+    return sk_as_condition(~sk_is_below(b, a) & ~sk_is_missing(a));
 }
 SK_INLINE sk_vec sk_integer_equal(sk_ints a, sk_ints b) {
-    return sk_as_condition((sk_ints)(a == b) & ~sk_is_missing(a));
+    return sk_as_condition(sk_is_same(a, b) & ~sk_is_missing(a));
 }
 SK_INLINE sk_vec sk_integer_not_equal(sk_ints a, sk_ints b) { return sk_opposite(sk_integer_equal(a, b)); }
 
 SK_INLINE sk_ints sk_integer_select(sk_vec condition, sk_ints a, sk_ints b) {
     return sk_masked(sk_as_mask(condition), a, b);
 }
-SK_INLINE sk_ints sk_integer_min(sk_ints a, sk_ints b) { return sk_masked((sk_ints)(a < b), a, b); }
+SK_INLINE sk_ints sk_integer_min(sk_ints a, sk_ints b) { return sk_masked(sk_is_below(a, b), a, b); }
 SK_INLINE sk_ints sk_integer_max(sk_ints a, sk_ints b) {
-    return sk_unless(sk_any_missing(a, b), sk_masked((sk_ints)(a < b), b, a));
+    return sk_unless(sk_any_missing(a, b), sk_masked(sk_is_below(a, b), b, a));
 }
 
 SK_INLINE sk_ints sk_integer_negate(sk_ints a) { return (sk_ints)-(sk_wrapping)a; }
-SK_INLINE sk_ints sk_integer_abs(sk_ints a) { return sk_masked((sk_ints)(a < 0), sk_integer_negate(a), a); }
+SK_INLINE sk_ints sk_integer_abs(sk_ints a) { return sk_masked(sk_is_negative(a), sk_integer_negate(a), a); }
 
 /* A sum has overflowed if its sign is that of neither term. */
 SK_INLINE sk_ints sk_integer_add(sk_ints a, sk_ints b) {
     const sk_ints sum = (sk_ints)((sk_wrapping)a + (sk_wrapping)b);
-    return sk_unless(sk_any_missing(a, b) | (sk_ints)(((a ^ sum) & (b ^ sum)) < 0), sum);
+    return sk_unless(sk_any_missing(a, b) | sk_is_negative((a ^ sum) & (b ^ sum)), sum);
 }
 SK_INLINE sk_ints sk_integer_subtract(sk_ints a, sk_ints b) { return sk_integer_add(a, sk_integer_negate(b)); }
 

@@ -64,12 +64,12 @@ typedef struct {
 } sk_places;
 
 SK_INLINE sk_places sk_locate(sk_table table, sk_ints rows, sk_ints columns) {
-    const sk_wrapping i = (sk_wrapping)(rows + ((sk_ints)(rows < 0) & table.rows));
-    const sk_wrapping j = (sk_wrapping)(columns + ((sk_ints)(columns < 0) & table.columns));
+    const sk_wrapping i = (sk_wrapping)(rows + (sk_is_negative(rows) & table.rows));
+    const sk_wrapping j = (sk_wrapping)(columns + (sk_is_negative(columns) & table.columns));
     sk_wrapping lanes;
     SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) lanes[lane] = lane;
     return (sk_places){(sk_ints)(i * (uint64_t)table.down + j * (uint64_t)table.right + lanes * (uint64_t)table.across),
-                       (sk_ints)(i < (uint64_t)table.rows) & (sk_ints)(j < (uint64_t)table.columns)};
+                       sk_is_negative((sk_ints)(~i & (i - (uint64_t)table.rows) & ~j & (j - (uint64_t)table.columns)))};
 }
 
 SK_INLINE int sk_all(sk_ints mask) { return !sk_any_lane(sk_as_condition(~mask)); }
