@@ -63,16 +63,9 @@ def _bad_items(
 ) -> Iterator[tuple[tuple[int, ...], str, list[Array]]]:
     """The index, the first non-finite result and the inputs of the first such item in each part
     of the batch. Each item gets inputs of its own, so that no derivative is summed over several."""
-    shapes, slots = inputs.shapes, inputs.interface.inputs
-    batch = shapes.batch or (1,)
-    arrays = [
-        array if slot.is_integer else array.astype(slot.dtype_in(inputs.dtype), copy=False)
-        for array, slot in zip(inputs.arrays, slots, strict=True)
-    ]
-    for items in _suspects(question, inputs._replace(arrays=arrays), only_reported):
-        indices = np.unravel_index(items, batch)
-        pairs = zip(arrays, shapes.inputs, strict=True)
-        part = [np.broadcast_to(array, batch + item)[indices] for array, item in pairs]
+    batch = inputs.shapes.batch
+    for items in _suspects(question, inputs, only_reported):
+        part = _part(inputs, items, keeps_shared=False)
         excused = ~np.all([_for_all(np.isfinite(array)) for array in part], axis=0)
         fine = {
             name: _for_all(~np.isnan(x)) | excused if only_reported else _for_all(np.isfinite(x))
@@ -80,27 +73,34 @@ def _bad_items(
         }
         if bad := [(int(each.argmin()), name) for name, each in fine.items() if not each.all()]:
             at, name = min(bad, key=lambda each: each[0])
-            index = tuple(int(axis[at]) for axis in indices)[: len(shapes.batch)]
+            index = tuple(map(int, np.unravel_index(items[at], batch)))
             yield index, name, [array[at] for array in part]
+
+
+def _part(inputs: Inputs, items: Array, keeps_shared: bool) -> list[Array]:
+    """These items of each input, in the dtype of the call."""
+    batch, part = inputs.shapes.batch or (1,), []
+    indices = np.unravel_index(items, batch)
+    described = zip(inputs.arrays, inputs.shapes.inputs, inputs.interface.inputs, strict=True)
+    for array, item, slot in described:
+        is_kept = keeps_shared and array.shape == item
+        own = array if is_kept else np.broadcast_to(array, batch + item)[indices]
+        part.append(own if slot.is_integer else own.astype(slot.dtype_in(inputs.dtype), copy=False))
+    return part
 
 
 def _suspects(question: _Question, inputs: Inputs, only_nan: bool) -> Iterator[Array]:
     """Runs of items that are short enough for each to have a copy of what the batch shares. Where
     that is a large table, longer runs are first ruled out without the copies."""
     shapes, total = inputs.shapes, math.prod(inputs.shapes.batch)
-    pairs = list(zip(inputs.arrays, shapes.inputs, strict=True))
+    pairs = zip(inputs.arrays, shapes.inputs, strict=True)
     entries = 1 + sum(map(math.prod, (*shapes.inputs, *shapes.outputs)))
     own = entries - sum(array.size for array, item in pairs if array.shape == item)
     short = 1 + _ENTRIES_AT_ONCE // entries ** (1 if question.mode in MODES else 2)
     long = 1 + _ENTRIES_AT_ONCE // own if question.mode in MODES else short
 
     def is_bad(items: Array) -> bool:
-        indices = np.unravel_index(items, shapes.batch)
-        part = [
-            array if array.shape == item else np.broadcast_to(array, shapes.batch + item)[indices]
-            for array, item in pairs
-        ]
-        results = _numbers(question, part).values()
+        results = _numbers(question, _part(inputs, items, keeps_shared=True)).values()
         return any((np.isnan(x) if only_nan else ~np.isfinite(x)).any() for x in results)
 
     def runs(start: int, stop: int) -> Iterator[Array]:

@@ -52,7 +52,7 @@ _HINTS = {
     "round symbolic": "Write sp.floor(x + 0.5).",
     "argument 'b'": "Add the logarithms of the weights to the terms.",
     "'keepdims'": "One axis leaves a column, and sy.elementwise broadcasts that or its .T.",
-    "Mask": MASK_HINT,
+    **dict.fromkeys(("`Mask`", "'Mask'"), MASK_HINT),
     "has no len()": "The sizes of a matrix are A.rows and A.cols.",
     "for ^": "Write ** for a power.",
     "is not an integer": "For a named size, write sp.Identity(n) or sp.ZeroMatrix(m, n).",

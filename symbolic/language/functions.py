@@ -124,7 +124,7 @@ def isfinite(x: Any) -> Any:
 
 def where(condition: Any, A: Any, B: Any) -> sp.Expr:
     """A if a condition holds, else B. The other has no effect, even if it is NaN."""
-    if isinstance(condition, (sp.Eq, sp.Ne)) and condition.lhs.is_Matrix:
+    if isinstance(condition, (sp.Eq, sp.Ne)) and shape_of(condition.lhs) not in ((), ONE_BY_ONE):
         condition = Mask(condition.func, condition.args)
     if isinstance(mask := condition, Mask):
         return entry_by_entry(lambda a, b, *xs: where(mask.test(*xs), a, b), A, B, *mask.operands)

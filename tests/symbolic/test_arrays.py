@@ -122,6 +122,12 @@ FORMS = {
     "derive_by_array": ([x, y], sp.derive_by_array(x * y**2, [x, y]), (2, 3), [9, 12]),
     "an object array": ([x, y], np.array([[x, y, 1]]), (2, 3), [[2, 3, 1]]),
     "unlike outputs": ([x, y], [x, sp.Matrix([[x, y], [y, 1]])], (2, 3), (2, [[2, 3], [3, 1]])),
+    "an equation of 1×1 matrices": (
+        [w := sp.MatrixSymbol("w", 2, 1), x],
+        sy.where(sp.Eq(w.T * w, sp.Identity(1)), x, 2 * x),
+        ([0, 1], 3),
+        3,
+    ),
     "an index": ([v, k], v[k] + v[k - 1], ([1, 2, 5], 0), 6),
     "indices in a Sum": ([v, K], sp.Sum(i * v[K[i]], (i, 0, n - 1)), ([1, 2, 5], [0, 2, 2]), 15),
     "neighbours in a Sum": ([v], sp.Sum(v[i + 1] * v[i], (i, 0, n - 2)), ([1, 2, 5],), 12),
@@ -148,6 +154,7 @@ def test_sympys_forms(name):
     arguments, outputs, point, expected = FORMS[name]
     integer = [each for each in (k, K) if each in arguments]
     found = sk.from_sympy("form", arguments, outputs, integer=integer).evaluate(*point)
+    assert isinstance(found, tuple) or found.shape == np.shape(expected)
     np.testing.assert_equal(tuple(found) if isinstance(found, tuple) else found, expected)
 
 

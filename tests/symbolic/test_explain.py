@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import tracemalloc
 from functools import cache
 from pathlib import Path
 
@@ -260,3 +261,13 @@ def test_bad_arguments():
         op.explain([[1]])
     with pytest.raises(sk.BuildError, match="hvp"):
         op.explain([[1]], [[1]], [1], mode="hvp")
+
+
+def test_a_batch_is_cast_a_part_at_a_time():
+    many = np.broadcast_to(np.float32(0), (50_000_000, 1, 1))
+    tracemalloc.start()
+    try:
+        assert "item 0" in sk.ops.solve.explain(many, np.ones((1, 1)))
+        assert tracemalloc.get_traced_memory()[1] < 8 * len(many) / 2
+    finally:
+        tracemalloc.stop()
