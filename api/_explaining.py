@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symkern.core.errors import DefinitionError
 from symkern.core.interface import MODES, Slot, as_numbers, field_of
 from symkern.runtime.arguments import Array, Checker, Inputs
 from symkern.runtime.reporting import describe_item
@@ -160,10 +159,7 @@ def _name(mode: str, slot: Slot) -> str:
 
 def _cause(question: _Question, inputs: Inputs, result: str, item: Sequence[Array]) -> str:
     _, blueprint, mode, wrt, _ = question
-    try:
-        interface, forward = blueprint().variant(field_of(inputs.dtype.name))
-    except DefinitionError:
-        return "A scan has no program to follow. Call op.step.explain on the inputs of its steps."
+    interface, forward = blueprint().variant(field_of(inputs.dtype.name))
     slots = tuple(x._replace(differentiable=at in wrt) for at, x in enumerate(interface.inputs))
     for stage in _PROGRAMS[mode]:
         linearization = linearize(forward, interface._replace(inputs=slots), [stage])

@@ -8,8 +8,9 @@ from symkern.core.interface import BuildOptions, KernelRequest
 from symkern.core.manifest import Recipe
 from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.definitions.definition import Definition, blueprint_of
+from symkern.symbolic.definitions.scanning import scanned
 
-__all__ = ["Definition", "build", "read", "rebuild"]
+__all__ = ["Definition", "build", "read", "rebuild", "scanned"]
 
 
 def read(recipe: Recipe, is_built_in: bool = False) -> Blueprint:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from symkern.core.errors import ParamError
 from symkern.runtime.op import Op
 from symkern.runtime.recurrence import Scan
 
@@ -18,10 +17,8 @@ def scan(op: "Op | Definition", *, carry: Sequence[str], sequence: Sequence[str]
     `carry` inputs of the next step, and come back as their final values; its other outputs come
     back stacked along time. Its other inputs are constant.
     """
-    if isinstance(op, Scan):
-        raise ParamError(f"{op.name} is a scan, and cannot be the step of another")
     if not isinstance(op, Op):
-        from symkern._building import compile  # Imports SymPy, which a built step does not need.
+        from symkern._building import jit  # Imports SymPy, which a package's op does not need.
 
-        op = compile(op)
+        op = jit(op)
     return Scan(op, carry, sequence)

@@ -7,7 +7,7 @@ from functools import cache
 import sympy as sp
 
 from symkern.codegen.emit.modules import Module, Planned, emit_module
-from symkern.codegen.passes.tables import find_tables, looked_up_inputs
+from symkern.codegen.passes.tables import find_tables, looked_up_inputs, with_rows
 from symkern.codegen.passes.unrolling import unroll_jacobian
 from symkern.codegen.plan import make_plan, matrix_shapes, specialise
 from symkern.codegen.steps import Target
@@ -51,12 +51,13 @@ def _kernels(
     def planned(sizes: Sizes | None, order: int, unrolled: bool = False) -> list[Planned]:
         modes = ("hvp",) if order == 2 else first_order
         linearization = linearized(modes, tuple((sizes or {}).items()))
-        tables = find_tables(linearization, looked_up)
+        tables = with_rows(find_tables(linearization, looked_up), linearization)
         shapes = matrix_shapes(linearization, tables)
         _require_addressable(shapes, sizes)
         layouts = (True, False) if sizes is None else (_fits_lanes(shapes),)
         if unrolled:
-            whole = layouts == (True,) and arithmetic == "real" and unroll_jacobian(linearization)
+            suits = layouts == (True,) and arithmetic == "real" and not interface.has_loops
+            whole = suits and unroll_jacobian(linearization)
             if not whole:
                 return []
             linearization, tables = whole, find_tables(whole, looked_up)
@@ -74,13 +75,13 @@ def _kernels(
     def linearized(modes: tuple[str, ...], sizes: tuple[tuple[str, int], ...]) -> Linearization:
         return specialise(forward, interface, modes, dict(sizes))
 
-    named = bool(interface.signature.size_names)
+    general: Sizes | None = None if interface.fixable else {}
     if isinstance(wanted, KernelRequest):
-        sizes = wanted.sizes if named else {}
+        sizes = wanted.sizes or general
         whole = planned(sizes, 1, unrolled=True) if wanted.for_jacobians else []
         yield from whole or planned(sizes, 2 if "hvp" in wanted.modes else 1)
         return
-    choices: list[Sizes | None] = [*wanted.sizes_in(field), None] if named else [{}]
+    choices: list[Sizes | None] = [*wanted.sizes_in(field), general]
     for sizes in choices:
         yield from planned(sizes, 1)
         yield from planned(sizes, 1, unrolled=True)

@@ -1,34 +1,47 @@
 """The planner: from a Program to all the decisions that one kernel's code spells out."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate
 
 import sympy as sp
 
+from symkern.codegen.loop_steps import Effect, Invoke, Loop, Start, StoreRow
 from symkern.codegen.passes.branches import skip_untaken_branches
 from symkern.codegen.passes.buffers import Memory, assign_buffers
 from symkern.codegen.passes.chains import nominal, order_chains
 from symkern.codegen.passes.fusion import Fusion
 from symkern.codegen.passes.guards import Guards, assign_guards
+from symkern.codegen.passes.opening import open_loops
 from symkern.codegen.passes.products import fold_into_products, transpose_factors
-from symkern.codegen.passes.schedule import Part, schedule
-from symkern.codegen.passes.selection import select_steps
+from symkern.codegen.passes.schedule import Part, Scheduler
+from symkern.codegen.passes.selection import ROUTINE_RULES, select_steps
 from symkern.codegen.passes.sizes import bind_sizes
-from symkern.codegen.passes.tables import Tables
+from symkern.codegen.passes.tables import Tables, find_tables
 from symkern.codegen.routines.base import RoutineCall
-from symkern.codegen.steps import AddToTable, Load, Product, Store, Target
+from symkern.codegen.steps import AddToTable, Load, Product, Store, Target, vector_count
 from symkern.core.interface import Interface, Sizes
-from symkern.symbolic.differentiation.linearization import Linearization, linearize_for_kernels
+from symkern.symbolic.differentiation.linearization import (
+    Linearization,
+    Stage,
+    linearize_for_kernels,
+)
+from symkern.symbolic.primitives.matrices import MATMUL
+from symkern.symbolic.primitives.nested import Call
 from symkern.symbolic.primitives.special import FromScipy
 from symkern.symbolic.primitives.tables import SEARCH, Lookup
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.shapes import Shape, entry_count
+from symkern.symbolic.programs.values import Value
 
 # Measured, in multiplications of vectors.
 _BLAS_CALL, _LOOP, _TRANSPOSING, _LOOKUP, _BISECTION, _SPECIAL = 100, 10, 7, 16, 200, 1000
+_USUAL_STEPS = 8
+"""What a loop with a test is expected to take."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     linearization: Linearization
     tables: Tables
@@ -39,6 +52,32 @@ class Plan:
     guards: Guards
     fusion: Fusion
     memory: Memory
+    is_callee: bool = False
+    """Whether it is the body of a call, whose sources and results are in its `frame`."""
+
+    @cached_property
+    def frame(self) -> list[tuple[Value, sp.Expr]]:
+        """The sources and then the results, each with its offset in scratch."""
+        stage = self.linearization.stages["forward"]
+        values = [*stage.sources.values(), *stage.results.values()]
+        offsets = accumulate(map(vector_count, values), initial=self.memory.scratch_size)
+        return list(zip(values, offsets, strict=False))
+
+    @property
+    def frame_end(self) -> sp.Expr:
+        value, offset = self.frame[-1]
+        return offset + vector_count(value)
+
+    def every_step(self) -> Iterator[Statement]:
+        """Of all stages, and inside their loops."""
+
+        def opened(steps: Iterable[Statement]) -> Iterator[Statement]:
+            for step in steps:
+                yield step
+                if isinstance(step.primitive, Loop):
+                    yield from opened(step.primitive.steps())
+
+        return opened(step for stage in self.stages for step in self.steps(stage))
 
     def steps(self, stage: str) -> list[Statement]:
         return [step for part in self.stages[stage] for unit in part for step in unit]
@@ -67,7 +106,14 @@ class Plan:
                 balance -= self._work(step)
         return nominal(balance) > 0
 
+    def step_work(self, loop: Loop) -> sp.Expr:
+        return sp.Add(*map(self._work, loop.steps()))
+
     def _overhead(self, step: Statement) -> sp.Expr:
+        if isinstance(loop := step.primitive, Loop):
+            return _expected_steps(loop) * sp.Add(*map(self._overhead, loop.steps()))
+        if isinstance(step.primitive, Invoke):
+            return step.primitive.plan.overhead()
         if isinstance(step.primitive, RoutineCall):
             return _BLAS_CALL + step.primitive.routine.overhead()
         if isinstance(step.primitive, Product):
@@ -77,6 +123,12 @@ class Plan:
         return _LOOP if isinstance(step.primitive, (Load, Store)) else _LOOP + _LOOP * rows
 
     def _work(self, step: Statement) -> sp.Expr:
+        if isinstance(loop := step.primitive, Loop):
+            return _expected_steps(loop) * self.step_work(loop)
+        if isinstance(step.primitive, Invoke):
+            return step.primitive.plan.work("forward")
+        if isinstance(step.primitive, (Effect, StoreRow)):
+            return entry_count(step.operands[-1].shape)
         if isinstance(step.primitive, Product):
             factor = 4 if step.target.is_complex else 1
             return factor * entry_count(step.target.shape) * step.operands[0].shape[1]
@@ -94,27 +146,54 @@ class Plan:
         return entry_count(shape) * (_TRANSPOSING if moved else self.fusion.size(step))
 
 
+def _expected_steps(loop: Loop) -> sp.Expr:
+    start = loop.start.primitive
+    assert isinstance(start, Start)
+    return sp.Integer(_USUAL_STEPS) if start.has_test else start.steps
+
+
 def specialise(
     forward: Program, interface: Interface, modes: tuple[str, ...], sizes: Sizes
 ) -> Linearization:
     """The part of planning that is the same for both layouts."""
-    return linearize_for_kernels(order_chains(bind_sizes(forward, sizes)), interface, modes)
+    ordered = order_chains(bind_sizes(forward, sizes))
+    return open_loops(linearize_for_kernels(ordered, interface, modes))
 
 
 def matrix_shapes(linearization: Linearization, tables: Tables) -> list[Shape]:
-    """Those in the workspace."""
-    sources = linearization.stages["forward"].sources.values()
-    values = (*sources, *(statement.target for statement in linearization.statements))
-    return list(dict.fromkeys(x.shape for x in values if x.shape and tables.takes_memory(x)))
+    """Those in the workspace. A matrix with a row for each of a loop's steps counts only where a
+    routine takes it whole: else it says nothing of what is in the cache."""
+    statements, sources = linearization.statements, linearization.stages["forward"].sources.values()
+    lengths = {each.primitive.steps for each in statements if isinstance(each.primitive, Start)}
+    heavy = (x for x in statements if x.primitive is MATMUL or type(x.primitive) in ROUTINE_RULES)
+    whole = {each.shape for step in heavy for each in (step.target, *step.operands)}
+    bodies = (x.primitive.body for x in statements if isinstance(x.primitive, Call))
+    inner = (each.target for body in dict.fromkeys(bodies) for each in body.statements)
+    values = (*sources, *(statement.target for statement in statements), *inner)
+    shapes = dict.fromkeys(x.shape for x in values if x.shape and tables.takes_memory(x))
+    return [x for x in shapes if x in whole or not any(_is_about(x[0], each) for each in lengths)]
+
+
+def _is_about(rows: sp.Expr, steps: sp.Expr) -> bool:
+    """As a sequence is about as long as the loop over all but its first few entries."""
+    return bool((rows - steps).is_Integer and abs(rows - steps) <= _USUAL_STEPS)
 
 
 def make_plan(linearization: Linearization, tables: Tables, batched: int, target: Target) -> Plan:
-    steps = select_steps(linearization, tables, target)
+    steps = select_steps(linearization, tables, target, partial(_callee, target=target))
     steps = transpose_factors(skip_untaken_branches(steps, target.in_lanes))
     guards = assign_guards(steps, linearization, batched)
     fusion = Fusion(fold_into_products(steps, guards, target), guards, tables.strides, target)
-    stages = {
-        stage: schedule(fusion, guards, stage, target.in_lanes) for stage in linearization.stages
-    }
+    scheduler = Scheduler(fusion, guards, target.in_lanes)
+    stages = {stage: scheduler.stage(stage) for stage in linearization.stages}
     memory = assign_buffers(stages, fusion, guards)
     return Plan(linearization, tables, target, batched, stages, guards, fusion, memory)
+
+
+def _callee(body: Program, target: Target) -> Plan:
+    def plan() -> Plan:
+        stage = Stage(dict(enumerate(body.inputs)), dict(enumerate(body.outputs)))
+        opened = open_loops(Linearization(body.name, body.statements, {"forward": stage}))
+        return replace(make_plan(opened, find_tables(opened, ()), 0, target), is_callee=True)
+
+    return body.derived(target, plan)

@@ -47,6 +47,8 @@ class Guard(NamedTuple):
     In a linear stage, only if one of these seeds is present."""
     feeds: int
     """Run only if the value, or the derivative for one of these inputs, is wanted."""
+    loop: Value | None = None
+    """The one that it is directly inside. There, a `needs` of 0 is no condition either."""
 
     @property
     def hoisted(self) -> bool:

@@ -80,6 +80,15 @@ class Interface(NamedTuple):
     checkpoint_hint: CheckpointHint
     not_holomorphic_in: tuple[str, ...] = ()
     """The complex inputs in which the op has no complex derivative."""
+    has_loops: bool = False
+    """Its kernels then read inputs, and write outputs, a step at a time in every stage."""
+    lengths: tuple[str, ...] = ()
+    """The sizes that only count steps. A fixed kernel leaves them open, unless it names them."""
+
+    @property
+    def fixable(self) -> tuple[str, ...]:
+        """The sizes that a fixed kernel is for."""
+        return tuple(name for name in self.signature.size_names if name not in self.lengths)
 
     @property
     def signature(self) -> Signature:

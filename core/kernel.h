@@ -54,6 +54,10 @@ typedef struct {
     int (*is_fault)(void *watcher, ptrdiff_t block, unsigned lanes);
     void *watcher;
     int overwrites; /* whether an output is one of the inputs */
+    /* For a kernel whose manifest requires "loops". Such a one always has `inputs` too. */
+    void *tape;          /* what the forward stage leaves for the vjp of one block, or NULL */
+    ptrdiff_t *patience; /* the work that is left until a loop asks whether to stop */
+    int (*is_interrupted)(void *watcher);
 } sk_call;
 
 /* Runs whole blocks of lanes. Returns nonzero if an item is outside the domain, or `is_fault`. */

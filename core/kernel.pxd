@@ -36,6 +36,9 @@ cdef extern from "kernel.h" nogil:
         bint (*is_fault)(void* watcher, ptrdiff_t block, unsigned lanes) noexcept nogil
         void* watcher
         bint overwrites
+        void* tape
+        ptrdiff_t* patience
+        bint (*is_interrupted)(void* watcher) noexcept nogil
 
     ctypedef int (*Stage "sk_stage")(const Call* call, ptrdiff_t blocks) noexcept nogil
 

@@ -17,7 +17,9 @@ from symkern.core.signature import Dim, is_name
 FORMAT = 1
 """Versions the manifest, the package index, pickles and the calling convention in kernel.h."""
 
-FEATURES = frozenset({"integers", "polynomial sizes", "special functions", "tables"})
+FEATURES = frozenset(
+    {"integers", "loops", "stacks", "polynomial sizes", "special functions", "tables"}
+)
 """The additions to FORMAT that this symkern reads. Stored data lists its own under "requires"."""
 
 MANIFEST_FILE = "manifest.json"
@@ -31,7 +33,15 @@ INTEGER_ORDER = ("expn", "spherical_jn", "spherical_yn")
 
 Json = dict[str, Any]
 
-_LATER_KEYS = ("is_integer", "tables", "table_gradients", "requires")
+_LATER_KEYS = (
+    "is_integer",
+    "tables",
+    "table_gradients",
+    "has_loops",
+    "lengths",
+    "tape",
+    "requires",
+)
 """Written only if they are set, so that an earlier symkern reads what needs no new feature."""
 
 
@@ -64,6 +74,8 @@ class Recipe(NamedTuple):
         dims = (dim for slot in inputs for dim in slot.dims)
         return _features(
             integers=any(slot.is_integer for slot in (*inputs, *outputs)),
+            loops=self.interface.has_loops,
+            stacks=any(len(slot.dims) == 3 for slot in (*inputs, *outputs)),
             polynomial_sizes=any(isinstance(dim, str) and not is_name(dim) for dim in dims),
         )
 
@@ -89,7 +101,7 @@ def _features(**used: bool) -> list[str]:
 
 
 def _dump_interface(interface: Interface) -> Json:
-    return interface._asdict() | {
+    return _without_unset(interface._asdict()) | {
         "inputs": [_without_unset(slot._asdict()) for slot in interface.inputs],
         "outputs": [_without_unset(slot._asdict()) for slot in interface.outputs],
         "checkpoint_hint": interface.checkpoint_hint.value,
@@ -110,6 +122,8 @@ def _load_interface(stored: Json) -> Interface:
         tuple(stored["requirements"]),
         CheckpointHint(stored["checkpoint_hint"]),
         tuple(stored["not_holomorphic_in"]),
+        stored.get("has_loops", False),
+        tuple(stored.get("lengths", ())),
     )
 
 
@@ -117,7 +131,7 @@ class KernelEntry(NamedTuple):
     """The forward, jvp and vjp stages for one choice of sizes."""
 
     sizes: Sizes | None
-    """None for a general kernel."""
+    """None for a general kernel. A fixed one may leave out the interface's `lengths`."""
     in_lanes: bool
     """One item per SIMD lane, or else one item at a time on BLAS."""
     order: int
@@ -146,6 +160,11 @@ class KernelEntry(NamedTuple):
     """The inputs that it reads where they lie, and so never needs in lanes."""
     table_gradients: Sequence[int] = ()
     """Those to whose summed gradient it adds term by term. See SK_IN_DOUBLES."""
+    tape: Dim = 0
+    """Vectors that the loops of the forward stage leave for the vjp, which takes one block."""
+
+    def serves(self, sizes: Sizes) -> bool:
+        return self.sizes is None or self.sizes.items() <= sizes.items()
 
     @property
     def uses_blas(self) -> bool:

@@ -92,10 +92,10 @@ class Signature(NamedTuple):
 
 def _parse_dims(group: str, text: str) -> tuple[Dim, ...]:
     parts = group.split(",") if group else []
-    if len(parts) > 2:
+    if len(parts) > 3:
         raise DefinitionError(
-            f"signature {text!r}: an item is a scalar, a vector or a matrix, got ({group}). "
-            "Leave batch axes out of the signature."
+            f"signature {text!r}: an item is a scalar, a vector, a matrix or a stack of matrices, "
+            f"got ({group}). Leave batch axes out of the signature."
         )
     dims = tuple(int(part) if part.isdecimal() else part for part in parts)
     for dim in dims:

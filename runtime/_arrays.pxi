@@ -33,11 +33,11 @@ cdef struct Array:
     bint swapped, conjugated
     char wanted_kind  # what the kernel takes it for: real, complex or int64
     int parts  # the room that an entry then takes, in real numbers
-    Py_ssize_t rows, columns
+    Py_ssize_t matrices, rows, columns
     Py_ssize_t size  # real numbers in an item
     # Strides, in bytes.
     Py_ssize_t[MAX_AXES] strides
-    Py_ssize_t row_stride, column_stride, item_stride, direction_stride, segment_stride
+    Py_ssize_t matrix_stride, row_stride, column_stride, item_stride, direction_stride, segment_stride
     bint evenly_spaced  # item_stride leads from every item to the next
     bint shared  # one item for the whole batch
     bint packed  # an item is as the kernel wants it
@@ -65,11 +65,13 @@ cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, 
     array.parts = 8 // batch.real_bytes if array.wanted_kind == c"i" else 1 + (array.wanted_kind == c"c")
     array.role = RESULT if array.conjugated else operand[2]
     array.kind, array.entry_bytes, array.swapped = dtype.kind, dtype.itemsize, not layout.dtype.isnative
+    array.matrices, array.matrix_stride = (lengths[core], strides[core]) if rank == 3 else (1, 0)
+    core += rank == 3
     array.rows, array.row_stride = (lengths[core], strides[core]) if rank else (1, 0)
-    array.columns, array.column_stride = (lengths[core + 1], strides[core + 1]) if rank == 2 else (1, 0)
+    array.columns, array.column_stride = (lengths[core + 1], strides[core + 1]) if rank > 1 else (1, 0)
     array.directions, array.direction_stride = (lengths[end], strides[end]) if directed else (1, 0)
     array.segment_stride = strides[0] if start else 0
-    array.size = array.rows * array.columns * array.parts
+    array.size = array.matrices * array.rows * array.columns * array.parts
     array.owner, array.offset = NOBODY, layout.offset
     if array.size and type(layout.owner) is cnp.ndarray:
         array.data = cnp.PyArray_BYTES(layout.owner) + array.offset
@@ -93,6 +95,7 @@ cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, 
         and is_exact(array, batch.real_bytes)
         and (array.columns == 1 or array.column_stride == array.entry_bytes)
         and (array.rows == 1 or array.row_stride == array.columns * array.entry_bytes)
+        and (array.matrices == 1 or array.matrix_stride == array.rows * array.columns * array.entry_bytes)
     )
     array.in_place = (
         array.packed and array.evenly_spaced and layout.aligned
@@ -176,21 +179,21 @@ cdef inline void copy_items(
 cdef inline void move_items(
     Move move, const Array* array, int staged_bytes, char* items, Py_ssize_t count, char* buffer
 ) noexcept nogil:
-    cdef Py_ssize_t item, row, column, rows = array.rows, columns = array.columns
+    cdef Py_ssize_t item, matrix, row, column, rows = array.rows, columns = array.columns
     cdef Py_ssize_t item_stride = array.item_stride
     cdef Py_ssize_t row_stride = array.row_stride, column_stride = array.column_stride
-    if rows * columns == 1:
+    cdef char* start
+    if array.matrices * rows * columns == 1:
         for item in range(count):
             move_entry(move, array, staged_bytes, items + item * item_stride, buffer + item * staged_bytes)
         return
     for item in range(count):
-        for row in range(rows):
-            for column in range(columns):
-                move_entry(
-                    move, array, staged_bytes,
-                    items + item * item_stride + row * row_stride + column * column_stride, buffer,
-                )
-                buffer += staged_bytes
+        for matrix in range(array.matrices):
+            start = items + item * item_stride + matrix * array.matrix_stride
+            for row in range(rows):
+                for column in range(columns):
+                    move_entry(move, array, staged_bytes, start + row * row_stride + column * column_stride, buffer)
+                    buffer += staged_bytes
 
 
 cdef inline void move_entry(Move move, const Array* array, int staged_bytes, char* entry, char* staged) noexcept nogil:

@@ -16,6 +16,8 @@ class Owner(IntEnum):
 
 class PreparedSweep:
     workspace_bytes: int
+    tape_bytes: int
+    def limit_threads(self, most: int) -> None: ...
 
 class Launcher:
     def __init__(
@@ -29,6 +31,7 @@ class Launcher:
         real_bytes: int,
         saved: int,
         scratch: int,
+        tape: int,
         work: int,
         tables: tuple[int, ...],
         table_gradients: tuple[int, ...],

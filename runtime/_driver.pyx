@@ -79,19 +79,19 @@ cdef class Launcher:
     cdef Kernel kernel, joined
     cdef Memory sizes, blas
     cdef int lanes, real_bytes
-    cdef Py_ssize_t saved, scratch, work
+    cdef Py_ssize_t saved, scratch, tape, work
     cdef tuple tables, table_gradients
 
     def __init__(
-        self, table, int position, joined, tuple sizes, list blas, int lanes, int real_bytes, saved, scratch, work,
-        tuple tables, tuple table_gradients,
+        self, table, int position, joined, tuple sizes, list blas, int lanes, int real_bytes, saved, scratch, tape,
+        work, tuple tables, tuple table_gradients,
     ):
         cdef Kernel* kernels = <Kernel*> PyCapsule_GetPointer(table, CAPSULE_NAME)
         self.kernel = kernels[position]
         if joined is not None:
             self.joined = kernels[<int> joined]
         self.lanes, self.real_bytes, self.tables, self.table_gradients = lanes, real_bytes, tables, table_gradients
-        self.saved, self.scratch, self.work = saved, scratch, max(1, min(work, TILE_WORK))
+        self.saved, self.scratch, self.tape, self.work = saved, scratch, tape, max(1, min(work, TILE_WORK))
         self.sizes, self.blas = integers(sizes), Memory(len(blas) * sizeof(void*))
         for at, routine in enumerate(blas):
             (<void**> self.blas.start)[at] = PyCapsule_GetPointer(routine, PyCapsule_GetName(routine))
@@ -135,6 +135,8 @@ cdef class Launcher:
             sweep.passes[0].wanted = ~(<Set> 0)
         elif sweep.replays and len(passes) == 2 and passes[1][3] is None and recurrence is None:
             self.join_passes(sweep)
+        if any([each[0] is Mode.VJP for each in passes]):
+            prepared.tape_bytes = sweep.tape_bytes = self.tape * self.lanes * self.real_bytes
         prepared.workspace_bytes = sweep.workspace_bytes = self.lay_out(sweep)
         return prepared
 
@@ -203,7 +205,7 @@ cdef class Launcher:
                 tiled += arrays[at].size
         sweep.chunk_items = blocks * self.lanes
         blocks = min(blocks, TILE_BYTES // max(tiled * vector_bytes, 1), TILE_WORK // self.work)
-        blocks = 1 if sweep.recurrence else max(1, min(blocks, sweep.batch.items // self.lanes))
+        blocks = 1 if sweep.recurrence or sweep.tape_bytes else max(1, min(blocks, sweep.batch.items // self.lanes))
         sweep.tile_items = blocks * self.lanes
         sweep.passes_per_check = TILE_WORK // (self.work * blocks)
         for at in range(sweep.array_count):
@@ -220,6 +222,7 @@ cdef class Launcher:
             size += aligned(items * arrays[at].size * self.real_bytes)
         size = lay_out_sums(sweep, size) if sweep.recurrence else size
         sweep.tape_offset = size
+        size += sweep.tape_bytes
         for at in range(sweep.recurrence.carries if sweep.recurrence and sweep.passes[sweep.pass_count - 1].reverse else 0):
             size += sweep.recurrence.steps * sweep.recurrence.sizes[at] * vector_bytes
         sweep.shared_offset = aligned(size)

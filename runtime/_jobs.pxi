@@ -99,7 +99,10 @@ cdef int is_invalid(Status status) except -1:
 cdef class PreparedSweep:
     cdef Sweep sweep
     cdef list kept  # all that the sweep points into
-    cdef readonly Py_ssize_t workspace_bytes
+    cdef readonly Py_ssize_t workspace_bytes, tape_bytes
+
+    def limit_threads(self, int most):
+        self.sweep.useful_threads = min(self.sweep.useful_threads, most)
 
 
 cdef class Job:

@@ -60,8 +60,9 @@ cdef bint is_finite(const Array* array, const char* item) noexcept nogil:
     cdef const char* start
     cdef int part
     for direction in range(array.directions):
-        for row in range(array.rows):
-            start = item + direction * array.direction_stride + row * array.row_stride
+        for row in range(array.matrices * array.rows):
+            start = item + direction * array.direction_stride
+            start += row // array.rows * array.matrix_stride + row % array.rows * array.row_stride
             for column in range(array.columns):
                 for part in range(array.parts):
                     if not isfinite(read_number(array, start + column * array.column_stride, part)):

@@ -1,3 +1,5 @@
+# Serves stepwise.py.
+#
 # Runs an op's stages along a time axis, for one block of sequences. What has no time axis stays
 # in lanes throughout, so a step's carries go to the next without being transposed. The vjp keeps
 # the carries of every step on a tape, and repeats each step's forward stage on the way back.

@@ -76,7 +76,7 @@ cdef struct Sweep:
     Py_ssize_t description_bytes, workspace_bytes  # of the passes with their arrays; of one worker
     Py_ssize_t shared_offset, saved_offset, scratch_offset  # in a workspace, after its operands
     Recurrence* recurrence  # NULL for a plain op
-    Py_ssize_t tape_offset, next_segment, interrupted
+    Py_ssize_t tape_offset, tape_bytes, next_segment, interrupted
 
 cdef struct Tile:
     Py_ssize_t segment, first, count
@@ -93,7 +93,7 @@ cdef struct Worker:
     Suspects suspects  # the first tile with a bad item
     Py_ssize_t faulty  # 1 + the item whose NaN `is_fault` has reported
     double next_signal_check  # 0 unless it is a thread of Python's
-    Py_ssize_t passes_to_check
+    Py_ssize_t passes_to_check, patience
     const Tile* tile
     # Items whose NaN is not reported: some lanes of the block that starts at this item, or all.
     Py_ssize_t excused_block
@@ -139,6 +139,8 @@ cdef void* work(void* argument) noexcept nogil:
 
     call.first = True
     call.is_fault, call.watcher = is_fault, worker
+    call.is_interrupted, call.patience = stops_loop, &worker.patience
+    call.tape = worker.workspace + sweep.tape_offset if sweep.tape_bytes else NULL
     call.varying |= WATCHED
     call.inputs = NULL if sweep.retained or sweep.recurrence else operands_of(worker, sweep.passes)
     call.scratch = worker.workspace + sweep.scratch_offset
@@ -198,6 +200,15 @@ cdef inline bint is_interrupted(Worker* worker) noexcept nogil:
             worker.next_signal_check = seconds() + SIGNAL_INTERVAL
             atomic_add(&worker.sweep.interrupted, signal_raised())
     return atomic_read(&worker.sweep.interrupted)
+
+
+cdef bint stops_loop(void* watcher) noexcept nogil:
+    # A loop asks when its patience has run out. Once it must stop, so must every other at once.
+    cdef Worker* worker = <Worker*> watcher
+    worker.passes_to_check = 0
+    cdef bint stops = is_interrupted(worker)
+    worker.patience = 0 if stops else TILE_WORK
+    return stops
 
 
 cdef inline Operand* operands_of(Worker* worker, const Pass* current) noexcept nogil:

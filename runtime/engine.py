@@ -42,6 +42,8 @@ class Engine(Calls):
         self.checker, self.kernels, self._op, self._lazy = checker, kernels, op, lazy
         inputs, rank = self.interface.inputs, len(self.interface.outputs[0].dims)
         overwritable = tuple(at for at, slot in enumerate(inputs) if len(slot.dims) == rank)
+        if self.interface.has_loops:
+            overwritable = ()
         integers = tuple(at for at, slot in enumerate(inputs) if slot.is_integer)
         super().__init__(dict(self.interface.params), overwritable, integers)
 

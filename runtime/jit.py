@@ -28,7 +28,7 @@ class Jit(Op):
     def __init__(self, recipe: Recipe, blueprint: Any = None) -> None:
         """Without the blueprint, it is read from the recipe when a kernel is first needed."""
         self._source = cache(lambda: blueprint or generator().read(recipe))
-        self._kernels = _KernelsOnDemand(recipe, self._source)
+        self._kernels = KernelsOnDemand(recipe, self._source)
         self._set_up(recipe, self._kernels)
 
     @property
@@ -55,13 +55,14 @@ def _restore(stored: str) -> Jit:
     return Jit(Recipe.from_json(json.loads(stored)))
 
 
-class _KernelsOnDemand(KernelSet):
+class KernelsOnDemand(KernelSet):
     """A need keeps the kernel that it first got, so repeating a call repeats its bits."""
 
     def __init__(self, recipe: Recipe, source: Callable[[], Any]) -> None:
         super().__init__(recipe.interface.name, recipe.options.modes, [])
         self.met: list[Sizes] = []
         self._listed, self._source = recipe.options.sizes, source
+        self._fixable = recipe.interface.fixable
         self._built: dict[tuple[Need, str], KernelSet] = {}
         self._locks: dict[int, threading.Lock] = {}
 
@@ -82,6 +83,8 @@ class _KernelsOnDemand(KernelSet):
         return self._built[key]
 
     def _fixed(self, sizes: Sizes) -> Sizes | None:
+        if sizes not in self._listed:
+            sizes = {name: sizes[name] for name in self._fixable}
         if sizes and sizes not in (*self._listed, *self.met):
             if len(self.met) == MOST_FIXED_SIZES or not all(sizes.values()):
                 return None

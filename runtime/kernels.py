@@ -22,6 +22,8 @@ _LARGEST_BLOCK_BYTES = 2_600_000
 """Of one block's workspace. Beyond it, even the busy part leaves the second-level cache."""
 _LANES_HANDICAP = 1.05
 _MOST_LANES = 16
+_LONGEST_TAPE = 2**55
+"""Vectors. One that is cut to this is refused all the same, and its bytes fit the driver's counts."""
 _BLAS_STARTS_THREADS = 64 * 64
 _LARGEST_ON_BLAS = 2**29
 """Entries in one matrix. LAPACK counts its workspace, of a few times that, in 32 bits."""
@@ -80,7 +82,7 @@ class Launch(NamedTuple):
 class KernelSet:
     """The kernels of one op that this CPU may run."""
 
-    is_scan = False
+    is_stepwise = False
 
     def __init__(
         self, name: str, modes: tuple[str, ...], kernels: Sequence[Kernel], folder: str = ""
@@ -144,7 +146,7 @@ class KernelSet:
             for each in (
                 self.second_order if need.mode is Mode.HVP else first_order + self.available
             )
-            if each.binary.dtype == dtype and each.entry.sizes in (None, sizes)
+            if each.binary.dtype == dtype and each.entry.serves(sizes)
         ]
         if not fitting:
             raise BuildError(
@@ -191,6 +193,7 @@ class KernelSet:
         real_bytes = np.finfo(dtype).dtype.itemsize
         what = f"the workspace for {format_sizes(sizes)}"
         require_room(self.name, what, (), (saved + scratch) * lanes * real_bytes)
+        tape = min(evaluate(entry.tape, sizes), _LONGEST_TAPE)
         launcher = Launcher(
             load_table(self.name, kernel.path, kernel.binary.module),
             entry.position,
@@ -201,6 +204,7 @@ class KernelSet:
             real_bytes,
             saved,
             scratch,
+            tape,
             work,
             tuple(entry.tables),
             tuple(entry.table_gradients),

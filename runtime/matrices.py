@@ -21,7 +21,7 @@ def plan_jacobians(planner: Planner, request: Request, outputs: Sequence[Layout 
     columns, width = _columns(planner, request.wanted)
     mode = _direction(planner, request, width)
     planner.kernels.require(mode)
-    planner.need = planner.need._replace(mode=mode, for_jacobians=not planner.kernels.is_scan)
+    planner.need = planner.need._replace(mode=mode, for_jacobians=not planner.kernels.is_stepwise)
     matrices = [
         planner.result(slot, (*batch, math.prod(item), width), slot.differentiable)
         for slot, item in zip(interface.outputs, shapes.outputs, strict=True)
@@ -47,14 +47,15 @@ def plan_jacobians(planner: Planner, request: Request, outputs: Sequence[Layout 
     # The vjp gives the rows of the conjugate.
     conjugated = mode is Mode.VJP and planner.layouts.dtype.kind == "c"
     linear = _passes(planner, blocks, Role.CONJUGATED if conjugated else Role.RESULT)
-    if planner.kernels.is_scan:
+    if planner.kernels.is_stepwise:
         _sweep_each(planner, forward, linear)
     else:
         planner.sweep(batch, [forward, *linear])
 
 
 def _sweep_each(planner: Planner, forward: Pass, linear: Iterator[Pass]) -> None:
-    """In a scan the directions become a last batch axis, since the time axis has their place."""
+    """Where the driver takes a scan's steps, the time axis has the place of the directions. So
+    those become a last batch axis."""
     planner.sweep(planner.shapes.batch, [forward])
     pairs = zip(planner.layouts.inputs, planner.shapes.inputs, strict=True)
     inputs = [each.with_axis_before(item) for each, item in pairs]

@@ -25,6 +25,11 @@ def _physical_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def copies_that_fit(size: int) -> int:
+    """Of a workspace, in half of the memory. There is one for each thread."""
+    return min(max(1, _physical_bytes() // (2 * size)), 2**20)
+
+
 def require_array(op: str, shape: tuple[int, ...], entry_bytes: int) -> None:
     """That a result can be allocated."""
     if len(shape) > _MOST_AXES:

@@ -314,6 +314,10 @@ def blueprint_behind(op: Op) -> Any:
     return op._blueprint
 
 
+def is_from_a_package(op: Op) -> bool:
+    return vars(op).get("_package") is not None
+
+
 def built_from(blueprint: Any, folder: os.PathLike[str]) -> Op:
     """An op that has what the stored form lacks: its source, and its callable domains."""
     op = Op(folder)

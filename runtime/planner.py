@@ -13,7 +13,7 @@ from symkern.runtime._driver import Job, Owner, PreparedSweep, Role
 from symkern.runtime.arguments import Checker, Shape
 from symkern.runtime.kernels import KernelSet, Launch, Need
 from symkern.runtime.layouts import Layout, Layouts
-from symkern.runtime.memory import require_array, require_countable, require_room
+from symkern.runtime.memory import copies_that_fit, require_array, require_countable, require_room
 
 Operand = tuple[Layout, int, Role, str] | None
 """An array, the number of axes of one item, its Role, and the kind of dtype it is taken for."""
@@ -148,5 +148,7 @@ class Planner:
         prepared = launch.launcher.prepare(
             whole, passes, segment_items, useful, retained, launch.recurrence, columns
         )
+        require_room(self.interface.name, "the tape of its loops", (), prepared.tape_bytes)
         require_room(self.interface.name, "the workspace", (), prepared.workspace_bytes)
+        prepared.limit_threads(copies_that_fit(prepared.workspace_bytes))
         self._sweeps.append((prepared, batch, math.prod(inner)))

@@ -31,9 +31,9 @@ def plan(checker: Checker, kernels: KernelSet, request: Request, layouts: Layout
 
 
 def _room_to_retain(planner: Planner) -> Layout | None:
-    """None for a scan, whose steps' values would take far more memory than its carries."""
+    """None with loops, whose tapes for a whole batch would take far more memory than the inputs."""
     batch = planner.shapes.batch
-    if planner.kernels.is_scan or not math.prod(batch):
+    if planner.interface.has_loops or not math.prod(batch):
         return None
     planner.need = planner.need._replace(mode=Mode.VJP)
     size = planner.launch(batch).launcher.retained_bytes(math.prod(batch))

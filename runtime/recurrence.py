@@ -1,20 +1,17 @@
-"""An op that runs another along a time axis. The loop itself is in the driver."""
+"""An op that runs another along a time axis."""
 
-import math
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from symkern.core.errors import BuildError, DefinitionError, ParamError, ShapeError, choices
-from symkern.core.interface import Interface, Mode, Sizes, Slot, field_of
-from symkern.core.manifest import Recipe
-from symkern.core.signature import evaluate, format_dims
+from symkern.core.errors import ParamError, ShapeError, choices
+from symkern.core.interface import MODES, Interface, Mode, Slot
+from symkern.core.signature import format_dims
 from symkern.runtime.hooks import generator
-from symkern.runtime.jit import Jit
-from symkern.runtime.kernels import Kernel, KernelSet, Launch, Need
-from symkern.runtime.op import Op, engine_of
+from symkern.runtime.jit import KernelsOnDemand
+from symkern.runtime.kernels import KernelSet
+from symkern.runtime.op import Op, blueprint_behind, engine_of, is_from_a_package
+from symkern.runtime.stepwise import StepwiseKernels
 
 
 class Roles(NamedTuple):
@@ -29,11 +26,6 @@ class Scan(Op):
 
     step: Op
 
-    _inside_definition = (
-        "A scan cannot be called inside a definition yet. Write a Python loop over "
-        "op.step.definition(...), or call the scan outside the definition."
-    )
-
     def __init__(self, step: Op, carry: Any, sequence: Any) -> None:
         names = [slot.name for slot in step.input_schema]
         carries, sequences = (_positions(step.name, each, names) for each in (carry, sequence))
@@ -46,19 +38,22 @@ class Scan(Op):
         time, recipe = "T", engine_of(step).recipe
         while time in recipe.interface.signature.size_names:
             time += "_"
-        interfaces = {
-            field: _along_time(interface, time, carries, sequences)
-            for field, interface in recipe.interfaces.items()
-        }
-        options = recipe.options._replace(modes=tuple(x for x in step.modes if x != Mode.HVP))
-        # A nondiff carry's first value is data, but derivatives pass through its later ones.
-        pairs = zip(carries, step.output_schema, strict=False)
-        passed = [
-            at for at, x in pairs if x.differentiable and not step.input_schema[at].differentiable
-        ]
-        runner = _differentiable_in(step, passed) if passed and step.supports_autograd else step
-        recipe = recipe._replace(interfaces=interfaces, options=options)
-        self._set_up(recipe, _Kernels(recipe, self._roles, engine_of(runner).kernels, time))
+        along_time = partial(_along_time, time=time, carries=carries, sequences=sequences)
+        is_stepwise = is_from_a_package(step) and _has_every_derivative(step, carries)
+        modes = tuple(x for x in MODES if x in step.modes or x == Mode.HVP or not is_stepwise)
+        recipe = recipe._replace(
+            interfaces={field: along_time(each) for field, each in recipe.interfaces.items()},
+            options=recipe.options._replace(modes=modes),
+        )
+        self._source = cache(
+            lambda: generator().scanned(
+                blueprint_behind(step), carries, sequences, along_time, recipe.options
+            )
+        )
+        kernels: KernelSet = KernelsOnDemand(recipe, self._source)
+        if is_stepwise:
+            kernels = StepwiseKernels(recipe, carries, sequences, engine_of(step).kernels, kernels)
+        self._set_up(recipe, kernels)
 
     @cached_property
     def _unit_cotangents(self) -> list[float | None]:
@@ -77,11 +72,9 @@ class Scan(Op):
     def sizes(self) -> tuple[dict[str, int], ...]:
         return self.step.sizes
 
-    @property
-    def _blueprint(self) -> NoReturn:
-        raise DefinitionError(
-            f"{self.name} is a scan, which has no definition. {self._inside_definition}"
-        )
+    @cached_property
+    def _blueprint(self) -> Any:
+        return self._source()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Scan, (self.step, *self._roles)
@@ -91,60 +84,13 @@ def roles_of(scan: Scan) -> Roles:
     return scan._roles
 
 
-def _differentiable_in(op: Op, positions: Sequence[int]) -> Op:
-    """The same op, with derivatives in these nondiff inputs too."""
-    recipe = engine_of(op).recipe
-    interfaces = {
-        field: interface._replace(
-            inputs=tuple(
-                slot._replace(differentiable=slot.differentiable or at in positions)
-                for at, slot in enumerate(interface.inputs)
-            )
-        )
-        for field, interface in recipe.interfaces.items()
-    }
-    recipe = recipe._replace(interfaces=interfaces)
-    return Jit(recipe) if isinstance(op, Jit) else Op(generator().rebuild(recipe))
-
-
-class _Kernels(KernelSet):
-    """The step's kernels, for sizes that include the time."""
-
-    is_scan = True
-
-    def __init__(self, recipe: Recipe, roles: Roles, step: KernelSet, time: str) -> None:
-        super().__init__(recipe.interface.name, recipe.options.modes, step.kernels, step.folder)
-        self._interfaces, self._roles, self._time, self._step = recipe.interfaces, roles, time, step
-
-    def require(self, mode: Mode) -> None:
-        if mode is Mode.HVP:
-            raise BuildError(
-                f"{self.name}: a scan has first derivatives only, so no hvp or Hessian"
-            )
-        super().require(mode)
-
-    def _without_time(self, sizes: Sizes) -> Sizes:
-        return {name: size for name, size in sizes.items() if name != self._time}
-
-    def choose(self, need: Need, sizes: Sizes, items: int) -> Kernel:
-        return self._step.choose(need, self._without_time(sizes), items)
-
-    def launch(self, need: Need, sizes: Sizes, items: int) -> Launch:
-        launch = self._step.launch(need, self._without_time(sizes), items)
-        interface = self._interfaces[field_of(launch.kernel.binary.dtype)]
-        (carries, sequences), steps = self._roles, sizes[self._time]
-        sparse = not all(slot.differentiable for slot in interface.outputs[: len(carries)])
-        dtype = np.dtype(need.code)
-
-        def real_numbers(slot: Slot) -> int:
-            parts = slot.dtype_in(dtype).itemsize // np.finfo(dtype).dtype.itemsize
-            return parts * math.prod(evaluate(dim, sizes) for dim in slot.dims)
-
-        reals = tuple(zip(carries, map(real_numbers, interface.outputs), strict=False))
-        return launch._replace(
-            block_work=launch.block_work * max(steps, 1),
-            recurrence=(steps, sequences, reals, sparse),
-        )
+def _has_every_derivative(step: Op, carries: Sequence[int]) -> bool:
+    """Whether its kernels can serve a scan. A nondiff carry's first value is data, but derivatives
+    pass through its later ones. And a step's own loops cannot read what the driver holds in lanes.
+    """
+    pairs = zip((step.input_schema[at] for at in carries), step.output_schema, strict=False)
+    lacks = step.supports_autograd and any(y.differentiable > x.differentiable for x, y in pairs)
+    return not (lacks or engine_of(step).interface.has_loops)
 
 
 def _positions(op: str, given: Any, names: list[str]) -> tuple[int, ...]:
@@ -161,6 +107,10 @@ def _along_time(
     step: Interface, time: str, carries: Sequence[int], sequences: Sequence[int]
 ) -> Interface:
     def timed(slot: Slot) -> Slot:
+        if len(slot.dims) > 2:
+            raise ShapeError(
+                f"{step.name}: {slot.name} is a stack, and has no room for a time axis"
+            )
         return slot._replace(dims=(time, *slot.dims))
 
     def described(slot: Slot) -> str:
@@ -185,6 +135,8 @@ def _along_time(
         name=f"scan_{step.name}",
         inputs=tuple(timed(x) if at in sequences else x for at, x in enumerate(step.inputs)),
         outputs=(*step.outputs[: len(carries)], *map(timed, step.outputs[len(carries) :])),
+        has_loops=True,
+        lengths=(*step.lengths, time),
         not_holomorphic_in=tuple(
             slot.name
             for slot in step.inputs

@@ -33,6 +33,7 @@ from symkern.symbolic.language.functions import (
     stop_gradient,
     where,
 )
+from symkern.symbolic.language.loops import map, scan, while_loop
 from symkern.symbolic.language.singularities import removable
 from symkern.symbolic.language.statistics import (
     betaln,
@@ -47,6 +48,9 @@ from symkern.symbolic.language.statistics import (
     softplus,
     xlogy,
 )
+from symkern.symbolic.solvers.means import spd_mean
+from symkern.symbolic.solvers.odes import odeint
+from symkern.symbolic.solvers.roots import fixed_point, root
 from symkern.symbolic.tracing import dot, elementwise, hstack, reshape, vstack
 
 __all__ = [
@@ -63,6 +67,7 @@ __all__ = [
     "elementwise",
     "expm",
     "expm1",
+    "fixed_point",
     "grad",
     "hessian",
     "hstack",
@@ -77,19 +82,24 @@ __all__ = [
     "log_ndtr",
     "logaddexp",
     "logsumexp",
+    "map",
     "max",
     "min",
     "ndtr",
     "ndtri",
     "norm",
+    "odeint",
     "prod",
     "removable",
     "reshape",
+    "root",
+    "scan",
     "sigmoid",
     "slogdet",
     "softplus",
     "solve",
     "solve_triangular",
+    "spd_mean",
     "spectral",
     "stop_gradient",
     "sum",
@@ -98,5 +108,6 @@ __all__ = [
     "vjp",
     "vstack",
     "where",
+    "while_loop",
     "xlogy",
 ]

@@ -1,5 +1,5 @@
-/* The functions of blocks.h that are compiled once for all modules. */
-#include "blocks.h"
+/* The functions of blocks.h and loops.h that are compiled once for all modules. */
+#include "loops.h"
 
 SK_MOVES(extern, sk_shared_read, sk_shared_write, sk_read, sk_write)
 
@@ -11,6 +11,25 @@ sk_vec sk_load_one(const sk_call *call, int position, ptrdiff_t block) {
 
 int sk_store_one(sk_vec value, const sk_call *call, int position, ptrdiff_t block) {
     return sk_write(&value, call, position, block, 1);
+}
+
+void sk_read_row(sk_vec *entries, const sk_operand *source, ptrdiff_t block, ptrdiff_t offset, ptrdiff_t size) {
+    const sk_operand row = {source->data ? (sk_real *)source->data + offset : NULL, source->step};
+    sk_read_from(entries, &row, block, size);
+}
+
+int sk_write_row(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
+                 ptrdiff_t offset, ptrdiff_t size) {
+    const sk_operand *result = &call->results[position];
+    if (!result->data) return 0;
+    if (result->step == SK_IN_DOUBLES) {
+        double *totals = (double *)result->data + offset;
+        for (int lane = 0; lane < call->live; lane++)
+            for (ptrdiff_t e = 0; e < size; e++) totals[e] += SK_LANE(entries[e], lane);
+        return sk_watch(entries, call, block, size);
+    }
+    const sk_operand row = {(sk_real *)result->data + offset * (result->step ? 1 : SK_LANES), result->step};
+    return sk_write_to(entries, call, &row, block, size);
 }
 
 int sk_review_packed(int status, const sk_call *call, ptrdiff_t blocks, sk_set results) {

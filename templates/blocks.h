@@ -59,9 +59,7 @@ SK_INLINE int sk_watch(const sk_vec *entries, const sk_call *call, ptrdiff_t blo
     return sk_is_fault(call, block, lanes);
 }
 
-SK_INLINE void sk_read(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
-                       ptrdiff_t size) {
-    const sk_operand *source = &call->sources[position];
+SK_INLINE void sk_read_from(sk_vec *entries, const sk_operand *source, ptrdiff_t block, ptrdiff_t size) {
     if (!source->step) {
         const sk_real *item = source->data;
         for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(item ? item[e] : 0);
@@ -76,9 +74,8 @@ SK_INLINE void sk_read(sk_vec *entries, const sk_call *call, int position, ptrdi
 #endif
 }
 
-SK_INLINE int sk_write(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block,
-                       ptrdiff_t size) {
-    const sk_operand *result = &call->results[position];
+SK_INLINE int sk_write_to(const sk_vec *entries, const sk_call *call, const sk_operand *result,
+                          ptrdiff_t block, ptrdiff_t size) {
     if (!result->data) return 0;
     if (result->step == SK_IN_LANES) {
         sk_copy(result->data, entries, size);
@@ -100,6 +97,11 @@ SK_INLINE int sk_write(const sk_vec *entries, const sk_call *call, int position,
     return status;
 #endif
 }
+
+#define sk_read(entries, call, position, block, size) \
+    sk_read_from(entries, &(call)->sources[position], block, size)
+#define sk_write(entries, call, position, block, size) \
+    sk_write_to(entries, call, &(call)->results[position], block, size)
 
 /* Each module defines these two by SK_MOVES. With one size, it makes them of sk_read and sk_write,
  * which the compiler can then specialise. Otherwise it calls those in blocks.c. */

@@ -85,6 +85,8 @@ cdef extern from "tables.h" nogil:
     Table constant_table "sk_constant_table"(const real* numbers, ptrdiff_t rows, ptrdiff_t columns)
     Table source_table "sk_source_table"(const Call* call, int position, ptrdiff_t block, ptrdiff_t rows, ptrdiff_t columns)
     Table integer_source_table "sk_integer_source_table"(const Call* call, int position, ptrdiff_t block, ptrdiff_t rows, ptrdiff_t columns)
+    Table input_table "sk_input_table"(const Call* call, int position, ptrdiff_t block, ptrdiff_t rows, ptrdiff_t columns)
+    Table integer_input_table "sk_integer_input_table"(const Call* call, int position, ptrdiff_t block, ptrdiff_t rows, ptrdiff_t columns)
     Table gradient_table "sk_gradient_table"(const Call* call, int position, ptrdiff_t block)
     Table part_of "sk_part_of"(Table table, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t offset, ptrdiff_t down, ptrdiff_t right)
     vec table_entry "sk_table_entry"(Table table, ptrdiff_t at)
@@ -101,6 +103,18 @@ cdef extern from "tables.h" nogil:
     int store_integers "sk_store_integers"(const ints* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
     ints load_integer "sk_load_integer"(const Call* call, int position, ptrdiff_t block)
     int store_integer "sk_store_integer"(ints value, const Call* call, int position, ptrdiff_t block)
+
+cdef extern from "loops.h" nogil:
+    bint interrupted "sk_interrupted"(const Call* call, ptrdiff_t work)
+    ptrdiff_t largest_lane "sk_largest_lane"(ints counts)
+    vec* taped "sk_taped"(const Call* call, ptrdiff_t offset)
+    void load_row "sk_load_row"(vec* entries, const Operand* sources, int position, ptrdiff_t block, ptrdiff_t offset, ptrdiff_t size)
+    void load_integer_row "sk_load_integer_row"(ints* entries, const Operand* sources, int position, ptrdiff_t block, ptrdiff_t offset, ptrdiff_t size)
+    int store_row "sk_store_row"(const vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t offset, ptrdiff_t size)
+    void scatter_where "sk_scatter_some_lanes"(Table table, vec counts, vec terms, ints rows, ints columns)
+    void start_runs "sk_start_runs"(vec* runs, ptrdiff_t size)
+    void end_run "sk_end_run"(vec* totals, vec* runs, ptrdiff_t size, ptrdiff_t step)
+    void join_runs "sk_join_runs"(vec* totals, vec* runs, ptrdiff_t size)
 
 cdef extern from "special.h" nogil:
     ctypedef void (*Pointer "sk_pointer")() noexcept nogil

@@ -3,10 +3,10 @@
 #define SYMKERN_MODULE_H
 
 #include "gammas.h"
+#include "loops.h"
 #include "rows.h"
 #include "special.h"
 #include "sums.h"
-#include "tables.h"
 #include "twofold.h"
 
 /* A stage that the fallback for other CPUs does without. Unmentioned, it costs no compile time. */

@@ -36,6 +36,10 @@ SK_INLINE sk_table sk_operand_table(const sk_operand *operand, ptrdiff_t block, 
 
 #define sk_source_table(call, position, block, rows, columns) \
     sk_operand_table(&(call)->sources[position], block, rows, columns, sizeof(sk_real))
+#define sk_input_table(call, position, block, rows, columns) \
+    sk_operand_table(&(call)->inputs[position], block, rows, columns, sizeof(sk_real))
+#define sk_integer_input_table(call, position, block, rows, columns) \
+    sk_operand_table(&(call)->inputs[position], block, rows, columns, sizeof(sk_int))
 #define sk_integer_source_table(call, position, block, rows, columns) \
     sk_operand_table(&(call)->sources[position], block, rows, columns, sizeof(sk_int))
 

@@ -7,26 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from symkern._building import compile
+from symkern._building import compile, jit
 from symkern._verification.comparison import Expectation, compare, worst
 from symkern._verification.reference import Point, Reference
 from symkern._verification.report import Report, Row
 from symkern._verification.sampling import given_points, sampled_points
-from symkern._verification.sequences import (
-    for_the_step,
-    given_sequences,
-    sampled_sequences,
-    steps_in,
-)
-from symkern.core.errors import ParamError, VerificationError
-from symkern.core.interface import Interface, Sizes, Slot, as_numbers, field_of, is_single
+from symkern.core.errors import ParamError, ShapeError, VerificationError
+from symkern.core.interface import Sizes, Slot, as_numbers, field_of, is_single
 from symkern.runtime.engine import Engine
 from symkern.runtime.jit import Jit
 from symkern.runtime.kernels import Kernel
 from symkern.runtime.op import Op, blueprint_behind, engine_of, pinned
 from symkern.runtime.recurrence import Scan, roles_of
 from symkern.runtime.requests import HVP, JACOBIANS, VALUE, VALUE_AND_JVP, VJP
-from symkern.symbolic.definitions.domains import Array, general_sizes
+from symkern.symbolic.definitions.domains import Array, general_sizes, with_lengths
 from symkern.symbolic.definitions.options import as_list, dtype_name, requested_sizes
 
 _SINGLE_TOLERANCE, _DOUBLE_TOLERANCE = 2e-5, 1e-12
@@ -61,8 +55,9 @@ def verify(
         raise ParamError(
             f"{op.name}: reference must be a function of one item, got {type(reference).__name__}"
         )
-    checks = _Checks(op, reference, seed)
-    op, engine = checks.op, engine_of(checks.op)
+    if isinstance(op, Scan):
+        op, at = jit(op.definition), [_as_sequences(op, each) for each in at]
+    checks, engine = _Checks(op, reference, seed), engine_of(op)
     built = engine.options.dtypes
     names = built if dtypes is None else list(map(dtype_name, as_list(dtypes)))
     for name in names:
@@ -96,62 +91,55 @@ def verify(
     return Report(op.name, tuple(checks.rows), tuple(checks.symbolic), tuple(checks.compared))
 
 
+def _as_sequences(scan: Scan, values: Any) -> Any:
+    """Inputs of the step are a sequence of one step."""
+    try:
+        scan.validate_inputs(*values)
+    except ShapeError:
+        scan.step.validate_inputs(*values)
+        return [
+            np.expand_dims(each, -1 - len(slot.dims)) if at in roles_of(scan).sequences else each
+            for at, (each, slot) in enumerate(zip(values, scan.step.input_schema, strict=True))
+        ]
+    return values
+
+
 class _Checks:
-    """Collects the rows. Of a scan, the step is checked, and the whole is compared with `f`."""
+    """Collects the rows."""
 
     def __init__(self, op: Op, f: Callable[..., Any] | None, seed: int) -> None:
-        self.scan = op if isinstance(op, Scan) else None
-        self.op, self._f = op.step if isinstance(op, Scan) else op, f
-        self.rng = np.random.default_rng(seed)
+        self.op, self._f, self.rng = op, f, np.random.default_rng(seed)
         self.rows: list[Row] = []
         self.symbolic: list[Row] = []
         self.compared: list[Row] = []
 
     def at_samples(self, programs: Reference, kernels: list[Kernel], points: list[Point]) -> None:
         self.symbolic += _check_rules(programs, points)
-        expected: list[Expectation] = []
+        expected = self._expectations(programs, points) if kernels else []
         for kernel in kernels:
             rows = list(_check_kernel(self.op, kernel, programs, points, together=True))
             self.rows += rows
-            if self._f is not None:
-                dtype, whole = kernel.binary.dtype, points
-                if self.scan and not expected:
-                    interface = self._interface(dtype)
-                    whole = sampled_sequences(self.scan, interface, points, dtype, self.rng)
-                expected = expected or self._expectations(programs, whole, dtype)
-                self._compare(
-                    kernel, rows, [expected], self._derivatives_are_slopes(programs, points)
-                )
+            if expected:
+                self._compare(kernel, rows, [expected], programs)
 
     def at_inputs(self, programs: Reference, kernels: list[Kernel], values: Any) -> None:
-        items = for_the_step(self.scan, values) if self.scan else values
-        given = partial(given_points, self.op, programs.interface, items, rng=self.rng)
+        given = partial(given_points, self.op, programs.interface, values, rng=self.rng)
         self.symbolic += _check_rules(programs, given("float64"))
         for dtype in dict.fromkeys(kernel.binary.dtype for kernel in kernels):
             if not (points := given(dtype)):
                 continue
-            whole = points
-            if self.scan and self._f is not None:
-                whole = given_sequences(self.scan, self._interface(dtype), values, dtype, self.rng)
-            groups = [[each] for each in self._expectations(programs, whole, dtype)]
+            groups = [[each] for each in self._expectations(programs, points)]
             for kernel in _fitting(kernels, points[0].sizes):
                 if kernel.binary.dtype == dtype:
                     rows = list(_check_kernel(self.op, kernel, programs, points, together=False))
                     self.rows += rows
                     if groups:
-                        self._compare(
-                            kernel, rows, groups, self._derivatives_are_slopes(programs, points)
-                        )
+                        self._compare(kernel, rows, groups, programs)
 
-    def _interface(self, dtype: str) -> Interface:
-        return engine_of(self.scan or self.op).recipe.interfaces[field_of(dtype)]
-
-    def _expectations(
-        self, programs: Reference, points: list[Point], dtype: str
-    ) -> list[Expectation]:
+    def _expectations(self, programs: Reference, points: list[Point]) -> list[Expectation]:
         if self._f is None:
             return []
-        interface = self._interface(dtype)
+        interface = programs.interface
         symmetric = [
             at
             for at, slot in enumerate(interface.inputs)
@@ -159,40 +147,24 @@ class _Checks:
         ]
         return [Expectation(self._f, interface, point, symmetric) for point in points]
 
-    def _derivatives_are_slopes(self, programs: Reference, points: list[Point]) -> bool:
-        """They are not where the definition asks to leave out a part of them."""
-        carried = (
-            programs.interface.outputs[: len(roles_of(self.scan).carries)] if self.scan else ()
-        )
-        return not any(slot.auxiliary for slot in carried) and not any(
-            map(programs.stops_gradient, points)
-        )
-
     def _compare(
-        self, kernel: Kernel, rows: list[Row], groups: list[list[Expectation]], derivatives: bool
+        self, kernel: Kernel, rows: list[Row], groups: list[list[Expectation]], programs: Reference
     ) -> None:
         """For each of the kernel's own rows. The points of a group share the scale of errors."""
         if kernel.entry.has_jacobians:  # One of a jit op, which serves no other call.
             return
-        op, steps, first = pinned(self.op, kernel), 1, groups[0][0].point
-        if self.scan:
-            op = Scan(op, *roles_of(self.scan))
-            first = max(
-                (each.point for group in groups for each in group), key=partial(steps_in, self.scan)
-            )
-            steps = max(steps_in(self.scan, first), 1)
-        modes = op.modes if derivatives and op.supports_autograd else ("forward",)
-        for row in (row for row in rows if row.mode in modes):
-            found = (
-                compare(op, row.dtype, row.mode, each, steps * row.tolerance) for each in groups
-            )
+        op, points = pinned(self.op, kernel), [each.point for group in groups for each in group]
+        # Derivatives are no slopes where the definition asks to leave out a part of them.
+        are_slopes = op.supports_autograd and not any(map(programs.stops_gradient, points))
+        for row in (row for row in rows if row.mode in (op.modes if are_slopes else ["forward"])):
+            found = (compare(op, row.dtype, row.mode, each, row.tolerance) for each in groups)
             if outcome := worst(found):
                 label = f"{row.kernel}, against the reference"
-                self.compared.append(Row(first.sizes, row.dtype, row.mode, label, *outcome))
+                self.compared.append(Row(points[0].sizes, row.dtype, row.mode, label, *outcome))
 
 
 def _fitting(kernels: list[Kernel], sizes: Sizes) -> list[Kernel]:
-    return [kernel for kernel in kernels if kernel.entry.sizes in (None, sizes)]
+    return [kernel for kernel in kernels if kernel.entry.serves(sizes)]
 
 
 def _default_cases(op: Op, kernels: list[Kernel]) -> Iterator[tuple[Sizes, list[Kernel]]]:
@@ -200,7 +172,8 @@ def _default_cases(op: Op, kernels: list[Kernel]) -> Iterator[tuple[Sizes, list[
     fixed = (kernel.entry.sizes for kernel in kernels)
     for sizes in {repr(each): each for each in fixed}.values():
         fitting = [kernel for kernel in kernels if kernel.entry.sizes == sizes]
-        yield general_sizes(engine_of(op).interface) if sizes is None else sizes, fitting
+        interface = engine_of(op).interface
+        yield general_sizes(interface) if sizes is None else with_lengths(interface, sizes), fitting
 
 
 def _chosen_cases(
@@ -217,7 +190,10 @@ def _check_rules(reference: Reference, points: list[Point]) -> Iterator[Row]:
             against, tolerance = "against the jvp", _ADJOINT_TOLERANCE
             measured = map(reference.adjoint_error, points)
         else:
-            against, tolerance = "against differences", reference.rule_tolerance
+            against, tolerance = (
+                "against differences",
+                reference.rule_tolerance + reference.solver_tolerance(0),
+            )
             measured = map(partial(reference.difference_error, mode=mode), points)
         if errors := [error for error in measured if error is not None]:
             yield Row(points[0].sizes, "mpmath", mode, against, float(max(errors)), tolerance)
@@ -241,6 +217,7 @@ def _check_kernel(
             for point, results in _run(engine_of(pinned(op, kernel)), kernel, mode, points)
         )
         tolerance = _SINGLE_TOLERANCE if is_single(dtype) else _DOUBLE_TOLERANCE
+        tolerance += reference.solver_tolerance(float(np.finfo(dtype).eps))
         if error > tolerance:
             bits = np.finfo(dtype).nmant + 1
             unavoidable = max(

@@ -12,12 +12,15 @@ from symkern.symbolic.definitions.domains import Array
 from symkern.symbolic.differentiation.linearization import linearize
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.custom import WithRule
+from symkern.symbolic.primitives.nested import While
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
 from symkern.symbolic.programs.interpreter import Run, to_mpmath
 
 DIGITS = 50
 _STEP_DIGITS = 30
 """A central difference with a step of 1e-30 is wrong by about 1e-60."""
+_SOLVER_ALLOWANCE = 100
+"""A solver's tolerance holds for one step. The steps add up, and derivatives are less accurate."""
 _KINK = 1e-10
 """One-sided differences that disagree by more than this mark a point with no derivative."""
 
@@ -42,11 +45,21 @@ class Reference:
         self.derived = derived = MODES[: 1 + max(map(MODES.index, modes))]
         linearization = linearize(self.forward, self.interface, derived)
         self._programs = {mode: linearization.program(mode) for mode in derived}
-        primitives = (statement.primitive for statement in self.forward.statements)
+        primitives = [statement.primitive for statement in self.forward.every_statement()]
+        self._stops = STOP_GRADIENT in primitives
+        self._solvers = [
+            x.tolerance for x in primitives if isinstance(x, While) and x.tolerance is not None
+        ]
         self.rule_tolerance = (
             1e-13
             if any(isinstance(each, WithRule) and not each.exact for each in primitives)
             else 1e-20
+        )
+
+    def solver_tolerance(self, epsilon: float) -> float:
+        """What iterative methods may add to an error, in a precision with this spacing at 1."""
+        return max(
+            (_SOLVER_ALLOWANCE * max(each, 16 * epsilon) for each in self._solvers), default=0
         )
 
     def exact(self, point: Point, mode: str) -> list[Array]:
@@ -103,7 +116,7 @@ class Reference:
 
     def stops_gradient(self, point: Point) -> bool:
         """Whether a ``stop_gradient`` makes the derivative differ from the value's slope."""
-        if all(statement.primitive is not STOP_GRADIENT for statement in self.forward.statements):
+        if not self._stops:
             return False
         held = self._run(point, "forward")
         with mpmath.workdps(DIGITS):

@@ -46,8 +46,9 @@ class Entries:
     def __init__(self, plan: Plan, routines: Routines, variables: Variables) -> None:
         self.plan, self.routines = plan, routines
         self.locals, self.index = variables.locals, variables.index
+        self.counters = variables.counters
         loaded = (x.target for x in plan.fusion.steps if isinstance(x.primitive, Load))
-        self.streamed = set(() if plan.target.in_lanes else loaded)
+        self.streamed = set(() if plan.target.in_lanes or plan.is_callee else loaded)
         """The matrices that the next item's follow in memory."""
         self.packed: int | None = None
         """If set, so many sources and all results are contiguous scalars."""
@@ -142,7 +143,9 @@ class Entries:
         if isinstance(origin, matrices.Constant):
             return call("constant_table", Symbol(self.routines.constant(origin.entries)), *sizes)
         assert isinstance(origin, Load)
-        source = call(for_type_of(matrix, "source_table"), CALL, origin.position, BLOCK, *sizes)
+        # A loop of a linear stage repeats its step, and so looks the same entries up again.
+        function = "input_table" if origin.stage == "forward" and self.counters else "source_table"
+        source = call(for_type_of(matrix, function), CALL, origin.position, BLOCK, *sizes)
         return Local(self.locals[matrix].name, "Table", source)
 
     # Loops

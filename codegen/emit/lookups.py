@@ -16,19 +16,23 @@ from symkern.symbolic.programs.shapes import ONE_BY_ONE, Shape, entry_count
 from symkern.symbolic.programs.values import Value
 
 
-def _part(code: Entries, whole: Expression, shape: Shape, strides: Sequence[sp.Expr]) -> Expression:
+def part_of(
+    code: Entries, whole: Expression, shape: Shape, strides: Sequence[sp.Expr]
+) -> Expression:
     return call("part_of", whole, *map(code.index, (*shape, *strides)))
 
 
 def table_view(matrix: Value, code: Entries) -> Expression:
     strides = code.strides(matrix)
     whole = code.table(strides.buffer)
-    return whole if strides == Strides.of(matrix) else _part(code, whole, matrix.shape, strides[1:])
+    return (
+        whole if strides == Strides.of(matrix) else part_of(code, whole, matrix.shape, strides[1:])
+    )
 
 
 def gradient_view(addition: AddToTable, code: Entries) -> Expression:
     whole = call("gradient_table", CALL, addition.position, BLOCK)
-    return _part(code, whole, addition.shape or ONE_BY_ONE, addition.strides)
+    return part_of(code, whole, addition.shape or ONE_BY_ONE, addition.strides)
 
 
 @step_statements.register

@@ -61,7 +61,10 @@ def emit_module(
     op = to_identifier(interface.name)
     name = f"{op}_{field}_{target.layout}"
     routines = Routines(target)
-    writers = [StageWriter(each.plan, routines, interface.signature.size_names) for each in plans]
+    callees: dict[Plan, tuple[str, str]] = {}
+    writers = [
+        StageWriter(each.plan, routines, interface.signature.size_names, callees) for each in plans
+    ]
     kernels = list(map(_kernel, writers, plans))
     # Only an op on scalars can be joined, and that has one kernel with these stages.
     if joins := plans[0].order == 1 and writers[0].can_join():
@@ -72,6 +75,7 @@ def emit_module(
         op=op,
         target=target,
         kernels=kernels,
+        callees=[text for _, text in callees.values()],
         has_one_size=all(each.sizes is not None for each in plans),
         routines=routines.listing(),
     )
@@ -97,7 +101,12 @@ def emit_module(
                 for at, x in plan.linearization.stages["forward"].sources.items()
                 if x in plan.tables.strides
             ],
-            table_gradients=[at for _, at in plan.tables.gradients],
+            table_gradients=[
+                at
+                for mode, at in (*plan.tables.gradients, *sorted(plan.tables.stacked))
+                if plan.linearization.stages[mode].has_gradients
+            ],
+            tape=to_dim(plan.memory.tape_size),
         )
         for position, (sizes, order, plan) in enumerate(plans)
     )

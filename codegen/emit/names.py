@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from symkern.codegen.emit.templating import TEMPLATES
+from symkern.codegen.loop_steps import Effect, Loop
 from symkern.codegen.plan import Plan
 from symkern.codegen.steps import Report, Store
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.integers import Count
+from symkern.symbolic.primitives.matrices import ANY
 from symkern.symbolic.programs.names import Namespace, to_identifier
 from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.values import Literal, Value
@@ -55,9 +57,11 @@ def choose_names(plan: Plan, size_names: Sequence[str]) -> tuple[dict[str, str],
     # Sources first, so that they keep their own names.
     sources = (x for stage in plan.linearization.stages.values() for x in stage.sources.values())
     names: dict[Value, str] = {each: namespace.claim(each.name) for each in dict.fromkeys(sources)}
-    for step in (step for stage in plan.stages for step in plan.steps(stage)):
-        if step.target not in names and not isinstance(step.primitive, (Store, Report)):
+    for step in plan.every_step():
+        if step.target not in names and not isinstance(step.primitive, (Store, Report, Effect)):
             names[step.target] = namespace.claim(_hint(step, plan.fusion.inlined, names))
+        if isinstance(step.primitive, Loop):
+            names |= {place: namespace.claim(place.name) for _, place in step.primitive.runs}
     return sizes, names
 
 
@@ -76,7 +80,9 @@ def _hint(step: Statement, inlined: Mapping[Value, Statement], names: Mapping[Va
         return _number(value) if isinstance(value, Literal) else names[value]
 
     target, primitive, operands = step
-    if not (target.boolean and operands):
+    if not (target.boolean and operands) or not (
+        isinstance(primitive, Elementwise) or primitive is ANY
+    ):
         return target.name
     if primitive.name in _RELATIONS:
         exchanged = isinstance(operands[0], Literal)

@@ -4,14 +4,17 @@ import textwrap
 from collections.abc import Sequence
 from itertools import groupby
 
-from symkern.codegen.emit.entries import Entries
+from symkern.codegen.emit.entries import Entries, reported
+from symkern.codegen.emit.frames import call_statements
+from symkern.codegen.emit.loops import loop_statements
 from symkern.codegen.emit.prefetching import prefetches
 from symkern.codegen.emit.routines import Routines
 from symkern.codegen.emit.statements import unit_statements
 from symkern.codegen.emit.templating import render
 from symkern.codegen.emit.variables import BLOCK, CALL, SHARED, STATUS, Variables, operand_set
+from symkern.codegen.loop_steps import Invoke, Loop
 from symkern.codegen.passes.nans import can_make_nan
-from symkern.codegen.passes.schedule import Part
+from symkern.codegen.passes.schedule import Part, Unit
 from symkern.codegen.plan import Plan
 from symkern.codegen.steps import EVERYTHING, VALUE, Guard, Store, operand_bit
 from symkern.codegen.tree.nodes import (
@@ -25,6 +28,7 @@ from symkern.codegen.tree.nodes import (
     Member,
     Prefix,
     Return,
+    Symbol,
     call,
     infix,
     sum_of,
@@ -38,19 +42,30 @@ _SHORT, _FEW_OPERANDS = 32, 16
 
 
 class StageWriter:
-    def __init__(self, plan: Plan, routines: Routines, size_names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        routines: Routines,
+        size_names: Sequence[str],
+        callees: dict[Plan, tuple[str, str]],
+    ) -> None:
+        """`callees` gets the name and the text of each function that the module's kernels call."""
         self._plan, self._routines = plan, routines
+        self._size_names, self._callees = size_names, callees
+        self._name = ""
+        self._of_loops: dict[str, Block] = {}
         self._variables = Variables(plan, size_names)
         self._entries = Entries(plan, routines, self._variables)
 
     def write(self, stage: str, name: str) -> str:
-        parts = self._plan.stages[stage]
+        parts, self._name, self._of_loops = self._plan.stages[stage], name, {}
         if len(parts) == 1:
             bodies = {f"{name}_block": self._part(parts[0])}
             calls = [f"{name}_block(call, block)"]
         else:
             bodies = {f"{name}_part_{at}": self._part(part) for at, part in enumerate(parts)}
             calls = [f"run_part({function}, call, block)" for function in bodies]
+        bodies |= self._of_loops
         packed = self._scalars(stage) if self._is_short(stage) else ()
         if packed:
             bodies[f"{name}_packed"] = self._part(parts[0], packed[0].bit_length())
@@ -107,6 +122,8 @@ class StageWriter:
         time. A second version of it then takes them to be contiguous."""
         operands, work = self._plan.linearization.stages[stage], self._plan.work(stage)
         values = (*operands.sources.values(), *operands.results.values())
+        if self._plan.is_callee or self._variables.counters:
+            return False
         if operands.jacobians or any(x.shape or x.is_complex or x.integer for x in values):
             return False
         last = max((0, *operands.sources, *operands.results))
@@ -120,17 +137,40 @@ class StageWriter:
 
     def _part(self, part: Part, packed: int | None = None) -> Block:
         self._entries.packed = packed
-        body = []
-        for guard, units in groupby(part, key=lambda unit: self._plan.guards[unit[0].target]):
-            body += self._section(guard, list(units))
-        return [*body, Return(STATUS)]
+        return [*self._sections(part), Return(STATUS)]
+
+    def _sections(self, part: Part) -> Block:
+        sections = groupby(part, key=lambda unit: self._plan.guards[unit[0].target])
+        return [node for guard, units in sections for node in self._section(guard, list(units))]
+
+    def _unit(self, unit: Unit) -> Block:
+        if isinstance(unit[0].primitive, Loop):
+            return loop_statements(unit, self._entries, self._in_loop)
+        if isinstance(invoke := unit[0].primitive, Invoke):
+            return call_statements(unit, self._entries, invoke.plan, self._callee(invoke.plan))
+        return unit_statements(unit, self._entries)
+
+    def _in_loop(self, is_function: bool, part: Part) -> Block:
+        if not is_function:
+            return self._sections(part)
+        body = self._part(part)
+        self._of_loops[name := f"{self._name}_step_{len(self._of_loops)}"] = body
+        return [reported(call("run_part", Symbol(name), CALL, BLOCK))]
+
+    def _callee(self, plan: Plan) -> str:
+        if plan not in self._callees:
+            name = f"_called_{len(self._callees)}_{to_identifier(plan.linearization.name)}"
+            self._callees[plan] = name, ""
+            writer = StageWriter(plan, self._routines, self._size_names, self._callees)
+            self._callees[plan] = name, writer.write("forward", name)
+        return self._callees[plan][0]
 
     def _section(self, guard: Guard, units: Part) -> Block:
-        body = [node for unit in units for node in unit_statements(unit, self._entries)]
+        body = [node for unit in units for node in self._unit(unit)]
         values = [step.target for unit in units for step in unit]
         if guard.hoisted:
             body = [self._while_changing(guard, body, values)]
-        elif guard.needs != EVERYTHING:
+        elif guard.needs not in (0, EVERYTHING):
             # What other sections read of a skipped one is a true zero.
             zeros = [self._entries.clear(x) for x in values if x in self._plan.memory.escaping]
             sources = self._listed(guard.stage, guard.needs)

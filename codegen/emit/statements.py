@@ -7,7 +7,7 @@ from itertools import groupby
 import sympy as sp
 
 from symkern.codegen import steps
-from symkern.codegen.emit import calls, lookups, reductions  # noqa: F401 (they register steps)
+from symkern.codegen.emit import calls, frames, lookups, reductions  # noqa: F401 (they register steps)
 from symkern.codegen.emit.entries import ORIGIN, Entries, added, reported, step_statements
 from symkern.codegen.emit.scalars import as_complex, literal, splat
 from symkern.codegen.emit.variables import BLOCK, CALL, COUNTERS, SCRATCH
@@ -96,6 +96,8 @@ def _mirrored(_: Mirrored, step: Statement, code: Entries) -> Block:
 
 @step_statements.register
 def _load(load: steps.Load, step: Statement, code: Entries) -> Block:
+    if code.plan.is_callee:
+        return frames.read(code, code.plan, load.position, step.target)
     if step.target.shape:
         return [_move(code, "load", step.target, load.position)]
     function = _for_scalar("load", step.target)
@@ -106,15 +108,18 @@ def _load(load: steps.Load, step: Statement, code: Entries) -> Block:
 @step_statements.register
 def _store(store: steps.Store, step: Statement, code: Entries) -> Block:
     (value,) = step.operands
+    if code.plan.is_callee:
+        arguments = len(code.plan.linearization.stages["forward"].sources)
+        return frames.written(code, code.plan, arguments + store.position, value)
     if value.shape:
         return [reported(_move(code, "store", value, store.position))]
-    arguments = code.entry(value), CALL, store.position, BLOCK
+    given = code.entry(value), CALL, store.position, BLOCK
     if code.packed is None:
-        return [reported(call(_for_scalar("store", value), *arguments))]
+        return [reported(call(_for_scalar("store", value), *given))]
     # Only here is the test for NaN worth leaving out, and only here is that safe: a scan,
     # whose carries may have overflowed, keeps them in lanes.
     watched = can_make_nan(code.plan.linearization, store)
-    return [reported(call("store_packed", *arguments, watched))]
+    return [reported(call("store_packed", *given, watched))]
 
 
 def _for_scalar(move: str, value: Value) -> str:

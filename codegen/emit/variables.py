@@ -7,6 +7,7 @@ import sympy as sp
 
 from symkern.codegen.emit.names import choose_names
 from symkern.codegen.emit.spelling import polynomial
+from symkern.codegen.loop_steps import Loop, Start
 from symkern.codegen.plan import Plan
 from symkern.codegen.steps import VALUE, Load, Store
 from symkern.codegen.tree.nodes import (
@@ -44,21 +45,38 @@ class Variables:
         integers = {each.name: Local(each.name[1:], "ptrdiff_t") for each in COUNTERS}
         for at, (size, name) in enumerate(sizes.items()):
             integers[size] = Local(name, "ptrdiff_t", Entry(Member(CALL, "sizes"), at))
+        self.counters: dict[Value, sp.Symbol] = {}
+        for loop, primitive, _ in plan.every_step():
+            if isinstance(primitive, Loop) and isinstance(
+                start := primitive.start.primitive, Start
+            ):
+                self.counters[loop] = start.counter
+                integers[start.counter.name] = Local(names[loop], "ptrdiff_t")
         self.index = cache(partial(polynomial, symbol=integers.__getitem__))
         """A polynomial of sizes and counters."""
-        self._borrowed = {} if plan.target.in_lanes else _borrowed_matrices(plan)
+        self._borrowed = {} if plan.target.in_lanes or plan.is_callee else _borrowed_matrices(plan)
         self.locals = {value: self._local(value, name) for value, name in names.items()}
 
     def _local(self, value: Value, name: str) -> Local:
-        kind = "num" if value.is_complex else "ints" if value.integer else "vec"
-        if value not in self._plan.memory.slots:
+        kind, memory = type_of(value), self._plan.memory
+        if value not in memory.slots:
             return Local(name, kind)
-        guard, (saved, offset) = self._plan.guards[value], self._plan.memory.slots[value]
-        inputs = operand_set(guard.needs) if guard.hoisted else Symbol("EVERY_BLOCK")
-        start = sum_of(call("saved", CALL, BLOCK, inputs) if saved else SCRATCH, self.index(offset))
+        saved, offset = memory.slots[value]
+        start = sum_of(self._saved(value) if saved else SCRATCH, self.index(offset))
+        if value in memory.taped:
+            start = call("taped", CALL, self.index(offset))
         if value in self._borrowed:
             start = self._borrowed[value](start)
         return Local(name, f"{kind}*", start if kind == "vec" else Cast(f"{kind}*", start))
+
+    def _saved(self, value: Value) -> Expression:
+        guard = self._plan.guards[value]
+        inputs = operand_set(guard.needs) if guard.hoisted else Symbol("EVERY_BLOCK")
+        return call("saved", CALL, BLOCK, inputs)
+
+
+def type_of(value: Value) -> str:
+    return "num" if value.is_complex else "ints" if value.integer else "vec"
 
 
 def _borrowed_matrices(plan: Plan) -> dict[Value, Callable[[Expression], Expression]]:

@@ -8,6 +8,8 @@ A matrix of conditions counts entry by entry, as far as the steps are elementwis
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 
+from symkern.codegen.loop_steps import Outcome, Start
+from symkern.codegen.passes.scopes import scopes_of
 from symkern.codegen.steps import WhereNeeded
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.base import Primitive
@@ -63,6 +65,7 @@ def _needs(steps: Sequence[Statement]) -> dict[Value, _Need]:
         step.target: step.operands[0] for step in steps if step.primitive is scalars.NOT
     }
     needs: dict[Value, _Need] = {}
+    scopes = scopes_of(steps)
     for step in reversed(steps):
         own = needs.setdefault(step.target, _ALWAYS)
         for operand, test in _tested_operands(step):
@@ -71,6 +74,8 @@ def _needs(steps: Sequence[Statement]) -> dict[Value, _Need]:
             need = frozenset(tests | {test} for tests in own) if test else own
             if not (isinstance(step.primitive, Elementwise) and operand.shape):
                 need = frozenset(frozenset(x for x in tests if not x[0].shape) for tests in need)
+            if scopes[operand] is not scopes[step.target]:  # A step's tests mean nothing outside.
+                need = _ALWAYS
             needs[operand] = _simplified(need | needs.get(operand, need))
     return needs
 
@@ -80,7 +85,8 @@ def _tested_operands(step: Statement) -> Iterator[tuple[Value, _Test | None]]:
     _, primitive, operands = step
     decides = primitive in (scalars.SELECT, scalars.AND)
     for position, operand in enumerate(operands):
-        yield operand, (operands[0], position == 1) if decides and position else None
+        if isinstance(operand, Variable):
+            yield operand, (operands[0], position == 1) if decides and position else None
 
 
 def _simplified(need: _Need) -> _Need:
@@ -131,10 +137,11 @@ class _Rewriter:
         pending: list[Value] = [condition]
         while pending:
             if (value := pending.pop()) not in self.steps and value not in missing:
-                if _is_slow(self._original[value]):
+                step = self._original[value]
+                if _is_slow(step) or isinstance(step.primitive, (Start, Outcome)):
                     return False
                 missing.add(value)
-                pending += self._original[value].variables
+                pending += step.variables
         for value in self._in_order(missing):
             self.steps[value] = self._original[value]
         return True

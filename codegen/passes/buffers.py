@@ -1,17 +1,19 @@
 """Gives each value a home: a C local, a slot that outlives the stage, or reusable scratch."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import sympy as sp
 
+from symkern.codegen.loop_steps import Invoke, Loop, Outcome, Stacked
 from symkern.codegen.passes.fusion import Fusion
 from symkern.codegen.passes.guards import Guards
-from symkern.codegen.passes.schedule import Part
+from symkern.codegen.passes.schedule import Part, Unit
 from symkern.codegen.routines.base import RoutineCall, room_for_each
 from symkern.codegen.steps import StoreJacobian, vector_count
+from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.values import Value
 
 
@@ -31,57 +33,106 @@ class Memory:
     """The C locals that are also saved, at these offsets, if the batch shares their inputs."""
     escaping: set[Value] = field(default_factory=set)
     """The values that are read under another guard than their own."""
+    taped: set[Value] = field(default_factory=set)
+    """The stacks that only the vjp reads, whose slots are on the tape. Other calls have no room for them."""
+    tape_size: sp.Expr = sp.S.Zero
     saved_size: sp.Expr = sp.S.Zero
     scratch_size: sp.Expr = sp.S.Zero
 
 
 def assign_buffers(stages: Mapping[str, Sequence[Part]], fusion: Fusion, guards: Guards) -> Memory:
-    memory = Memory()
     parts = [part for stage in stages.values() for part in stage]
-    units = [(part_number, unit) for part_number, part in enumerate(parts) for unit in part]
-    unit_of = {step.target: at for at, (_, unit) in enumerate(units) for step in unit}
-    last_read: dict[Value, int] = {}
-    saved: set[Value] = set()
-    reused: set[Value] = set()
-    in_memory: set[Value] = set()
-    for at, (part_number, unit) in enumerate(units):
-        reader = guards[unit[0].target]
-        for value in (value for step in unit for value in fusion.reads(step)):
-            last_read[value] = at
-            guard, home = guards[value], unit_of[value]
-            if guard != reader:
-                memory.escaping.add(value)
-            if guard.stage != reader.stage:
-                saved.add(value)
-            if guard.hoisted and guard.needs != reader.needs:
-                reused.add(value)
-            if home != at if value.shape else units[home][0] != part_number:
-                in_memory.add(value)
+    allocator = _Allocator(fusion, guards, _read_in_other_functions(parts, fusion))
+    allocator.memory.scratch_size = allocator.place([unit for part in parts for unit in part])
+    return allocator.memory
 
-    saved |= reused & in_memory
 
-    # Routines work at the start of scratch, and Jacobians are laid out there.
-    steps = [unit[0].primitive for _, unit in units]
-    needs = [each.routine.scratch_size() for each in steps if isinstance(each, RoutineCall)]
-    needs += [each.scratch for each in steps if isinstance(each, StoreJacobian)]
-    memory.scratch_size = room_for_each(needs)
-    free: defaultdict[sp.Expr, list[Slot]] = defaultdict(list)
-    for at, (_, unit) in enumerate(units):
-        for value in (step.target for step in unit):
-            size = vector_count(value)
-            if value in saved:
-                memory.slots[value] = Slot(True, memory.saved_size)
-                memory.saved_size += size
-            elif value in reused:
-                memory.remembered[value] = memory.saved_size
-                memory.saved_size += size
-            elif value in in_memory and free[size]:
-                memory.slots[value] = free[size].pop()
-            elif value in in_memory:
-                memory.slots[value] = Slot(False, memory.scratch_size)
-                memory.scratch_size += size
-        # Freed only now, so that no unit writes over what it reads.
-        for value in dict.fromkeys(value for step in unit for value in fusion.reads(step)):
-            if last_read[value] == at and value in in_memory and value not in saved:
-                free[vector_count(value)].append(memory.slots[value])
-    return memory
+def _read_in_other_functions(parts: Sequence[Part], fusion: Fusion) -> set[Value]:
+    def steps_in(part: Part, function: Part) -> Iterator[tuple[Statement, Part]]:
+        for step in (step for unit in part for step in unit):
+            if not isinstance(loop := step.primitive, Loop):
+                yield step, function
+                continue
+            yield from ((each, function) for each in (loop.start, *loop.carries))
+            for is_function, inner in loop.parts:
+                yield from steps_in(inner, inner if is_function else function)
+
+    steps = [each for part in parts for each in steps_in(part, part)]
+    homes: dict[Value, Part] = {step.target: function for step, function in steps}
+    return {x for step, function in steps for x in fusion.reads(step) if homes[x] is not function}
+
+
+class _Allocator:
+    def __init__(self, fusion: Fusion, guards: Guards, travelling: set[Value]) -> None:
+        self.memory = Memory()
+        self._fusion, self._guards, self._travelling = fusion, guards, travelling
+
+    def _reads(self, unit: Unit) -> list[Value]:
+        steps = (each for each in unit if not isinstance(each.primitive, Outcome))
+        return list(dict.fromkeys(value for step in steps for value in self._fusion.reads(step)))
+
+    def place(self, units: Sequence[Unit], lasting: Sequence[Value] = ()) -> sp.Expr:
+        """The scratch that one scope takes, with room for some values throughout."""
+        memory, guards = self.memory, self._guards
+        unit_of = {step.target: at for at, unit in enumerate(units) for step in unit}
+        last_read: dict[Value, int] = {}
+        stages: defaultdict[Value, set[str]] = defaultdict(set)
+        reused: set[Value] = set()
+        for at, unit in enumerate(units):
+            reader = guards[unit[0].target]
+            for value in filter(unit_of.__contains__, self._reads(unit)):
+                last_read[value], guard = at, guards[value]
+                stages[value].add(reader.stage)
+                if guard != reader:
+                    memory.escaping.add(value)
+                if guard.hoisted and guard.needs != reader.needs:
+                    reused.add(value)
+        in_memory = {
+            x
+            for x, at in last_read.items()
+            if (at != unit_of[x] if x.shape else x in self._travelling)
+        }
+        saved = {x for x, own in stages.items() if own != {guards[x].stage}} | reused & in_memory
+
+        size = room_for_each(self._at_the_start(unit[0]) for unit in units)
+        for value in (each for each in lasting if each.shape or each in self._travelling):
+            memory.slots[value] = Slot(False, size)
+            size += vector_count(value)
+        free: defaultdict[sp.Expr, list[Slot]] = defaultdict(list)
+        for at, unit in enumerate(units):
+            for value, primitive, _ in unit:
+                own = vector_count(value)
+                if value in saved and isinstance(primitive, Stacked) and stages[value] == {"vjp"}:
+                    memory.taped.add(value)
+                    memory.slots[value] = Slot(True, memory.tape_size)
+                    memory.tape_size += own
+                elif value in saved:
+                    memory.slots[value] = Slot(True, memory.saved_size)
+                    memory.saved_size += own
+                elif value in reused:
+                    memory.remembered[value] = memory.saved_size
+                    memory.saved_size += own
+                elif value in in_memory and free[own]:
+                    memory.slots[value] = free[own].pop()
+                elif value in in_memory:
+                    memory.slots[value] = Slot(False, size)
+                    size += own
+            # Freed only now, so that no unit writes over what it reads.
+            for value in self._reads(unit):
+                if last_read.get(value) == at and value in in_memory and value not in saved:
+                    free[vector_count(value)].append(memory.slots[value])
+        return size
+
+    def _at_the_start(self, step: Statement) -> sp.Expr:
+        """Routines, loops and calls work at the start of scratch, and Jacobians are laid out there."""
+        match step.primitive:
+            case RoutineCall(routine):
+                return routine.scratch_size()
+            case StoreJacobian() as store:
+                return store.scratch
+            case Invoke(plan):
+                return plan.frame_end
+            case Loop(carries=carries, parts=parts, runs=runs):
+                lasting = [*(each.target for each in carries), *(place for _, place in runs)]
+                return self.place([unit for _, part in parts for unit in part], lasting)
+        return sp.S.Zero

@@ -1,11 +1,13 @@
 """Orders chains of matrix products, before differentiation, so that every mode gains."""
 
 from collections import Counter
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
 import sympy as sp
 
 from symkern.symbolic.primitives.matrices import MATMUL
+from symkern.symbolic.primitives.nested import Nested
 from symkern.symbolic.programs.builder import Builder, lookup
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.values import Value
@@ -22,7 +24,7 @@ def nominal(extent: sp.Expr) -> int:
 
 def order_chains(program: Program) -> Program:
     """Bracket each chain in the cheapest way. The written order wins a tie."""
-    if not any(statement.primitive is MATMUL for statement in program.statements):
+    if not any(statement.primitive is MATMUL for statement in program.every_statement()):
         return program
     uses = Counter(operand for each in program.statements for operand in each.operands)
     uses.update(program.outputs)
@@ -32,6 +34,9 @@ def order_chains(program: Program) -> Program:
     chains: dict[Value, tuple[list[Value], int]] = {}
 
     for target, primitive, operands in program.statements:
+        if isinstance(primitive, Nested):
+            body = primitive.body.derived("ordered", partial(order_chains, primitive.body))
+            primitive = replace(primitive, body=body)
         with builder.naming(target.name):
             values[target] = builder.apply(primitive, *lookup(values, operands))
         if primitive is not MATMUL:

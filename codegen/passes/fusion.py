@@ -6,6 +6,7 @@ These are views (transposes, slices, fills), and elementwise work with a single 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from symkern.codegen import loop_steps
 from symkern.codegen.passes.guards import Guards
 from symkern.codegen.passes.strides import Strides
 from symkern.codegen.steps import AddToTable, Product, Report, Store, StoreJacobian, Target
@@ -31,8 +32,13 @@ _READ_ENTRIES = (
     ColumnReduction,
     Recurrence,
     Report,
+    loop_steps.Copy,
+    loop_steps.PutRow,
 )
-_INDEXING = (Lookup, Scatter, AddToTable)
+_INDEXING = (
+    *(Lookup, Scatter, AddToTable),
+    *(loop_steps.AddTerm, loop_steps.Carry, loop_steps.Row, loop_steps.Invoke),
+)
 _LARGEST_EXPRESSION = 6
 """Operations in one fused expression. More would not make it faster, only harder to read."""
 
@@ -77,6 +83,8 @@ class Fusion:
             if value in tables or any(each in tables for each in step.operands):
                 # Only its own stage can read a table, so what is taken from one is kept.
                 self._sizes[value], inline = 0, value in tables
+            elif isinstance(step.primitive, loop_steps.Source):
+                self._sizes[value], inline = 0, True
             elif isinstance(step.primitive, _VIEWS):
                 self._sizes[value] = 0
                 inline = all(self._can_read_view(reader, step) for reader in readers[value])

@@ -4,8 +4,11 @@ Guards make one kernel serve every choice of shared inputs, absent tangents and 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 
+from symkern.codegen import loop_steps
+from symkern.codegen.passes.scopes import Scope, by_scope, scopes_of
 from symkern.codegen.steps import (
     EVERYTHING,
     VALUE,
@@ -34,13 +37,13 @@ def assign_guards(steps: Sequence[Statement], linearization: Linearization, batc
     derivatives = seeds.get("jvp", 0)
     if "vjp" in seeds:
         derivatives |= _bits(linearization.stages["vjp"].results)
-
-    stage_of, needs = _propagate_needs(steps, seeds)
-    feeds = _propagate_feeds(steps, stage_of, needs, derivatives)
-    hoisted = _worth_hoisting(steps, stage_of, needs, _bits(range(batched)))
-
+    members = by_scope(steps, scopes_of(steps), lambda step: step.variables)
+    outer, stores = members[None], _stores_in(members)
+    stage_of, needs = _propagate_needs(outer, seeds, stores)
+    feeds = _propagate_feeds(outer, stage_of, needs, derivatives, stores)
+    hoisted = _worth_hoisting(outer, stage_of, needs, _bits(range(batched)))
     guards: Guards = {}
-    for step in steps:
+    for step in outer:
         value, stage = step.target, stage_of[step.target]
         always = value not in hoisted if stage == "forward" else needs[value] == seeds[stage]
         all_wanted = derivatives | VALUE if stage == "forward" else derivatives
@@ -49,7 +52,71 @@ def assign_guards(steps: Sequence[Statement], linearization: Linearization, batc
             EVERYTHING if always else needs[value],
             EVERYTHING if feeds[value] & all_wanted == all_wanted else feeds[value],
         )
+        if isinstance(step.primitive, loop_steps.Outcome):
+            guards[value] = guards[step.operands[0]]
+    seeded = defaultdict(int, {x: own for x, own in needs.items() if stage_of[x] != "forward"})
+    finals = [each for each in steps if isinstance(each.primitive, loop_steps.Final)]
+    for loop in (each.target for each in steps if isinstance(each.primitive, loop_steps.Start)):
+        feeds |= {
+            x.operands[1]: feeds[x.operands[1]] | feeds[x.target]
+            for x in finals
+            if x.operands[0] is loop
+        }
+        for step in members[loop]:
+            feeds[step.target] |= _fed_by(stores.get(step.target, ()), derivatives)
+        guards |= _inside(loop, members[loop], guards[loop].stage, seeded, feeds)
     return guards
+
+
+def _inside(
+    loop: Value,
+    steps: Sequence[Statement],
+    stage: str,
+    needs: defaultdict[Value, int],
+    feeds: defaultdict[Value, int],
+) -> Guards:
+    """A carry passes both sets on to the next step, so they take a fixed point."""
+    own = {each.target for each in steps}
+    before = None
+    while before != (before := [(needs[each], feeds[each]) for each in own]):
+        for target, primitive, operands in steps:
+            skipped = isinstance(primitive, (loop_steps.PutRow, loop_steps.AddTerm))
+            behind = (needs[each] for each in operands[skipped:] if each is not loop)
+            needs[target] = reduce(int.__or__, behind, needs[target])
+            if isinstance(primitive, loop_steps.Advance):
+                needs[operands[0]] |= needs[target]
+        for target, primitive, operands in reversed(steps):
+            if isinstance(primitive, loop_steps.Effect):
+                feeds[target] |= feeds[operands[0]]
+            feeds.update({each: feeds[each] | feeds[target] for each in operands if each in own})
+    guards: Guards = {}
+    for target, primitive, operands in steps:
+        writes = isinstance(primitive, (loop_steps.Advance, loop_steps.PutRow, loop_steps.StoreRow))
+        guards[target] = Guard(
+            stage,
+            EVERYTHING if writes or not needs[loop] & ~needs[target] else needs[target],
+            EVERYTHING if not feeds[loop] & ~feeds[target] else feeds[target],
+            loop,
+        )
+        if isinstance(primitive, loop_steps.Outcome):
+            guards[target] = guards[operands[0]]
+    return guards
+
+
+def _stores_in(members: Mapping[Scope, Sequence[Statement]]) -> dict[Value, list[Store]]:
+    """For each step, the results that it writes: a loop's are those of all steps inside it."""
+
+    def written(step: Statement) -> list[Store]:
+        if isinstance(step.primitive, Store):
+            return [step.primitive]
+        return [store for each in members.get(step.target, ()) for store in written(each)]
+
+    return {x.target: own for steps in members.values() for x in steps if (own := written(x))}
+
+
+def _fed_by(stores: Iterable[Store], derivatives: int) -> int:
+    by_stage = {"forward": VALUE, "jvp": derivatives}
+    return reduce(int.__or__, (by_stage.get(x.stage, operand_bit(x.position)) for x in stores), 0)
 
 
 def _bits(positions: Iterable[int]) -> int:
@@ -57,7 +124,7 @@ def _bits(positions: Iterable[int]) -> int:
 
 
 def _propagate_needs(
-    steps: Sequence[Statement], seeds: dict[str, int]
+    steps: Sequence[Statement], seeds: dict[str, int], stores: Mapping[Value, Sequence[Store]]
 ) -> tuple[dict[Value, str], dict[Value, int]]:
     """A step is in a linear stage if it depends on that stage's seeds."""
     stage_of: dict[Value, str] = {}
@@ -66,8 +133,8 @@ def _propagate_needs(
         target, primitive, _ = step
         if isinstance(primitive, Load):
             stage_of[target], needs[target] = primitive.stage, operand_bit(primitive.position)
-        elif isinstance(primitive, (Store, Report)):
-            stage_of[target] = primitive.stage if isinstance(primitive, Store) else "forward"
+        elif target in stores or isinstance(primitive, Report):
+            stage_of[target] = stores[target][0].stage if target in stores else "forward"
             needs[target] = seeds[stage_of[target]]
         else:
             linear = [each for each in step.variables if stage_of[each] != "forward"]
@@ -82,7 +149,8 @@ def _propagate_feeds(
     stage_of: dict[Value, str],
     needs: dict[Value, int],
     derivatives: int,
-) -> dict[Value, int]:
+    stores: Mapping[Value, Sequence[Store]],
+) -> defaultdict[Value, int]:
     feeds: defaultdict[Value, int] = defaultdict(int)
     for step in reversed(steps):
         target, primitive, operands = step
@@ -91,13 +159,8 @@ def _propagate_feeds(
             for (source, _, _), entry in zip(primitive.places(), operands, strict=True):
                 feeds[entry] |= operand_bit(source)
             continue
-        if isinstance(primitive, Store):
-            by_stage = {
-                "forward": VALUE,
-                "jvp": derivatives,
-                "vjp": operand_bit(primitive.position),
-            }
-            feeds[target] = by_stage[primitive.stage]
+        if target in stores:
+            feeds[target] |= _fed_by(stores[target], derivatives)
         elif isinstance(primitive, Report):
             feeds[target] = EVERYTHING
         for operand in step.variables:
@@ -127,7 +190,7 @@ def _worth_hoisting(
 
 
 def _cost(step: Statement) -> int:
-    if step.target.shape:
+    if step.target.shape or isinstance(step.primitive, (loop_steps.Start, loop_steps.Invoke)):
         return _WORTH_HOISTING
     costly = isinstance(step.primitive, Elementwise) and step.primitive not in _CHEAP
     return _WORTH_HOISTING // 2 if costly and not step.target.boolean else 1

@@ -1,8 +1,12 @@
 """Turns statements into the steps that kernels have code for, and adds loads and stores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-from symkern.codegen.passes.tables import Tables, Term
+from symkern.codegen import loop_steps
+from symkern.codegen.passes.opening import live_steps
+from symkern.codegen.passes.strides import Strides
+from symkern.codegen.passes.tables import Tables, Term, terms_of
 from symkern.codegen.routines import exponential, hermitian, systems
 from symkern.codegen.routines.selector import Selector
 from symkern.codegen.steps import (
@@ -19,13 +23,17 @@ from symkern.symbolic.differentiation.linearization import Linearization
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.custom import WithRule
-from symkern.symbolic.programs.program import Statement, needed_for
+from symkern.symbolic.primitives.nested import Call
+from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.values import FALSE, ONE, TRUE, ZERO, Value, Variable
 
 ROUTINE_RULES = exponential.RULES | hermitian.RULES | systems.RULES
 
 
-def select_steps(linearization: Linearization, tables: Tables, target: Target) -> list[Statement]:
+def select_steps(
+    linearization: Linearization, tables: Tables, target: Target, plan_of: Callable[[Program], Any]
+) -> list[Statement]:
+    """`plan_of` plans the body of a call."""
     select = Selector(target)
     aliases: dict[Value, Value] = {}
     loads = [
@@ -33,21 +41,77 @@ def select_steps(linearization: Linearization, tables: Tables, target: Target) -
         for mode, stage in linearization.stages.items()
         for position, source in stage.sources.items()
     ]
-    effects = list(_effects(linearization, tables))
-    for result, primitive, operands in (*linearization.statements, *effects):
+    producers: dict[Value, Statement] = {each.target: each for each in linearization.statements}
+    effects = list(_effects(linearization, tables, producers))
+    sources: dict[Value, Statement] = {each.target: each for each in loads}
+    statements = (
+        x for each in producers.values() for x in _of_loops(each, tables, producers, sources)
+    )
+    for result, primitive, operands in (*statements, *effects):
         operands = tuple(aliases.get(each, each) for each in operands)
+        if isinstance(primitive, Call):
+            primitive = loop_steps.Invoke(plan_of(primitive.body))
         selected = _selected(select, Statement(result, primitive, operands))
         if isinstance(selected, Statement):
             select.steps[result] = selected
         else:
             aliases[result] = selected
-    return needed_for((step.target for step in effects), [*loads, *select.steps.values()])
+    return _with_padding(live_steps((x.target for x in effects), [*loads, *select.steps.values()]))
+
+
+def _of_loops(
+    statement: Statement,
+    tables: Tables,
+    producers: Mapping[Value, Statement],
+    loads: Mapping[Value, Statement],
+) -> Iterator[Statement]:
+    """A row that comes from the caller, or a loop's result with the steps that fill it."""
+    target, primitive, operands = statement
+    if isinstance(primitive, loop_steps.Row) and (strides := tables.rows.get(operands[1])):
+        start, load = producers[operands[0]].primitive, loads[strides.buffer].primitive
+        assert isinstance(start, loop_steps.Start) and isinstance(load, Load)
+        yield (source := _step(loop_steps.Source(load.stage, load.position)))
+        row = loop_steps.LoadRow(load.stage, load.position, strides.locate((start.counter, 0)))
+        yield Statement(target, row, (operands[0], source.target))
+    elif isinstance(primitive, loop_steps.Stacked):
+        yield statement._replace(operands=operands[:1])
+        yield _step(loop_steps.PutRow(), target, *operands)
+    elif isinstance(primitive, loop_steps.Summed):
+        yield statement._replace(operands=operands[:1])
+        terms = list(terms_of(target, producers, set())) if target.shape else []
+        if target.is_complex or not any(len(each.operands) > 1 for each in terms):
+            strides = Strides.of(target) if target.shape else Strides(target, 0, 0, 0)
+            terms = [Term(strides, target.shape, operands[2:], ((operands[1], True),))]
+        for term in terms:
+            yield from _added(loop_steps.AddTerm(term.shape, term.strides[1:]), term, target)
+    else:
+        yield statement
+
+
+def _with_padding(steps: list[Statement]) -> list[Statement]:
+    """A tape needs none, since its readers stop where its loop did. It may have far more rows."""
+    counts = {x.target: x.operands for x in steps if isinstance(x.primitive, loop_steps.Start)}
+    stacks: dict[Value, tuple[Value, ...]] = {
+        x.target: counts[x.operands[0]]
+        for x in steps
+        if isinstance(x.primitive, loop_steps.Stacked)
+    }
+    padded = {
+        each
+        for _, primitive, operands in steps
+        for each in operands[isinstance(primitive, loop_steps.PutRow) :]
+        if stacks.get(each)
+        and not (isinstance(primitive, loop_steps.Row) and counts[operands[0]] == stacks[each])
+    }
+    return [
+        x._replace(primitive=loop_steps.Stacked(True)) if x.target in padded else x for x in steps
+    ]
 
 
 def _selected(select: Selector, statement: Statement) -> Statement | Value:
     """The step that gives its result, or a value that is the same."""
     result, primitive, operands = statement
-    if primitive is scalars.STOP_GRADIENT or isinstance(primitive, WithRule):
+    if primitive in scalars.STOPS or isinstance(primitive, WithRule):
         return operands[0]
     if primitive is matrices.MATMUL:
         factors = map(select.widened, operands) if result.is_complex else operands
@@ -64,13 +128,22 @@ def _selected(select: Selector, statement: Statement) -> Statement | Value:
     return value
 
 
-def _effects(linearization: Linearization, tables: Tables) -> Iterator[Statement]:
+def _effects(
+    linearization: Linearization, tables: Tables, producers: Mapping[Value, Statement]
+) -> Iterator[Statement]:
     for mode, stage in linearization.stages.items():
         for position, value in stage.results.items():
             if (mode, position) in tables.gradients:
                 yield _step(StartTable(mode, position, value.shape))
                 for term in tables.gradients[mode, position]:
-                    yield from _added(mode, position, term)
+                    yield from _added(
+                        AddToTable(mode, position, term.shape, term.strides[1:]), term
+                    )
+            elif (mode, position) in tables.stacked:
+                loop, row = producers[value].operands
+                copy = Variable("row", row.shape, 0, is_complex=value.is_complex)
+                yield Statement(copy, loop_steps.Copy(), (row,))
+                yield _step(loop_steps.StoreRow(mode, position), loop, copy)
             else:
                 yield _step(Store(mode, position), value)
         for output, blocks in stage.jacobians.items():
@@ -82,7 +155,7 @@ def _effects(linearization: Linearization, tables: Tables) -> Iterator[Statement
         yield _step(Report(), linearization.invalid)
 
 
-def _added(mode: str, position: int, term: Term) -> Iterator[Statement]:
+def _added(addition: Primitive, term: Term, *total: Value) -> Iterator[Statement]:
     counts: Value = TRUE
     for condition, holds in term.tests:
         if not holds:
@@ -92,7 +165,7 @@ def _added(mode: str, position: int, term: Term) -> Iterator[Statement]:
             yield (step := _step(scalars.AND, counts, condition))
             condition = step.target
         counts = condition
-    yield _step(AddToTable(mode, position, term.shape, term.strides[1:]), counts, *term.operands)
+    yield _step(addition, *total, counts, *term.operands)
 
 
 def _step(primitive: Primitive, *operands: Value) -> Statement:

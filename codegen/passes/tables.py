@@ -1,18 +1,21 @@
 """Finds the tables: the inputs and constants of which an item looks up only a few entries.
 
 A kernel reads a table where it lies, and adds an item's few terms straight to its gradient. So
-neither its time nor its workspace grows with the table.
+neither its time nor its workspace grows with the table. For the same reason, a loop takes its rows
+from the caller's array, and puts them there.
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from symkern.codegen.loop_steps import Row, Stacked, Start, Summed
 from symkern.codegen.passes.strides import Strides
 from symkern.symbolic.differentiation.linearization import Linearization
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Assemble, Regroup, Window
+from symkern.symbolic.primitives.nested import Scan, While
 from symkern.symbolic.primitives.tables import Lookup, Scatter
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.shapes import Shape
@@ -41,6 +44,10 @@ class Tables:
     """By stage and position, those that are stored term by term."""
     unneeded: set[Value] = field(default_factory=set)
     """The matrices that would have held those terms."""
+    rows: dict[Value, Strides] = field(default_factory=dict)
+    """The sources, and their views, whose rows a loop can load one at a time."""
+    stacked: set[tuple[str, int]] = field(default_factory=set)
+    """By stage and position, the results that a loop stores row by row."""
 
     def takes_memory(self, value: Value) -> bool:
         return value not in self.strides and value not in self.unneeded
@@ -53,6 +60,9 @@ def looked_up_inputs(program: Program) -> list[int]:
         shows = statement.target in looked_up and _is_view(statement)
         if shows or isinstance(statement.primitive, Lookup):
             looked_up.add(statement.operands[0])
+        elif isinstance(loop := statement.primitive, (Scan, While)):
+            inner = (at for at in looked_up_inputs(loop.body) if at >= loop.carries + loop.rows_in)
+            looked_up.update(statement.operands[at] for at in inner)
     return [at for at, x in enumerate(program.inputs) if x in looked_up and not x.is_complex]
 
 
@@ -62,15 +72,41 @@ def find_tables(linearization: Linearization, looked_up: Collection[int]) -> Tab
     for mode, stage in linearization.stages.items():
         for at in (at for at in looked_up if stage.has_gradients and at in stage.results):
             gradient, opened = stage.results[at], set[Value]()
-            terms = list(_terms(gradient, producers, opened))
+            terms = list(terms_of(gradient, producers, opened))
             if all(len(term.operands) > 1 or term.shape != gradient.shape for term in terms):
                 tables.gradients[mode, at] = terms
                 tables.unneeded |= opened
     return tables
 
 
+def with_rows(tables: Tables, linearization: Linearization) -> Tables:
+    """For a kernel, whose sources and results are the caller's arrays."""
+    producers: dict[Value, Statement] = {each.target: each for each in linearization.statements}
+    sources = (x for stage in linearization.stages.values() for x in stage.sources.values())
+    strides: dict[Value, Strides] = {each: Strides.of(each) for each in sources if each.shape}
+    for view in (each for each in producers.values() if each.target.shape and _is_view(each)):
+        if view.operands[0] in strides and (own := _viewed(strides[view.operands[0]], view)):
+            strides[view.target] = own
+    matrices = (each.operands[1] for each in producers.values() if isinstance(each.primitive, Row))
+    rows = {x: strides[x] for x in matrices if x in strides and 1 in (x.shape[1], strides[x].right)}
+
+    def is_whole_stack(value: Value) -> bool:
+        """Whether a loop that is inside no other gives every row of it."""
+        step = producers.get(value)
+        if value.integer or not (step and isinstance(step.primitive, Stacked)):
+            return False
+        _, start, counts = producers[step.operands[0]]
+        return isinstance(start, Start) and not (counts or start.has_test or start.parent)
+
+    results = (
+        (mode, *x) for mode, stage in linearization.stages.items() for x in stage.results.items()
+    )
+    stacked = {(mode, at) for mode, at, value in results if is_whole_stack(value)}
+    return replace(tables, rows=rows, stacked=stacked)
+
+
 def _is_alias(statement: Statement) -> bool:
-    return statement.primitive is scalars.STOP_GRADIENT or isinstance(statement.primitive, WithRule)
+    return statement.primitive in scalars.STOPS or isinstance(statement.primitive, WithRule)
 
 
 def _is_view(statement: Statement) -> bool:
@@ -124,7 +160,7 @@ def _read_in_place(
     return {value: own for value, own in strides.items() if value in kept}
 
 
-def _terms(
+def terms_of(
     gradient: Value, producers: Mapping[Value, Statement], opened: set[Value]
 ) -> Iterator[Term]:
     """Takes a sum apart, and notes the matrices that it has `opened`."""
@@ -152,6 +188,8 @@ def _parts(
     if isinstance(primitive, Assemble):
         placed = zip(operands, primitive.placements, strict=True)
         return [(piece, strides.window(placement), tests) for piece, placement in placed]
+    if isinstance(primitive, Summed):
+        return [(operands[2], strides, (*tests, (operands[1], True)))]
     if primitive is matrices.TRANSPOSE:
         return [(operands[0], strides.transposed(), tests)]
     if isinstance(primitive, Regroup) and primitive.is_reshape:

@@ -113,6 +113,11 @@ class For(Node):
 
 
 @dataclass(frozen=True)
+class Break(Leaf):
+    pass
+
+
+@dataclass(frozen=True)
 class Return(Node):
     value: Expression
 

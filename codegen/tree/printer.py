@@ -73,6 +73,8 @@ def _block(statements: Sequence[Node], outer: str = "") -> Iterator[str]:
                     yield f"{indent}cdef {kind} {line.rstrip(',')}"
             case nodes.Declare(kind, [name], initial) if initial is not None:
                 yield from _lines(indent, f"cdef {kind} {name} = ", _text(initial))
+            case nodes.Break():
+                yield f"{indent}break"
             case nodes.Return(value):
                 yield from _lines(indent, "return ", _text(value))
             case _:

@@ -94,7 +94,11 @@ class Blueprint:
         widest, stored = variants[options.fields[-1]].interface, {}
         for slot in widest.inputs:
             if slot.name in self.domain:
-                sizes = [*options.sizes, *options.complex_sizes, domains.general_sizes(widest)]
+                fixed = (
+                    domains.with_lengths(widest, x)
+                    for x in (*options.sizes, *options.complex_sizes)
+                )
+                sizes = [*fixed, domains.general_sizes(widest)]
                 stored[slot.name] = domains.dump_domain(slot, self.domain[slot.name], sizes)
         return Recipe(
             {field: each.interface for field, each in variants.items()},

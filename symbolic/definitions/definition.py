@@ -21,6 +21,7 @@ from symkern.symbolic.differentiation.linearization import linearize
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
 from symkern.symbolic.programs import nodes
 from symkern.symbolic.programs.builder import Builder, lookup
+from symkern.symbolic.programs.nesting import called
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import (
     ONE_BY_ONE,
@@ -29,10 +30,11 @@ from symkern.symbolic.programs.shapes import (
     from_dim,
     from_dims,
     resize,
-    shape_of,
 )
 from symkern.symbolic.programs.values import Value
-from symkern.symbolic.tracing import record, to_sympy
+from symkern.symbolic.tracing import Stack, as_declared, record, to_sympy
+from symkern.symbolic.tracing.context import running
+from symkern.symbolic.tracing.stack import axes_of, fits
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -95,7 +97,8 @@ class Definition:
         interface = self._blueprint.interface
         with defining(self.name):
             if not all(
-                isinstance(each, (sp.Basic, sp.MatrixBase, int, float, complex)) for each in inputs
+                isinstance(each, (sp.Basic, sp.MatrixBase, Stack, int, float, complex))
+                for each in inputs
             ):
                 raise DefinitionError(
                     "a Definition takes SymPy values. For arrays, sk.compile it, or call .evaluate."
@@ -104,8 +107,9 @@ class Definition:
                 raise DefinitionError(
                     f"unknown parameter {name!r}. {choices(name, interface.params)}"
                 )
-            operands = list(map(to_sympy, inputs))
+            operands = [each if isinstance(each, Stack) else to_sympy(each) for each in inputs]
             sizes = self._bind(operands)
+            operands = [each.rows if isinstance(each, Stack) else each for each in operands]
             settings = list(map(to_sympy, {**interface.params, **params}.values()))
             if any(setting.is_Matrix for setting in settings):
                 raise DefinitionError("a parameter is a scalar, got a matrix")
@@ -113,29 +117,30 @@ class Definition:
             for at, slot in enumerate(interface.outputs):
                 shape = tuple(resize(size, sizes) for size in from_dims(slot.dims))
                 build = partial(copy.copy(self)._inline, sizes, at)
-                outputs.append(record(nodes.call(self.name, build, shape, *operands, *settings)))
+                output = record(nodes.call(self.name, build, shape, *operands, *settings))
+                outputs.append(as_declared(output, slot.dims, sizes))
         if len(outputs) == 1:
             return outputs[0]
         names = [slot.name for slot in interface.outputs]
         return namedtuple("Outputs", names, rename=True)(*outputs)
 
-    def _bind(self, operands: list[sp.Basic]) -> SizeMap:
+    def _bind(self, operands: list[Any]) -> SizeMap:
         """The sizes that the operands imply. A 1×1 operand for a scalar becomes its entry."""
         slots = self._blueprint.interface.inputs
         if len(operands) != len(slots):
             raise DefinitionError(f"expected {len(slots)} inputs, got {len(operands)}")
         sizes: dict[str, sp.Expr] = {}
         for at, slot in enumerate(slots):
-            if not slot.dims and shape_of(operands[at]) == ONE_BY_ONE:
+            if not slot.dims and axes_of(operands[at]) == ONE_BY_ONE:
                 operands[at] = operands[at][0, 0]
-            for dim, size in zip(slot.dims, shape_of(operands[at]), strict=False):
+            for dim, size in zip(slot.dims, (*axes_of(operands[at]), sp.S.One), strict=False):
                 if is_name(dim):
                     sizes.setdefault(str(dim), size)
-        for slot, shape in zip(slots, map(shape_of, operands), strict=True):
-            if shape != tuple(resize(size, sizes) for size in from_dims(slot.dims)):
+        for slot, operand in zip(slots, operands, strict=True):
+            if not fits(axes_of(operand), [resize(from_dim(each), sizes) for each in slot.dims]):
                 raise DefinitionError(
                     f"{slot.name} is {format_dims(slot.dims)} in {self.signature}, "
-                    f"got {describe_shape(shape)}"
+                    f"got {describe_shape(axes_of(operand))}"
                 )
         return sizes
 
@@ -155,7 +160,13 @@ class Definition:
         for at, slot in enumerate(interface.inputs):
             if not (slot.differentiable or slot.is_integer):
                 arguments[at] = builder.apply(STOP_GRADIENT, arguments[at])
-        (value,) = lookup(builder.inline(forward, arguments, sizes), [forward.outputs[output]])
+        trace, before = running.get(), len(builder.statements)
+        if trace and self._blueprint in trace.reused:
+            value = called(builder, forward.resized(sizes), *arguments)[output]
+        else:
+            (value,) = lookup(builder.inline(forward, arguments, sizes), [forward.outputs[output]])
+            if trace:
+                trace.note_inlined(self._blueprint, len(forward), len(builder.statements) - before)
         return builder.apply(STOP_GRADIENT, value) if interface.outputs[output].auxiliary else value
 
     def __setstate__(self, state: dict[str, Any]) -> None:

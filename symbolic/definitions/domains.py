@@ -16,7 +16,7 @@ Array = NDArray[Any]
 Sampler = Callable[[np.random.Generator, tuple[int, ...]], Any]
 Domain = str | tuple[float, float] | Sampler
 
-_STORED_SAMPLES = 8
+_STORED_SAMPLES, _SAMPLED_STEPS = 8, 3
 _LARGEST_TRIED_SIZE = 256
 
 
@@ -48,7 +48,8 @@ _RANGES = {"positive": (0.25, 2.0)}
 
 
 def is_square(slot: Slot) -> bool:
-    return len(slot.dims) == 2 and slot.dims[0] == slot.dims[1]
+    """Also a stack of such."""
+    return len(slot.dims) > 1 and slot.dims[-2] == slot.dims[-1]
 
 
 def check_domain(slot: Slot, domain: Any) -> Domain:
@@ -84,7 +85,8 @@ def sample(slot: Slot, domain: Domain | None, sizes: Sizes, rng: np.random.Gener
     elif callable(domain):
         item = domain(rng, shape)
     elif isinstance(domain, str) and domain in _SQUARE:
-        item = _SQUARE[domain](rng, shape, slot.is_real)
+        matrices = [_SQUARE[domain](rng, shape[-2:], slot.is_real) for _ in np.ndindex(shape[:-2])]
+        item = np.reshape(matrices, shape)
     else:
         bounds = _RANGES[domain] if isinstance(domain, str) else domain
         real, imaginary = rng.uniform(*bounds, size=(2, *shape))
@@ -114,6 +116,15 @@ def general_sizes(interface: Interface) -> Sizes:
             sizes = dict(zip(names, values, strict=True))
             if all(evaluate(margin, sizes) >= 0 for margin in interface.requirements):
                 return sizes
+    raise VerificationError(f"{interface.name}: found no valid sizes to sample at. Pass `sizes`.")
+
+
+def with_lengths(interface: Interface, sizes: Sizes) -> Sizes:
+    """A fixed kernel's sizes, and short lengths for the loops that it leaves open."""
+    for length in range(_SAMPLED_STEPS, _LARGEST_TRIED_SIZE):
+        whole = {name: sizes.get(name, length) for name in interface.signature.size_names}
+        if all(evaluate(margin, whole) >= 0 for margin in interface.requirements):
+            return whole
     raise VerificationError(f"{interface.name}: found no valid sizes to sample at. Pass `sizes`.")
 
 

@@ -28,6 +28,7 @@ from symkern.symbolic.definitions.options import Options
 from symkern.symbolic.definitions.variants import (
     Variant,
     as_outputs,
+    declared_input,
     lower_outputs,
     needs_complex_dtype,
 )
@@ -42,9 +43,10 @@ from symkern.symbolic.primitives.scalars import POLYGAMMA
 from symkern.symbolic.primitives.special import Special
 from symkern.symbolic.programs.continuation import continued
 from symkern.symbolic.programs.names import Namespace
+from symkern.symbolic.programs.nesting import lengths_in
 from symkern.symbolic.programs.nodes import describe
 from symkern.symbolic.programs.program import Program, Statement
-from symkern.symbolic.programs.shapes import Shape, extent, from_dims, shape_of, to_dim
+from symkern.symbolic.programs.shapes import Shape, extent, shape_of, to_dim
 from symkern.symbolic.programs.values import Variable
 from symkern.symbolic.tracing import Trace, as_array, traced
 
@@ -90,7 +92,7 @@ def define(
             names = input_names + [slot.name for slot in _output_slots(parsed, (), outputs)]
             checks.known_names("integer", options.get("integer", ()), names)  # Before it is missed.
             inputs = [
-                trace.argument(each, from_dims(dims), is_complex(each), is_integer(each))
+                declared_input(trace, each, dims, is_complex(each), is_integer(each))
                 for each, dims in zip(input_names, parsed.inputs, strict=True)
             ]
             returned = function(*inputs, **{each: trace.argument(each, ()) for each in params})
@@ -244,8 +246,10 @@ def _variant(
         tuple(map(str, requirements)),
         checks.checkpoint_hint(options.get("checkpoint_hint") or derived),
         tuple(each.name for each in conjugated),
+        has_loops=bool(forward.bodies),
+        lengths=lengths_in(forward, signature.size_names),
     )
-    if any(map(_has_varying_order, forward.statements)):
+    if any(map(_has_varying_order, forward.every_statement())):
         linearize(forward, interface, ["jvp"])  # It refuses one that would need a derivative.
     return Variant(interface, forward)
 
@@ -278,7 +282,7 @@ def _output_slots(signature: Signature, returned: Sequence[Any], names: Any) -> 
 
 
 def _require_known_sizes(forward: Program, signature: Signature) -> None:
-    extents = {size for each in forward.statements for size in _extents(each.primitive)}
+    extents = {size for each in forward.every_statement() for size in _extents(each.primitive)}
     for symbol in sp.Tuple(*extents).free_symbols:
         if symbol.name not in signature.size_names:
             raise DefinitionError(f"the size or index {symbol} is not a size of any input")
@@ -291,19 +295,19 @@ def _extents(primitive: Primitive) -> list[sp.Expr]:
 
 def _arguments_of(function: Callable[..., Any]) -> tuple[list[str], dict[str, float]]:
     inputs, params = [], {}
-    for name, argument in inspect.signature(function).parameters.items():
-        if argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise DefinitionError(
-                f"each input and parameter needs a name of its own, got {argument}"
+                f"each input and parameter needs a name of its own, got {parameter}"
             )
-        if argument.kind is not argument.KEYWORD_ONLY:
+        if parameter.kind is not parameter.KEYWORD_ONLY:
             inputs.append(name)
         elif name in _RESERVED_PARAMETERS:
             raise DefinitionError(f"the parameter name {name!r} is reserved for calls")
-        elif not isinstance(argument.default, (Real, sp.Number, sp.NumberSymbol)):
+        elif not isinstance(parameter.default, (Real, sp.Number, sp.NumberSymbol)):
             raise DefinitionError(f"the parameter {name} needs a real number as its default")
         else:
-            params[name] = float(argument.default)
+            params[name] = float(parameter.default)
     return inputs, params
 
 

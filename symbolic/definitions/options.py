@@ -16,8 +16,8 @@ from symkern.core.interface import (
     Sizes,
     format_sizes,
 )
-from symkern.core.signature import evaluate
-from symkern.symbolic.definitions.domains import Domain
+from symkern.core.signature import evaluate, names_in
+from symkern.symbolic.definitions.domains import Domain, with_lengths
 
 
 class Options(TypedDict, total=False):
@@ -70,33 +70,30 @@ def dtype_names(dtypes: Any) -> tuple[str, ...]:
 
 
 def _sorted_sizes(interface: Interface, sizes: Any) -> tuple[Sizes, ...]:
-    names = interface.signature.size_names
-    fixed = {_fixed_sizes(interface, each) for each in as_list(sizes)} - {()}
-    return tuple(dict(zip(names, values, strict=True)) for values in sorted(fixed))
+    fixed = {tuple(_fixed_sizes(interface, each).items()) for each in as_list(sizes)} - {()}
+    # A call takes the first kernel that serves it.
+    return tuple(map(dict, sorted(fixed, key=lambda each: (-len(each), each))))
 
 
 def requested_sizes(interface: Interface, sizes: Any) -> list[Sizes]:
     """Sizes to verify or time an op at, each in the signature's order."""
-    names = interface.signature.size_names
     try:
-        return [
-            dict(zip(names, _fixed_sizes(interface, each), strict=True)) for each in as_list(sizes)
-        ]
+        return [with_lengths(interface, _fixed_sizes(interface, each)) for each in as_list(sizes)]
     except DefinitionError as error:
         raise ParamError(f"{interface.name}: {error}") from None
 
 
-def _fixed_sizes(interface: Interface, sizes: Any) -> tuple[int, ...]:
+def _fixed_sizes(interface: Interface, sizes: Any) -> Sizes:
     names = interface.signature.size_names
-    if not isinstance(sizes, Mapping) or set(sizes) != set(names):
-        example = dict.fromkeys(names, 4)
+    if not isinstance(sizes, Mapping) or not {*interface.fixable} <= {*sizes} <= {*names}:
+        example = dict.fromkeys(interface.fixable or names, 4)
         raise DefinitionError(f"each entry of sizes is a dict such as {example}, got {sizes!r}")
     if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes.values()):
         raise DefinitionError(f"fixed sizes are positive integers, got {sizes!r}")
     for margin in interface.requirements:
-        if evaluate(margin, sizes) < 0:
+        if {*names_in(margin)} <= {*sizes} and evaluate(margin, sizes) < 0:
             raise DefinitionError(f"its indexing needs {margin} >= 0, got {format_sizes(sizes)}")
-    return tuple(int(sizes[name]) for name in names)
+    return {name: int(sizes[name]) for name in names if name in sizes}
 
 
 def dtype_name(dtype: Any) -> str:

@@ -1,6 +1,8 @@
 """Programs as JSON. This is a stored format: what it has written must stay readable."""
 
 import copyreg
+import json
+from functools import lru_cache
 from typing import Any
 
 import sympy as sp
@@ -15,6 +17,7 @@ from symkern.symbolic.primitives import (
     indexing,
     integers,
     matrices,
+    nested,
     systems,
     tables,
 )
@@ -29,26 +32,32 @@ _CLASSES: dict[str, type[Primitive]] = {
     each.name: each
     for module in (
         *(columns, custom, exponential, hermitian, indexing, integers),
-        *(matrices, matrix_functions, systems, tables),
+        *(matrices, matrix_functions, nested, systems, tables),
     )
     for each in vars(module).values()
     if isinstance(each, type) and issubclass(each, Primitive) and "name" in vars(each)
 }
 _NAMES = {*_CLASSES, *BY_NAME}
+_NESTED = ("body", "carries", "rows_in", "rows_out", "steps")
 _STORED_FIELDS = {
     "assemble": ("placements", "shape"),
+    "call": _NESTED,
     "constant": ("shape", "entries"),
     "count": ("extent",),
     "fill": ("shape",),
     "given": ("position",),
     "identity": ("size",),
+    "implicit": ("rule", "output", "sizes", "exact"),
     "range": ("extent",),
     "regroup": ("axes", "order", "shape"),
+    "result": ("group", "at", "shape", "kind"),
+    "scan": (*_NESTED, "reverse", "counted"),
     "scatter": ("shape",),
     "size": ("extent",),
     "solve_triangular": ("lower",),
     "spectral": ("function", "order"),
     "triangle": ("lower", "diagonal"),
+    "while": (*_NESTED, "tolerance"),
     "window": ("placement", "shape"),
     "with_rule": ("rule", "output", "sizes", "exact"),
 } | dict.fromkeys(("eigenvalues", "eigenvectors", "peaks"), ("ordered",))
@@ -130,12 +139,18 @@ def _load(stored: Any) -> Any:
             extents = list(map(from_dim, dims))
             return indexing.Placement(*zip(extents[::2], extents[1::2], strict=True))
         case {"program": program}:
-            return load_program(program)
+            return _load_held(json.dumps(program))
         case {"extent": dim}:
             return from_dim(dim)
         case list():
             return tuple(map(_load, stored))
     return stored
+
+
+@lru_cache(maxsize=16)
+def _load_held(text: str) -> Program:
+    """Cached, so that the calls of one body share it again."""
+    return load_program(json.loads(text))
 
 
 def _dump_literal(number: sp.Basic) -> str:

@@ -7,16 +7,19 @@ import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.core.interface import Interface, Slot
-from symkern.core.signature import format_dims
+from symkern.core.signature import Dim, format_dims
 from symkern.symbolic.differentiation.tangents import require_linear
 from symkern.symbolic.language.functions import Auxiliary
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.nested import Nested, Result
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Program
-from symkern.symbolic.programs.shapes import describe_shape, from_dims, size_symbol
+from symkern.symbolic.programs.shapes import describe_shape, from_dim, from_dims, size_symbol
 from symkern.symbolic.programs.values import Value
-from symkern.symbolic.tracing import Trace, as_array, traced
+from symkern.symbolic.tracing import Stack, Trace, as_declared, traced
+from symkern.symbolic.tracing.bodies import lowered
+from symkern.symbolic.tracing.stack import fits
 
 
 class Variant(NamedTuple):
@@ -30,11 +33,23 @@ def needs_complex_dtype(program: Program) -> bool:
     """Whether a complex value is an output, or enters a matrix operation."""
     operands = (
         operand
-        for _, primitive, operands in program.statements
-        if not isinstance(primitive, (Elementwise, WithRule))
+        for _, primitive, operands in program.every_statement()
+        if not isinstance(primitive, (Elementwise, WithRule, Nested))
         for operand in operands
     )
-    return any(value.is_complex for value in (*program.outputs, *operands))
+    stacked = (
+        x.target
+        for x in program.every_statement()
+        if x.target.shape and isinstance(x.primitive, Result)
+    )
+    return any(value.is_complex for value in (*program.outputs, *operands, *stacked))
+
+
+def declared_input(
+    trace: Trace, name: str, dims: tuple[Dim, ...], is_complex: bool, integer: bool
+) -> Any:
+    """An input, as the user's function gets it."""
+    return as_declared(trace.argument(name, from_dims(dims), is_complex, integer), dims, {})
 
 
 def lower_outputs(trace: Trace, returned: Sequence[Any], slots: Sequence[Slot]) -> list[Value]:
@@ -45,9 +60,10 @@ def lower_outputs(trace: Trace, returned: Sequence[Any], slots: Sequence[Slot]) 
     for expression, slot in zip(returned, slots, strict=True):
         expected = from_dims(slot.dims)
         plain = expression.expression if isinstance(expression, Auxiliary) else expression
-        value = trace.builder.fitted(trace.lower(as_array(plain)), expected)
-        if value.shape != expected or value.boolean:
-            found = "a condition (use Piecewise)" if value.boolean else describe_shape(value.shape)
+        value = trace.builder.fitted(lowered(trace, plain), expected)
+        axes = plain.shape if isinstance(plain, Stack) else value.shape
+        if not fits(axes, list(map(from_dim, slot.dims))) or value.boolean:
+            found = "a condition (use Piecewise)" if value.boolean else describe_shape(axes)
             found += ". Return its .T." * (value.shape[::-1] == expected != value.shape)
             raise DefinitionError(
                 f"{slot.name} is {format_dims(slot.dims)} in the signature, got {found}"
@@ -64,10 +80,10 @@ def with_rule(variant: Variant, rule: Callable[..., Any], owner: object) -> Vari
     interface = variant.interface
 
     def record_rule(trace: Trace) -> tuple[Program, tuple[str, ...]]:
-        def arguments(prefix: str) -> list[sp.Basic]:
+        def arguments(prefix: str) -> list[Any]:
             return [
-                trace.argument(
-                    prefix + x.name, from_dims(x.dims), not x.is_real, x.is_integer and not prefix
+                declared_input(
+                    trace, prefix + x.name, x.dims, not x.is_real, x.is_integer and not prefix
                 )
                 for x in interface.inputs
             ]
@@ -101,7 +117,7 @@ def with_rule(variant: Variant, rule: Callable[..., Any], owner: object) -> Vari
 def _calls_itself_at_other_sizes(rule: Program) -> bool:
     return any(
         size != size_symbol(name)
-        for _, primitive, _ in rule.statements
+        for _, primitive, _ in rule.every_statement()
         if isinstance(primitive, WithRule) and primitive.rule is None
         for name, size in primitive.sizes
     )

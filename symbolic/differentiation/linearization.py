@@ -6,13 +6,14 @@ from typing import Any
 
 from symkern.core.interface import Interface, Slot
 from symkern.symbolic.differentiation.matrix_functions import Spectral
-from symkern.symbolic.differentiation.tangents import Tangents, push_forward
+from symkern.symbolic.differentiation.tangents import Tangents, Use, push_forward
 from symkern.symbolic.differentiation.transposition import pull_back
 from symkern.symbolic.differentiation.validity import outside_domain
 from symkern.symbolic.lowering import Scope
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.matrices import Given
+from symkern.symbolic.primitives.nested import Nested
 from symkern.symbolic.primitives.special import Special
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Program, Statement, needed_for
@@ -72,13 +73,14 @@ def linearize_for_kernels(
     """
     builder = Builder()
     stages = _stages(builder, forward, interface, modes, masks_absent="hvp" in modes)
-    expanded = dict(zip(_results(stages), _expand(builder, _results(stages)), strict=True))
+    results, count = _expand(builder, _results(stages)), len(interface.outputs)
+    invalid, results = outside_domain(builder, results[:count], results[count:])
+    expanded = dict(zip(_results(stages), results, strict=True))
     for stage in stages.values():
         slots = interface.inputs if stage.has_gradients else interface.outputs
         for at, value in stage.results.items():
             stage.results[at] = _in_type_of(slots[at], builder, expanded[value])
     outputs = list(stages["forward"].results.values())
-    invalid = outside_domain(builder, builder.ancestors(outputs), outputs)
     if "hvp" in modes:
         count, own = len(interface.inputs), stages["forward"].sources
         sources = {at + len(outputs) * (at >= count): each for at, each in own.items()}
@@ -92,14 +94,16 @@ def for_interpreter(program: Program) -> Program:
     """In the steps that kernels take, and with one more output: whether the item is outside the
     domain. Special functions and spectral derivatives stay whole, since mpmath has those."""
 
-    def keeps(each: Primitive) -> bool:
-        return isinstance(each, Special) or (isinstance(each, Spectral) and each.order > 0)
-
     builder = Builder()
     outputs = builder.call(program, *map(builder.copy_input, program.inputs))
-    outputs = _expand(builder, outputs, keeps)
-    invalid = outside_domain(builder, builder.ancestors(outputs), outputs)
+    invalid, outputs = outside_domain(builder, _expand(builder, outputs, _is_in_mpmath))
     return builder.finish(program.name, [*outputs, invalid])
+
+
+def _is_in_mpmath(primitive: Primitive) -> bool:
+    return isinstance(primitive, Special) or (
+        isinstance(primitive, Spectral) and primitive.order > 0
+    )
 
 
 def _in_type_of(slot: Slot, builder: Builder, value: Value) -> Value:
@@ -117,13 +121,29 @@ def _expand(
     expanded: dict[Value, Value] = {}
     for target, primitive, arguments in builder.ancestors(values):
         operands = tuple(expanded.get(each, each) for each in arguments)
+        if changed := isinstance(primitive, Nested) and _with_expanded_body(primitive, keeps):
+            primitive = changed
         with builder.naming("", origin=target.origin):
             value = None if keeps(primitive) else _expansion(builder, primitive, operands)
-        if value or operands != arguments:
+        if value or changed or operands != arguments:
             with builder.naming(target.name, origin=target.origin):
                 expanded[target] = value or builder.apply(primitive, *operands)
     results = [expanded.get(value, value) for value in values]
     return _expand(builder, results, keeps) if expanded else results
+
+
+def _with_expanded_body(nested: Nested, keeps: Callable[[Primitive], bool]) -> Nested | None:
+    """None if its body has nothing to expand."""
+
+    def expand() -> Program | None:
+        builder = Builder()
+        outputs = builder.call(nested.body, *map(builder.copy_input, nested.body.inputs))
+        if (expanded := _expand(builder, outputs, keeps)) == outputs:
+            return None
+        return builder.finish(nested.body.name, expanded)
+
+    body = nested.body.derived(keeps, expand)
+    return None if body is None else replace(nested, body=body)
 
 
 def _expansion(builder: Builder, primitive: Primitive, operands: Sequence[Value]) -> Value | None:
@@ -152,13 +172,13 @@ def _stages(
         }
         seeds = _seeds(builder, inputs, interface)
         if "jvp" in modes:
-            stages["jvp"] = _jvp(builder, inputs, seeds, moving, linear=False)
+            stages["jvp"] = _jvp(builder, inputs, seeds, moving, Use.FINAL)
         if "vjp" in modes or "hvp" in modes:
-            jvp = _jvp(builder, inputs, seeds, moving, linear=True)
+            jvp = _jvp(builder, inputs, seeds, moving, Use.LINEAR)
             stages["vjp"] = _vjp(builder, jvp, interface, masks_absent)
         if "hvp" in modes:
             seeds = _seeds(builder, inputs, interface)
-            hvp = _jvp(builder, inputs, seeds, stages["vjp"].results, linear=False)
+            hvp = _jvp(builder, inputs, seeds, stages["vjp"].results, Use.FINAL)
             stages["hvp"] = replace(hvp, has_gradients=True)
     return stages
 
@@ -178,10 +198,10 @@ def _jvp(
     inputs: Sequence[Variable],
     seeds: dict[int, Variable],
     outputs: dict[int, Value],
-    linear: bool,
+    use: Use,
 ) -> Stage:
     tangents: Tangents = {inputs[at]: seed for at, seed in seeds.items()}
-    push_forward(builder, builder.ancestors(outputs.values()), tangents, linear)
+    push_forward(builder, builder.ancestors(outputs.values()), tangents, use)
     results = {
         at: tangents.get(output) or builder.broadcast(ZERO, output.shape)
         for at, output in outputs.items()

@@ -3,18 +3,22 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from enum import StrEnum
+from functools import partial, reduce
 from typing import Any
 
 import sympy as sp
 
 from symkern.core.errors import DefinitionError
+from symkern.symbolic.differentiation.dependence import on_paths_to
+from symkern.symbolic.differentiation.loops import tangents_of
 from symkern.symbolic.differentiation.true_zeros import ConstantBranches, ZeroSeeds, saturated
 from symkern.symbolic.lowering import Scope, bind_symbols
 from symkern.symbolic.primitives import elementwise, matrices, scalars
 from symkern.symbolic.primitives.base import Linear, Primitive
-from symkern.symbolic.primitives.custom import WithRule
+from symkern.symbolic.primitives.custom import Implicit, WithRule
 from symkern.symbolic.primitives.indexing import Assemble
+from symkern.symbolic.primitives.nested import Nested, Place, Result
 from symkern.symbolic.programs.builder import Builder, lookup
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.values import ONE, ZERO, Literal, Origin, Value, Variable
@@ -23,30 +27,47 @@ Tangents = dict[Value, Value]
 """The tangent of each value that has one. A missing tangent is zero and costs nothing."""
 
 
-def push_forward(
-    builder: Builder, statements: Sequence[Statement], tangents: Tangents, linear: bool = True
-) -> None:
-    """Record the tangent of each statement's target, and add it to `tangents`.
+class Use(StrEnum):
+    """What will become of the tangents."""
 
-    Unless the result must be `linear`, to be transposed or differentiated in the seeds, a seed
-    that is 0 at run time counts as none.
-    """
+    LINEAR = "linear"
+    """They may be transposed, or differentiated in the seeds."""
+    CONSTANT_SEEDS = "constant seeds"
+    """They may be differentiated in the rest. A seed that is 0 counts as none."""
+    FINAL = "final"
+    """They are results. The same then holds for a tangent that enters a loop's step."""
+
+
+def push_forward(
+    builder: Builder, statements: Sequence[Statement], tangents: Tangents, use: Use = Use.LINEAR
+) -> None:
+    """Record the tangent of each statement's target, and add it to `tangents`."""
     seeds = reduce(int.__or__, (tangent.sources for tangent in tangents.values()), 0)
-    rules = _Rules(builder, ZeroSeeds(builder, {} if linear else tangents))
+    rules = _Rules(builder, ZeroSeeds(builder, {} if use is Use.LINEAR else tangents))
+    in_body = partial(push_forward, use=use if use is Use.FINAL else Use.LINEAR)
+    of_results: dict[Value, dict[Place, Value]] = {}
     for statement in statements:
         target, primitive, operands = statement
         moving = {at: tangents[each] for at, each in enumerate(operands) if each in tangents}
-        if not moving or target.boolean or target.integer:
+        if target.boolean or target.integer:
             continue
         origin = Origin(target.origin.place, target.origin.derivative_of or primitive.name)
-        with builder.naming(f"d_{target.name}", seeds, origin):
-            if terms := [each for each in rules.terms(statement, moving) if each != ZERO]:
-                total = builder.total(terms)
-                if not target.is_complex:
-                    total = builder.apply(scalars.REAL_PART, total)
-                tangents[target] = builder.broadcast(total, target.shape)
-                if not linear:
-                    rules.zero_seeds.note(statement, tangents[target])
+        if isinstance(primitive, Result):
+            if tangent := of_results.get(operands[0], {}).get(primitive.place):
+                tangents[target] = tangent
+        elif moving and isinstance(primitive, Nested):
+            with builder.naming("", origin=origin):
+                of_results[target] = tangents_of(builder, statement, moving, in_body, use)
+        elif moving:
+            with builder.naming(f"d_{target.name}", seeds, origin):
+                if terms := [each for each in rules.terms(statement, moving) if each != ZERO]:
+                    total = builder.total(terms)
+                    if not target.is_complex:
+                        total = builder.apply(scalars.REAL_PART, total)
+                    tangents[target] = builder.broadcast(total, target.shape)
+        if use is not Use.LINEAR and (target in tangents or target in of_results):
+            with builder.naming(f"d_{target.name}", seeds, origin):
+                rules.zero_seeds.note(statement, tangents.get(target, ZERO))
 
 
 class _Rules:
@@ -67,7 +88,7 @@ class _Rules:
         if isinstance(primitive, elementwise.Elementwise):
             return self._elementwise_terms(statement, primitive, moving)
         if isinstance(primitive, WithRule):
-            return _custom_terms(builder, operands, primitive, moving)
+            return _custom_terms(builder, statement, primitive, moving)
         if isinstance(primitive, Assemble):
             primitive = Assemble(tuple(primitive.placements[at] for at in moving), primitive.shape)
         if isinstance(primitive, Linear):
@@ -110,15 +131,18 @@ class _Rules:
 
 
 def _custom_terms(
-    builder: Builder, operands: Sequence[Value], primitive: WithRule, moving: dict[int, Value]
+    builder: Builder, statement: Statement, primitive: WithRule, moving: dict[int, Value]
 ) -> list[Value]:
     """A linear rule is its own derivative. Differentiating it in its tangents drops those
     that are zero, and leaves only statements that can be transposed."""
     if primitive.rule is None:  # Within its own rule, a definition has the derived derivative.
         return [moving[0]] if 0 in moving else []
-    rule, arguments = primitive.rule, operands[1:]
-    rule = _unfolded(rule, rule, sum(each.sources for each in rule.inputs[len(arguments) :]))
-    seeded = arguments[: len(rule.inputs) - len(arguments)]
+    rule, arguments = primitive.rule, statement.operands[1:]
+    solution = [statement.target] if isinstance(primitive, Implicit) else []
+    given = len(solution) + len(arguments)
+    if not solution:
+        rule = _unfolded(rule, rule, sum(each.sources for each in rule.inputs[given:]))
+    seeded = arguments[: len(rule.inputs) - given]
     if max(moving) > len(seeded):
         raise DefinitionError(
             f"a parameter of {rule.name} depends on an input, but its defjvp rule has no "
@@ -127,7 +151,7 @@ def _custom_terms(
     # Fresh variables, so that nothing else is mistaken for them. No live statement reads them.
     origins = [Variable("zero", each.shape, 0, is_complex=each.is_complex) for each in seeded]
     start = len(builder.statements) - 1
-    values = builder.inline(rule, [*arguments, *origins], dict(primitive.sizes))
+    values = builder.inline(rule, [*solution, *arguments, *origins], dict(primitive.sizes))
     (output,) = lookup(values, [rule.outputs[primitive.output]])
     tangents: Tangents = {origins[at - 1]: tangent for at, tangent in moving.items() if at}
     push_forward(builder, builder.ancestors([output], after=start), tangents)
@@ -139,7 +163,7 @@ def _unfolded(program: Program, rule: Program, tangents: int = 0) -> Program:
     reads one of the `tangents`, which would need the rule for this one."""
 
     def unfold(primitive: Primitive) -> Primitive:
-        if isinstance(primitive, WithRule):
+        if type(primitive) is WithRule:
             return replace(primitive, rule=rule) if primitive.rule is None else primitive
         held = {name: x for name, x in vars(primitive).items() if isinstance(x, Program)}
         unfolded = {name: _unfolded(each, rule) for name, each in held.items()}
@@ -166,12 +190,18 @@ def not_holomorphic_in(program: Program, outputs: Sequence[Value]) -> list[Varia
     """The complex inputs whose tangents may reach the outputs conjugated."""
     moving = {each: each.sources for each in program.inputs if each.is_complex}
     conjugated: dict[Value, int] = {}
-    for target, primitive, operands in program.statements:
-        if target.boolean or target.integer or primitive is scalars.STOP_GRADIENT:
+    for target, primitive, operands in on_paths_to(outputs, program.statements):
+        if target.boolean or target.integer or primitive in scalars.STOPS:
             continue
         moving[target] = _union(moving, operands)
-        conjugated[target] = _union(conjugated if primitive.holomorphic else moving, operands)
+        conjugated[target] = _union(conjugated if _is_holomorphic(primitive) else moving, operands)
     return [each for each in program.inputs if each.sources & _union(conjugated, outputs)]
+
+
+def _is_holomorphic(primitive: Primitive) -> bool:
+    if not isinstance(primitive, Nested):
+        return primitive.holomorphic
+    return not not_holomorphic_in(primitive.body, primitive.body.outputs)
 
 
 def _union(sets: Mapping[Any, int], values: Sequence[Value]) -> int:
@@ -190,9 +220,19 @@ def require_linear(rule: Program, tangents: Sequence[Variable]) -> None:
         moving = {at for at, operand in enumerate(operands) if operand.sources & seeds}
         if isinstance(primitive, (matrices.Fill, Assemble)) and zeros.issuperset(operands):
             zeros.add(target)
+        elif moving and isinstance(primitive, Nested):
+            carried = {*range(primitive.carries)}
+            if not all(is_linear(operands[at]) for at in carried) or primitive.has_test:
+                raise DefinitionError(
+                    "a loop in a rule that reads a tangent must be a scan that carries only "
+                    "tangents. Stack the values in one scan, and pass them as xs to another."
+                )
+            inner = [primitive.body.inputs[at] for at in moving | carried]
+            outputs = (x for x in primitive.body.outputs if not x.boolean)
+            require_linear(replace(primitive.body, outputs=tuple(outputs)), inner)
         elif (
             moving
-            and not isinstance(primitive, WithRule)
+            and not isinstance(primitive, (WithRule, Result))
             and not any(
                 moving <= set(group) and all(is_linear(operands[at]) for at in group)
                 for group in primitive.linear_groups(len(operands))

@@ -13,10 +13,12 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from symkern.symbolic.differentiation.loops import Cotangent, cotangents_of
 from symkern.symbolic.lowering import bind_symbols
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
+from symkern.symbolic.primitives.nested import Nested, Place, Result
 from symkern.symbolic.primitives.tables import GATHER
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Statement
@@ -50,7 +52,9 @@ def pull_back(
                 _Share(builder.apply(scalars.CONJUGATE, cotangent), condition)
             )
     for statement in reversed(statements):
-        if statement.target in transposer.shares:
+        if statement.target in transposer.of_results:
+            transposer.transpose_nested(statement)
+        elif statement.target in transposer.shares:
             transposer.transpose(statement, seeds)
     gradients = []
     for tangent in tangents:
@@ -67,6 +71,7 @@ def _gradient_name(tangent: Variable) -> str:
 class _Transposer:
     def __init__(self, builder: Builder, linear: int) -> None:
         self.shares: defaultdict[Value, list[_Share]] = defaultdict(list)
+        self.of_results: defaultdict[Value, dict[Place, _Share]] = defaultdict(dict)
         self._builder = builder
         self._linear = linear
 
@@ -75,11 +80,33 @@ class _Transposer:
         origin = statement.target.origin
         with self._builder.naming(_gradient_name(statement.target), seeds, origin):
             cotangent = self.collect(statement.target)
+        if isinstance(statement.primitive, Result):
+            self.of_results[statement.operands[0]][statement.primitive.place] = cotangent
+            return
         for position, operand in enumerate(statement.operands):
             if isinstance(operand, Variable) and operand.sources & self._linear:
                 with self._builder.naming(_gradient_name(operand), seeds, origin):
                     if (share := self._share(statement, position, cotangent)).value != ZERO:
                         self.shares[operand].append(share)
+
+    def transpose_nested(self, statement: Statement) -> None:
+        """Once, with the cotangents of all its results. Those of the carries lose their conditions,
+        since a later step may read them."""
+        builder, (target, nested, operands) = self._builder, statement
+        assert isinstance(nested, Nested)
+        shares = self.of_results.pop(target)
+        linear = [at for at, each in enumerate(operands) if each.sources & self._linear]
+        with builder.naming("", origin=target.origin):
+            given = {
+                place: Cotangent(self.masked(x), TRUE)
+                if place.group == "carries"
+                else Cotangent(x.value, x.condition)
+                for place, x in shares.items()
+            }
+            conditions = (self._leaving_entries(each).condition for each in shares.values())
+            anywhere = builder.fold(scalars.OR, conditions)
+            for at, value in cotangents_of(builder, statement, linear, given, pull_back).items():
+                self.shares[operands[at]].append(_Share(value, anywhere))
 
     def collect(self, tangent: Variable) -> _Share:
         """The sum of a tangent's shares."""

@@ -7,6 +7,7 @@ import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.language.functions import isfinite, isnan, stop_gradient, where
+from symkern.symbolic.language.loops import total
 from symkern.symbolic.lowering import arrays
 from symkern.symbolic.primitives import columns, matrices, scalars
 from symkern.symbolic.primitives.base import require_matrix
@@ -15,7 +16,16 @@ from symkern.symbolic.primitives.integers import Range
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.shapes import entry_count, extent, shape_of
 from symkern.symbolic.programs.values import ZERO, Value
-from symkern.symbolic.tracing import applied, as_array, elementwise, record, reshape, to_sympy
+from symkern.symbolic.tracing import (
+    Stack,
+    applied,
+    as_array,
+    elementwise,
+    record,
+    reshape,
+    to_sympy,
+)
+from symkern.symbolic.tracing.context import STACK_HINT
 
 Axis = int | None
 
@@ -46,6 +56,10 @@ def _negated(A: sp.Expr) -> sp.Expr:
 
 def sum(A: Any, axis: Axis = None) -> sp.Expr:
     """The sum of all entries, or a vector of the sums along an axis."""
+    if isinstance(A, Stack):
+        if axis not in (None, 0):
+            raise DefinitionError(f"a stack is summed along axis 0, or whole. {STACK_HINT}")
+        return total(A) if axis == 0 else sum(total(A))
     if axis is None and not (A := as_array(A)).is_Matrix:
         return A
     return record((matrices.SUM if axis is None else columns.COLUMN_SUMS)(_lines(A, axis)))

@@ -8,7 +8,7 @@ import sympy as sp
 from symkern.symbolic.lowering.closures import Closure
 from symkern.symbolic.programs import nodes
 from symkern.symbolic.programs.builder import Builder
-from symkern.symbolic.programs.shapes import Shape, shape_of
+from symkern.symbolic.programs.shapes import Shape, entry_count, shape_of
 from symkern.symbolic.programs.values import Value
 from symkern.symbolic.tracing import abstracted, as_array, calculus, record
 
@@ -36,7 +36,7 @@ def vjp(f: Function, x: Any, g: Any) -> tuple[sp.Expr, sp.Expr]:
 
 
 def jacobian(f: Function, x: Any) -> sp.MatrixExpr:
-    """The matrix of f's entries by x's, both flattened row-major. The sizes are integers."""
+    """The matrix of f's entries by x's, both flattened row-major."""
     function, x = _applied(f, x)
     shape = calculus.jacobian_shape(shape_of(function.expr), shape_of(x))
     return _like(x, _call("jacobian", calculus.jacobian, shape, function, x))
@@ -61,7 +61,8 @@ def _applied(f: Function, x: Any) -> tuple[sp.Lambda, sp.Basic]:
 
 def _like(model: sp.Basic, value: sp.Basic) -> sp.Basic:
     """An explicit matrix, with all its methods, if the model is one."""
-    return sp.Matrix(value.as_explicit()) if isinstance(model, sp.MatrixBase) else value
+    is_explicit = isinstance(model, sp.MatrixBase) and entry_count(shape_of(value)).is_Integer
+    return sp.Matrix(value.as_explicit()) if is_explicit else value
 
 
 def _call(name: str, build: Callable[..., Value], shape: Shape, *operands: sp.Basic) -> sp.Expr:

@@ -3,6 +3,7 @@
 They also work outside a definition, on plain SymPy symbols, for ``from_sympy``.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from symkern.symbolic.programs.nodes import OnEigenvalues, Select
 from symkern.symbolic.programs.shapes import ONE_BY_ONE, shape_of
 from symkern.symbolic.tracing import (
     Mask,
+    Stack,
     abstracted,
     entry_by_entry,
     record,
@@ -132,19 +134,24 @@ def where(condition: Any, A: Any, B: Any) -> sp.Expr:
     return entry_by_entry(lambda a, b: record(Select(condition, a, b)), A, B)
 
 
-def stop_gradient(x: Any) -> sp.Expr:
+def stop_gradient(x: Any) -> Any:
     """The value of x, with derivative 0."""
+    if isinstance(x, Stack):
+        return Stack(stop_gradient(x.rows), x.item)
     return record(scalars.STOP_GRADIENT(to_sympy(x)))
 
 
-def constant(array: Any) -> sp.Expr:
-    """A fixed array of numbers as a scalar, a column or a matrix."""
+def constant(array: Any) -> Any:
+    """A fixed array of numbers as a scalar, a column, a matrix or a stack."""
     entries = np.asarray(array)
-    if entries.dtype.kind not in "biufc" or entries.ndim > 2 or np.ma.isMaskedArray(array):
+    if entries.dtype.kind not in "biufc" or entries.ndim > 3 or np.ma.isMaskedArray(array):
         raise DefinitionError(
-            "constant takes a scalar, vector or matrix, "
+            "constant takes a scalar, a vector, a matrix or a stack, "
             f"got {type(array).__name__} of {entries.dtype} with shape {entries.shape}"
         )
+    if entries.ndim == 3:
+        rows = constant(entries.reshape(len(entries), math.prod(entries.shape[1:])))
+        return Stack(rows, tuple(map(sp.Integer, entries.shape[1:])))
     if entries.dtype.kind == "c":
         return constant(entries.real) + sp.I * constant(entries.imag)
     if not entries.ndim:

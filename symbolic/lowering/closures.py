@@ -2,23 +2,27 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from symkern.core.errors import DefinitionError
+from symkern.symbolic.lowering.arrays import flattened, reshaped
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
+from symkern.symbolic.primitives.nested import Groups, Place, Scan
 from symkern.symbolic.primitives.tables import GATHER
-from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs import nesting
+from symkern.symbolic.programs.builder import Builder, is_entrywise
 from symkern.symbolic.programs.program import Program, Statement
-from symkern.symbolic.programs.shapes import describe_shape
+from symkern.symbolic.programs.shapes import describe_shape, entry_count
 from symkern.symbolic.programs.values import ONE, ZERO, Value, Variable
 from symkern.symbolic.stabilisation.rewrites import stabilised
 
 
 class Closure(NamedTuple):
     program: Program
-    """From the arguments and then the captured values to one result."""
+    """From the arguments and then the captured values to the results."""
     captured: tuple[Variable, ...]
 
     def __call__(self, builder: Builder, *arguments: Value) -> Value:
@@ -28,30 +32,51 @@ class Closure(NamedTuple):
 def closure(
     builder: Builder, variables: Sequence[Variable], result: Value, context: bool = False
 ) -> Closure:
-    """The result as a function of the variables.
+    return closure_of_several(builder, variables, [result], context)
+
+
+def closure_of_several(
+    builder: Builder, variables: Sequence[Variable], results: Sequence[Value], context: bool = False
+) -> Closure:
+    """The results as a function of the variables.
 
     With `context`, it also holds the nearest scalar steps behind what it captures, so that a
     pattern such as sqrt(x**2 + y**2) is whole although only x varies.
     """
-    statements = _dependents(builder, variables, result)
+    statements = _dependents(builder, variables, results)
     if context:
         statements = _with_context(builder, statements, variables)
     inside = {*variables, *(each.target for each in statements)}
-    read = (*(each for statement in statements for each in statement.operands), result)
+    read = (*(each for statement in statements for each in statement.operands), *results)
     captured = tuple(
         dict.fromkeys(each for each in read if isinstance(each, Variable) and each not in inside)
     )
-    recorded = Program("f", (*variables, *captured), tuple(statements), (result,))
+    recorded = Program("f", (*variables, *captured), tuple(statements), tuple(results))
     inner = Builder()
     outputs = inner.call(recorded, *map(inner.copy_input, recorded.inputs))
     return Closure(inner.finish("f", outputs), captured)
 
 
-def _dependents(builder: Builder, variables: Sequence[Variable], result: Value) -> list[Statement]:
+def mapped(builder: Builder, f: Closure, *matrices: Value) -> Value:
+    """A function of scalars at each entry: on whole matrices if its steps allow, else by a loop."""
+    shape = matrices[0].shape
+    if all(is_entrywise(target, primitive) for target, primitive, _ in f.program.statements):
+        return builder.broadcast(f(builder, *matrices), shape)
+    draft = nesting.Draft(builder, "of_entry")
+    columns = (flattened(builder, each) for each in matrices)
+    entries = [*map(draft.row, f.program.inputs, columns), *map(draft.whole, f.captured)]
+    rows = draft.builder.call(stabilised(f.program), *entries)
+    loop = draft.record(partial(Scan, steps=entry_count(shape)), Groups((), rows, ()))
+    return reshaped(builder, nesting.result(builder, loop, Place("rows", 0)), shape=shape)
+
+
+def _dependents(
+    builder: Builder, variables: Sequence[Variable], results: Sequence[Value]
+) -> list[Statement]:
     moving: set[Value] = set(variables)
     statements = []
     first = min(map(builder.position, variables), default=len(builder.statements))
-    for statement in builder.ancestors([result], after=first):
+    for statement in builder.ancestors(results, after=first):
         if statement.target not in moving and not moving.isdisjoint(statement.operands):
             moving.add(statement.target)
             statements.append(statement)
@@ -119,7 +144,7 @@ def substituted(builder: Builder, result: Value, changes: Mapping[Variable, Valu
     # An entry that is plainly none of the changed ones stays what it is.
     new_values |= {
         target: target
-        for target, _, operands in _dependents(builder, list(new_values), result)
+        for target, _, operands in _dependents(builder, list(new_values), [result])
         if operands[0] in places
         and all(_is_fixed_entry(builder, each) for each in (target, *places[operands[0]]))
     }

@@ -11,6 +11,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.tensor.array.expressions import ArrayElement
 
 from symkern.core.errors import DefinitionError
+from symkern.symbolic.lowering.closures import mapped
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
 from symkern.symbolic.lowering.slicing import take
 from symkern.symbolic.primitives import matrices, scalars, systems
@@ -229,7 +230,7 @@ def _entrywise(node: sp.MatrixExpr, scope: Scope) -> Walk[Value]:
     f = scope.closure(function, operands)
     if f.program.outputs[0].boolean or f.program.outputs[0].shape:
         raise unsupported(node, "The function must give one number for each entry.")
-    return scope.builder.broadcast(f(scope.builder, *operands), operands[0].shape)
+    return mapped(scope.builder, f, *operands)
 
 
 @lower_node.register(sp.KroneckerProduct)

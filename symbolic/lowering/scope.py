@@ -134,7 +134,7 @@ def lower_node(node: Any, scope: Scope) -> Value | Walk[Value]:
 def _unbound(node: sp.Basic, scope: Scope) -> Value:
     if node.is_Symbol:
         size = size_symbol(node.name)
-        if any(size in variable.shape for variable in scope.builder.inputs):
+        if any(each.has(size) for variable in scope.builder.inputs for each in variable.shape):
             return scope.builder.apply(Size(size))
     hint = "Make it an input or a parameter, or substitute a number for it."
     if any(str(each) == str(node) for each in scope.symbols):

@@ -1,12 +1,13 @@
-"""The primitive that carries a derivative rule of its own."""
+"""The primitives that carry a derivative rule of their own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import sympy as sp
 
 from symkern.symbolic.primitives.base import Number, Primitive
 from symkern.symbolic.programs.program import Program
-from symkern.symbolic.programs.shapes import Shape
+from symkern.symbolic.programs.shapes import Shape, SizeMap
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,16 @@ class WithRule(Primitive):
 
     def label(self, *names: str) -> str:
         return names[0] if names else "value"
+
+
+class Implicit(WithRule):
+    """Passes on the solution of an equation, whose parameters are the other operands.
+
+    Its rule takes the result itself first, so that the next derivative does not pass through the
+    solver either. The rule is in the caller's sizes.
+    """
+
+    name = "implicit"
+
+    def resized(self, sizes: SizeMap) -> Self:
+        return replace(self, rule=self.rule and self.rule.resized(sizes))

@@ -122,6 +122,9 @@ RESTRICT = _arithmetic(
     noun="restricted",
 )
 STOP_GRADIENT = _arithmetic("stop_gradient", x, rule=(0,), noun="held")
+# The same, for what a solver chooses and its result does not depend on, such as a step size.
+DETACH = _arithmetic("detach", x, rule=(0,), noun="detached")
+STOPS = (STOP_GRADIENT, DETACH)
 
 # A real result's tangent is the real part of what its rule gives: d Im z = Re(-i dz).
 _REAL_OF_COMPLEX: dict[str, Any] = {"real_valued": True, "holomorphic": False}

@@ -6,12 +6,14 @@ import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives.base import Primitive
-from symkern.symbolic.primitives.custom import WithRule
+from symkern.symbolic.primitives.custom import Implicit, WithRule
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Placement, Window
+from symkern.symbolic.primitives.nested import Nested
 from symkern.symbolic.primitives.tables import Lookup
 from symkern.symbolic.programs.integer_typing import IntegerTyping
 from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.recording import Recording
 from symkern.symbolic.programs.shapes import ONE_BY_ONE, Shape, SizeMap, resize
 from symkern.symbolic.programs.simplification import simplified
 from symkern.symbolic.programs.values import ZERO, Literal, Value, Variable
@@ -44,6 +46,22 @@ class Builder(IntegerTyping):
         """An input like a variable of another program."""
         shape = tuple(resize(size, sizes or {}) for size in value.shape)
         return self.add_input(value.name, shape, value.is_complex, value.boolean, value.integer)
+
+    def apply(self, primitive: Primitive, *operands: Value) -> Value:
+        if not isinstance(primitive, Nested):
+            return super().apply(primitive, *operands)
+        typed = map(self.converted, operands, primitive.operand_models())
+        return Recording.apply(self, primitive, *typed)
+
+    def converted(self, value: Value, model: Variable) -> Value:
+        """As the kind of number that a body's input is."""
+        if model.boolean:
+            return value
+        if value.is_complex and not model.is_complex:
+            raise DefinitionError(f"{model.name} is real, got a complex value")
+        if model.integer:
+            return self.as_index(value, model.name)
+        return self.as_field(self.as_real(value), model.is_complex)
 
     def fitted(self, value: Value, shape: Shape) -> Value:
         """In this shape, if it can serve for it: a scalar for 1×1 and back, and 0 for any."""
@@ -87,12 +105,20 @@ class Builder(IntegerTyping):
         return Program(name, tuple(self.inputs), tuple(self.ancestors(outputs)), tuple(outputs))
 
 
+def is_entrywise(target: Variable, primitive: Primitive) -> bool:
+    """Whether a step on scalars works on matrices too, entry by entry."""
+    return (
+        not target.shape
+        and type(primitive) is not Implicit
+        and isinstance(primitive, (Elementwise, WithRule, Lookup))
+    )
+
+
 def require_entrywise(target: Variable, primitive: Primitive) -> None:
-    if target.shape or not isinstance(primitive, (Elementwise, WithRule, Lookup)):
+    if not is_entrywise(target, primitive):
         raise DefinitionError(
-            "a function of an entry or an eigenvalue must not mix its argument into a matrix or "
-            "a Sum. Use scalar functions, such as sqrt(a**2 + 1) for a norm. For all pairs from "
-            "two vectors, apply sy.elementwise to x and y.T."
+            "a function of an eigenvalue must not mix its argument into a matrix, a Sum or a loop. "
+            "Use scalar functions, such as sqrt(a**2 + 1) for a norm."
         )
 
 

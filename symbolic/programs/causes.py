@@ -10,7 +10,9 @@ from symkern.core.interface import as_numbers
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.hermitian import EIGENVECTORS
-from symkern.symbolic.primitives.scalars import RESTRICT, SELECT
+from symkern.symbolic.primitives.integers import FLOOR_DIVIDE
+from symkern.symbolic.primitives.nested import Call, Nested, Place, Result, While
+from symkern.symbolic.primitives.scalars import RESTRICT, SELECT, SUBTRACT
 from symkern.symbolic.programs.interpreter import RoundedRun, Run, to_mpmath
 from symkern.symbolic.programs.program import Program, Statement, needed_for
 from symkern.symbolic.programs.values import Literal, Value, Variable
@@ -33,7 +35,16 @@ def _is_finite(array: Number) -> Number:
 
 def describe_cause(run: RoundedRun, entry: Entry) -> str:
     """The input or the step from which a non-finite entry stems, with its source and its values."""
-    cause = _trail(run, entry)[-1]
+    return _described(run, _trail(run, entry)[-1], [])
+
+
+_Around = list[tuple[RoundedRun, Statement, int]]
+"""The loops and calls that a run is inside, outermost first, each with its run and its step."""
+
+
+def _described(run: RoundedRun, cause: Entry, around: _Around) -> str:
+    while moved := _across_a_loop(run, cause, around):
+        run, cause = moved[0], _trail(*moved)[-1]
     value, number = cause.value, run[cause.value][cause.at]
     if isinstance(value, Literal):
         return f"It is the constant {number}."
@@ -41,6 +52,8 @@ def describe_cause(run: RoundedRun, entry: Entry) -> str:
     statement = next((each for each in run.program.statements if each.target is value), None)
     if statement is None:
         return f"It stems from an input: {value.name}{index} is {number} in {run.precision.dtype}."
+    if isinstance(statement.primitive, Result):
+        return f"It is a sum over the steps of a loop, which overflows {run.precision.dtype}."
     steps = _with_conditions(statement, run.program.statements)
     targets = [each.target for each in steps]
     operands = tuple(dict.fromkeys(x for each in steps for x in each.variables if x not in targets))
@@ -53,9 +66,57 @@ def describe_cause(run: RoundedRun, entry: Entry) -> str:
         *(f"    {line.lhs} = {' '.join(str(line.rhs).split())}" for line in shown),
         *["with"] * bool(operands),
         *(_listed(f"    {shown.symbol(each)} = ", run[each]) for each in operands),
+        *(
+            f"That is in step {at} of a loop, counted from 0."
+            for _, x, at in around[::-1]
+            if not isinstance(x.primitive, Call)
+        ),
         place or "Its line of source is not known.",
     ]
     return "\n".join(lines)
+
+
+def _across_a_loop(
+    run: RoundedRun, entry: Entry, around: _Around
+) -> tuple[RoundedRun, Entry] | None:
+    """From a loop's result into a step, or from a step's input to the step before or out again.
+    It keeps `around` up to date."""
+    value, at = entry
+    producers = {each.target: each for each in run.program.statements}
+    if value in producers and isinstance(result := producers[value].primitive, Result):
+        loop, (group, _) = producers[producers[value].operands[0]], result.place
+        taken = list(run.steps[loop.target].runs)
+        if group == "carries":
+            return _into(run, loop, taken[-1:], result.place, at, around)
+        if group == "rows":
+            return _into(run, loop, at[:1], result.place, at[1:], around)
+        return _into(run, loop, taken, result.place, at, around)
+    if not around or value not in run.program.inputs:
+        return None
+    (outer, loop, step), position = around.pop(), run.program.inputs.index(value)
+    nested, taken = outer.steps[loop.target].nested, list(outer.steps[loop.target].runs)
+    if position < nested.carries:
+        before = taken[: taken.index(step)][-1:]
+        return _into(outer, loop, before, Place("carries", position), at, around)
+    if position < nested.carries + nested.rows_in:
+        at = step, int(np.ravel_multi_index(at, run[value].shape)) if at else 0
+    return outer, Entry(loop.operands[position], at)
+
+
+def _into(
+    run: RoundedRun, loop: Statement, steps: Sequence[int], place: Place, at: Index, around: _Around
+) -> tuple[RoundedRun, Entry] | None:
+    """The first of these steps that has spoilt a result's entry. With no steps, the first carry."""
+    taken = run.steps[loop.target]
+    output = taken.nested.by_place(taken.nested.body.outputs)[place]
+    for step in steps:
+        inner = taken.runs[step]
+        if place.group == "rows":
+            at = tuple(map(int, np.unravel_index(at[0], inner[output].shape)))
+        if not _is_finite(inner[output][at]):
+            around.append((run, loop, step))
+            return inner, Entry(output, at)
+    return None if steps else (run, Entry(loop.operands[place.at], at))
 
 
 def _listed(prefix: str, array: Number) -> str:
@@ -65,6 +126,10 @@ def _listed(prefix: str, array: Number) -> str:
 
 def _reason(run: RoundedRun, steps: Program, index: Index) -> str:
     last = steps.statements[-1]
+    if last.primitive in (RESTRICT, FLOOR_DIVIDE) and (loop := _loop_behind(run, last.operands[0])):
+        if isinstance(loop, While):
+            return "its loop has not come to an end: it has reached max_steps, or cannot go on"
+        return "the length of its scan is out of range"
     if last.target.integer:
         return last.primitive.failure or "it overflows 64 bits, or divides by 0"
     with run.in_mpmath():  # As precise as the dtype, but without its bounds.
@@ -77,12 +142,25 @@ def _reason(run: RoundedRun, steps: Program, index: Index) -> str:
     return last.primitive.failure or f"it is {where}"
 
 
+def _loop_behind(run: RoundedRun, value: Value) -> Nested | None:
+    """The loop that has a test or a count, if the value is made of its results alone."""
+    producers = {each.target: each for each in run.program.statements}
+    while (step := producers.get(value)) and step.primitive is SUBTRACT:
+        value = step.operands[0]
+    if not (step and isinstance(step.primitive, Result)):
+        return None
+    loop = run.steps[step.operands[0]].nested
+    return loop if loop.has_test or getattr(loop, "counted", False) else None
+
+
 def _trail(run: RoundedRun, entry: Entry) -> list[Entry]:
     """From this entry through those that spoilt it, to one of an input or of the step at fault."""
     producers = {each.target: each for each in run.program.statements}
     known: dict[Value, int] = {x: at for at, x in enumerate((*run.program.inputs, *producers))}
     entries = [entry]
     while isinstance(entry.value, Variable) and (statement := producers.get(entry.value)):
+        if isinstance(statement.primitive, Result):
+            break
         spoilt = run[entry.value][entry.at]
         # An operand that is the same NaN or infinity goes first: -∞ does no harm to Max(-∞, ∞).
         suspects = sorted(
@@ -102,7 +180,7 @@ def _trail(run: RoundedRun, entry: Entry) -> list[Entry]:
 
 def _with_conditions(statement: Statement, statements: Sequence[Statement]) -> list[Statement]:
     """A step, after those that compute the conditions which it reads."""
-    conditions = [each for each in statements if each.target.boolean]
+    conditions = [x for x in statements if x.target.boolean and not isinstance(x.primitive, Result)]
     return [*needed_for(statement.operands, conditions), statement]
 
 

@@ -35,7 +35,7 @@ from symkern.symbolic.programs.values import Literal, Value, equals
 # These give integers for integers, or compare them exactly.
 _CLOSED_FUNCTIONS = {
     *(ADD, SUBTRACT, NEGATE, MULTIPLY, scalars.MOD, scalars.ABS, scalars.MAX, scalars.MIN),
-    *(scalars.SELECT, scalars.STOP_GRADIENT),
+    *(scalars.SELECT, *scalars.STOPS),
     *(scalars.LESS, scalars.LESS_EQUAL, scalars.EQUAL, scalars.NOT_EQUAL),
 }
 _CLOSED_CLASSES = (
@@ -119,7 +119,7 @@ class IntegerTyping(Recording):
             is_odd = self.apply(scalars.MOD, operands[1], two := self.count(2))
             return self.as_real(self.apply(SUBTRACT, self.count(1), self._product(two, is_odd)))
         data, indices = _data(primitive, operands), _indices(primitive, operands)
-        if _is_closed(primitive) and all(each.boolean or self._is_whole(each) for each in data):
+        if _is_closed(primitive) and all(each.boolean or self.is_whole(each) for each in data):
             if primitive is MULTIPLY and (simpler := self.simplified(primitive, operands)):
                 return self.as_index(simpler)  # The factor 1 that every product starts from.
             typed = [each if each.boolean else self.as_index(each) for each in data]
@@ -129,7 +129,8 @@ class IntegerTyping(Recording):
     def _has_no_rest(self, fraction: _Fraction) -> bool:
         return fraction.denominator is None or fraction.denominator is self.count(1)
 
-    def _is_whole(self, value: Value) -> bool:
+    def is_whole(self, value: Value) -> bool:
+        """Whether it is an integer, or would be one if it met another."""
         fraction = self._fraction(value)
         return bool(fraction and not fraction.denominator and fraction.origin <= _Origin.INTEGERS)
 

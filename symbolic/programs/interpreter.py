@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import mpmath
@@ -14,10 +15,12 @@ from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Regroup, Window
 from symkern.symbolic.primitives.matrices import Transpose
+from symkern.symbolic.primitives.nested import Nested, Result
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
 from symkern.symbolic.primitives.tables import GATHER
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.shapes import resize
+from symkern.symbolic.programs.stepping import Steps
 from symkern.symbolic.programs.values import Literal, Value
 
 _INTEGER_BITS = 200
@@ -39,10 +42,12 @@ def _as_int64(numbers: Any) -> Number:
 
 
 def to_mpmath(item: Any) -> Number:
-    """A vector becomes a column."""
+    """A vector becomes a column, and a stack has a row for each matrix."""
     array = np.asarray(item)
     convert = {"b": bool, "c": mpmath.mpc, "i": _checked}.get(array.dtype.kind, mpmath.mpf)
-    return np.frompyfunc(convert, 1, 1)(array[:, None] if array.ndim == 1 else array)
+    return np.frompyfunc(convert, 1, 1)(
+        array.reshape(len(array), math.prod(array.shape[1:])) if array.ndim else array
+    )
 
 
 class Run:
@@ -56,13 +61,30 @@ class Run:
     ) -> None:
         self.program, self.sizes = program, sizes
         self.values: dict[Value, Number] = dict(zip(program.inputs, arguments, strict=True))
+        self.steps: dict[Value, Steps[Any]] = {}
+        """Those that each loop or call has taken."""
         for statement in program.statements:
             target, primitive, operands = statement
-            if held and primitive is STOP_GRADIENT:
+            if isinstance(primitive, Nested):
+                earlier = held.steps[target].runs if held else {}
+                given = [self[each] for each in operands]
+                self.steps[target] = Steps(primitive, sizes, given, partial(self._inner, earlier))
+            elif isinstance(primitive, Result):
+                self.values[target] = self._typed(self.steps[operands[0]].result(primitive), target)
+            elif held and primitive is STOP_GRADIENT:
                 self.values[target] = held[target]
             else:
                 self.values[target] = self.apply(statement, [self[each] for each in operands])
         self.outputs = [self[each] for each in program.outputs]
+
+    def _inner(
+        self, held: dict[Any, "Run"], program: Program, arguments: list[Number], step: int | None
+    ) -> "Run":
+        return Run(program, self.sizes, arguments, held.get(step))
+
+    def _typed(self, number: Any, value: Value) -> Number:
+        # A scalar function tells by an operand's type whether it is complex.
+        return _to_complex(number) if value.is_complex else number
 
     def __getitem__(self, value: Value) -> Number:
         if not isinstance(value, Literal):
@@ -75,9 +97,7 @@ class Run:
         if statement.target.integer:
             with mpmath.workprec(_INTEGER_BITS):
                 return np.frompyfunc(_checked, 1, 1)(primitive.evaluate(*operands))
-        value = primitive.evaluate(*operands)
-        # A scalar function tells by an operand's type whether it is complex.
-        return _to_complex(value) if statement.target.is_complex else value
+        return self._typed(primitive.evaluate(*operands), statement.target)
 
 
 # mpmath has no signed zero, and its own ideas of infinity. NumPy has C's, as the kernels do.
@@ -106,12 +126,12 @@ class RoundedRun(Run):
         for variable, argument in zip(program.inputs, arguments, strict=True):
             shape = tuple(int(resize(size, sizes)) for size in variable.shape)
             array = np.reshape(argument, shape) if np.ndim(argument) else np.full(shape, argument)
-            rounded.append(self._rounded(array, variable))
+            rounded.append(self._typed(array, variable))
         super().__init__(program, sizes, rounded)
 
     def __getitem__(self, value: Value) -> Number:
         if isinstance(value, Literal) and value not in self.values:
-            self.values[value] = self._rounded(value.value, value)
+            self.values[value] = self._typed(value.value, value)
         return self.values[value]
 
     def apply(self, statement: Statement, operands: Sequence[Number]) -> Number:
@@ -119,20 +139,25 @@ class RoundedRun(Run):
         with self.in_mpmath():
             if primitive is GATHER:  # Its table may be large.
                 entries = primitive.evaluate(operands[0], *map(to_mpmath, operands[1:]))
-                return self._rounded(entries, target)
+                return self._typed(entries, target)
             if target.integer:
                 return _as_int64(super().apply(statement, list(map(to_mpmath, operands))))
             if primitive.name in _IN_NUMPY:
-                return self._rounded(_IN_NUMPY[primitive.name](*operands), target)
+                return self._typed(_IN_NUMPY[primitive.name](*operands), target)
             given = operands if isinstance(primitive, _MOVES) else map(to_mpmath, operands)
-            return self._rounded(primitive.resized(self.sizes).evaluate(*given), target)
+            return self._typed(primitive.resized(self.sizes).evaluate(*given), target)
+
+    def _inner(
+        self, held: dict[Any, Run], program: Program, arguments: list[Number], step: int | None
+    ) -> Run:
+        return RoundedRun(program, self.sizes, arguments, self.precision.dtype)
 
     @contextmanager
     def in_mpmath(self) -> Iterator[None]:
         with np.errstate(all="ignore"), _precision_lock, mpmath.workprec(self.precision.nmant + 1):
             yield
 
-    def _rounded(self, number: Any, value: Value) -> Number:
+    def _typed(self, number: Any, value: Value) -> Number:
         if value.boolean:
             return np.asarray(number, bool)
         if value.integer:

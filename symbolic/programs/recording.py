@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial, reduce
 
 from symkern.symbolic.primitives import matrices, scalars
@@ -27,8 +28,11 @@ class Recording:
 
     def placeholder(self, name: str, shape: Shape, like: Value, keeps_integers: bool) -> Variable:
         """The argument of a function that is recorded in place. It may depend on any input."""
-        variable = Variable(name, shape, ANY_SOURCE, is_complex=like.is_complex)
-        variable.integer = keeps_integers and like.integer
+        integer = keeps_integers and like.integer
+        return self.argument_like(Variable(name, shape, 0, False, like.is_complex, integer=integer))
+
+    def argument_like(self, model: Variable) -> Variable:
+        variable = replace(model, sources=ANY_SOURCE)
         self._placeholders[variable] = len(self.statements) - 1
         return variable
 
@@ -52,6 +56,12 @@ class Recording:
         self._known[primitive, operands] = target
         if primitive in _COMMUTATIVE:
             self._known[primitive, operands[::-1]] = target
+        return self.record(target, primitive, operands)
+
+    def record(
+        self, target: Variable, primitive: Primitive, operands: tuple[Value, ...]
+    ) -> Variable:
+        """A statement as it is, unchecked and unshared."""
         self._positions[target] = len(self.statements)
         self.statements.append(Statement(target, primitive, operands))
         return target

@@ -82,8 +82,10 @@ def to_dim(value: sp.Expr) -> Dim:
 
 
 def from_dims(dims: tuple[Dim, ...]) -> Shape:
-    """The shape of one argument of a signature. A vector is a column."""
-    return tuple(map(from_dim, (*dims, 1) if len(dims) == 1 else dims))
+    """The shape of one argument of a signature. A vector is a column, and a stack has a row for
+    each of its matrices."""
+    sizes = tuple(map(from_dim, dims))
+    return (sizes[0], sp.expand(sp.Mul(*sizes[1:]))) if sizes else ()
 
 
 def shape_of(expression: sp.Basic) -> Shape:
@@ -97,5 +99,5 @@ def entry_count(shape: Shape) -> sp.Expr:
 def describe_shape(shape: Shape) -> str:
     if not shape:
         return "a scalar"
-    rows, columns = (str(size) if size.is_Atom else f"({size})" for size in shape)
-    return f"a {rows}×{columns} matrix"
+    sizes = "×".join(str(size) if size.is_Atom else f"({size})" for size in shape)
+    return f"a {sizes} {'matrix' if len(shape) == 2 else 'stack'}"

@@ -19,15 +19,18 @@ from symkern.symbolic.tracing.functions import (
 )
 from symkern.symbolic.tracing.masks import Mask
 from symkern.symbolic.tracing.running import traced
+from symkern.symbolic.tracing.stack import Stack, as_declared
 from symkern.symbolic.tracing.trace import MAX_OPERATIONS, Trace
 
 __all__ = [
     "MAX_OPERATIONS",
     "Mask",
+    "Stack",
     "Trace",
     "abstracted",
     "applied",
     "as_array",
+    "as_declared",
     "builds_on_symbols",
     "dot",
     "elementwise",

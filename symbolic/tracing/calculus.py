@@ -6,17 +6,29 @@ further inputs. That keeps nested derivatives apart, and the result is ordinary 
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symkern.core.errors import DefinitionError
-from symkern.symbolic.differentiation.tangents import Tangents, not_holomorphic_in, push_forward
+from symkern.symbolic.differentiation.tangents import (
+    Tangents,
+    Use,
+    not_holomorphic_in,
+    push_forward,
+)
 from symkern.symbolic.differentiation.transposition import pull_back
+from symkern.symbolic.lowering.arrays import reshaped
 from symkern.symbolic.lowering.closures import Closure, closure, require_fixed_place, viewed
 from symkern.symbolic.lowering.scope import Scope, Walk, lower_all, lower_node, unsupported
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Regroup, Window
+from symkern.symbolic.primitives.integers import Range
+from symkern.symbolic.primitives.matrices import TRANSPOSE
+from symkern.symbolic.primitives.nested import Groups, Place, Scan
+from symkern.symbolic.primitives.scalars import EQUAL, SELECT
+from symkern.symbolic.programs import nesting
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.nodes import MatrixDerivative
 from symkern.symbolic.programs.shapes import Shape, describe_shape, entry_count
@@ -38,16 +50,16 @@ class _Point:
         self._statements = self.builder.ancestors([self.y])
         self._linear: tuple[Variable, Value] | None = None
 
-    def tangent(self, seed: Value, linear: bool) -> Value:
+    def tangent(self, seed: Value, use: Use = Use.CONSTANT_SEEDS) -> Value:
         tangents: Tangents = {self.x: self.builder.as_field(seed, self.x.is_complex)}
-        push_forward(self.builder, self._statements, tangents, linear)
+        push_forward(self.builder, self._statements, tangents, use)
         return tangents.get(self.y) or self.builder.broadcast(ZERO, self.y.shape)
 
     def cotangent(self, seed: Value) -> Value:
         if self._linear is None:
             # It is an input only to tell the linear statements from the others.
             d_x = self.builder.add_input(f"d_{self.x.name}", self.x.shape, self.x.is_complex)
-            self._linear = d_x, self.tangent(d_x, linear=True)
+            self._linear = d_x, self.tangent(d_x, Use.LINEAR)
         d_x, d_y = self._linear
         statements = self.builder.ancestors([d_y])
         return pull_back(self.builder, statements, [d_x], [(d_y, seed, TRUE)])[0]
@@ -80,7 +92,8 @@ class _Point:
 def jvp(builder: Builder, f: Closure, x: Value, tangent: Value) -> Value:
     point, tangent = _Point(f), builder.fitted(tangent, x.shape)
     seed = point.seed("tangent", tangent, x)
-    return point.record(builder, point.tangent(seed, linear=tangent.sources != 0), x, tangent)
+    use = Use.LINEAR if tangent.sources else Use.CONSTANT_SEEDS
+    return point.record(builder, point.tangent(seed, use), x, tangent)
 
 
 def vjp(builder: Builder, f: Closure, x: Value, cotangent: Value) -> Value:
@@ -103,16 +116,37 @@ def jacobian(builder: Builder, f: Closure, x: Value) -> Value:
     point = _Point(f)
     point.require_holomorphic()
     inner, shape = point.builder, jacobian_shape(point.y.shape, x.shape)
-    by_rows = shape[0] < shape[1] and not (point.y.is_complex or x.is_complex)
+    is_shorter = shape[0] == 1 != shape[1] or (shape[0] - shape[1]).is_negative
+    by_rows = is_shorter and not (point.y.is_complex or x.is_complex)
+    if not shape[not by_rows].is_Integer:
+        return _jacobian_by_a_loop(builder, f, x, by_rows)
     placements, pieces = [], []
     for index, unit in enumerate(_units(inner, point.y.shape if by_rows else x.shape)):
-        line = point.cotangent(unit) if by_rows else point.tangent(unit, linear=False)
+        line = point.cotangent(unit) if by_rows else point.tangent(unit)
         for start, piece in _flattened(inner, line):
             row, column = map(sp.Integer, (index, start) if by_rows else (start, index))
             placement = Placement((row, column))
             placements.append(placement.transposed() if by_rows and piece.shape else placement)
             pieces.append(piece)
     return point.record(builder, inner.apply(Assemble(tuple(placements), shape), *pieces), x)
+
+
+def _jacobian_by_a_loop(builder: Builder, f: Closure, x: Value, by_rows: bool) -> Value:
+    """For a symbolic count of rows or columns."""
+    draft, shape = nesting.Draft(builder, "line"), (f.program.outputs[0] if by_rows else x).shape
+    inner, count = draft.builder, entry_count(shape)
+    position = draft.row(Variable("position", (), 0, integer=True), builder.apply(Range(count)))
+    point = _Point(f)
+    own = point.builder.copy_input(position)
+    positions = reshaped(point.builder, point.builder.apply(Range(count)), shape=shape)
+    unit = point.builder.apply(SELECT, point.builder.apply(EQUAL, positions, own), ONE, ZERO)
+    pulled = point.cotangent(unit) if by_rows else point.tangent(unit)
+    line = point.builder.finish("f", [pulled])
+    given = [*map(draft.whole, (x, *f.captured)), position]
+    rows = inner.call(replace(line, inputs=line.inputs[: len(given)]), *given)
+    loop = draft.record(partial(Scan, steps=count), Groups((), rows, ()))
+    lines = nesting.result(builder, loop, Place("rows", 0), "jacobian")
+    return lines if by_rows else builder.apply(TRANSPOSE, lines)
 
 
 def require_scalar(what: str, shape: Shape) -> None:
@@ -124,12 +158,6 @@ def require_scalar(what: str, shape: Shape) -> None:
 
 
 def jacobian_shape(result: Shape, argument: Shape) -> Shape:
-    for shape in (result, argument):
-        if not entry_count(shape).is_Integer:
-            raise DefinitionError(
-                f"a Jacobian or a Hessian needs integer sizes, got {describe_shape(shape)}. "
-                "Give them in the signature, or use sy.jvp, sy.vjp or sy.grad."
-            )
     return entry_count(result), entry_count(argument)
 
 
@@ -148,7 +176,9 @@ def _flattened(builder: Builder, value: Value) -> Iterator[tuple[int, Value]]:
     first = Window(Placement(), ())
     if not value.shape:
         yield 0, value
-    elif 0 not in value.shape and builder.simplified(first, (value,)):
+    elif all(size.is_Integer and size for size in value.shape) and builder.simplified(
+        first, (value,)
+    ):
         entries = (builder.apply(Window(each, ()), value) for each in _entries(value.shape))
         yield from ((at, entry) for at, entry in enumerate(entries) if entry != ZERO)
     elif value.shape[1] == 1:
@@ -173,7 +203,7 @@ def derivative(builder: Builder, value: Value, variable: Variable) -> Value:
     point = _Point(f)
     point.require_holomorphic()
     unit = point.builder.apply(Assemble((placement,), whole.shape), ONE) if placement else ONE
-    return point.record(builder, point.tangent(unit, linear=False), whole)
+    return point.record(builder, point.tangent(unit), whole)
 
 
 @lower_node.register(sp.Derivative)

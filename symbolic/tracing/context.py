@@ -1,6 +1,7 @@
 """The trace that is running, and how the language's functions reach it."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,15 +14,25 @@ import sympy as sp
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.lowering import Scope
 from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.nesting import WORTH_A_CALL
 from symkern.symbolic.programs.values import Value, Variable
 from symkern.symbolic.tracing.masks import MASK_HINT, Mask
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_MOST_REPEATED = 2000
+"""Steps. Up to it, inlined calls gain more from sharing work than they cost in compile time."""
+STACK_HINT = "Take one of its matrices as S[i], or all in turn with sy.map or sy.scan."
+
 
 class Retrace(BaseException):
     """Ends a trace, past any handler of SymPy's or of the definition's."""
+
+
+class Reuse(Retrace):
+    """Ends a trace that has inlined a long definition too often. Its arguments are the trace and
+    that definition."""
 
 
 class Tracer(ABC):
@@ -33,6 +44,9 @@ class Tracer(ABC):
         """Whether scalar operations are recorded at once, or stay SymPy's expressions."""
         self.rule_of: object = None
         """The blueprint whose derivative rule this records, if it records one."""
+        self._inlined: Counter[object] = Counter()
+        self.reused: frozenset[object] = frozenset()
+        """The blueprints that it calls, where it inlines others."""
         self.is_suspended = self._is_opaque = self._has_steps = False
 
     @contextmanager
@@ -59,6 +73,12 @@ class Tracer(ABC):
         """Start again with SymPy's own scalars, unless that would change nothing."""
         if self._has_steps:
             raise Retrace(self)
+
+    def note_inlined(self, blueprint: object, length: int, added: int) -> None:
+        """Start again, to call a definition of this length, if its copies have become too long."""
+        self._inlined[blueprint] += added
+        if length >= WORTH_A_CALL and self._inlined[blueprint] - length > _MOST_REPEATED:
+            raise Reuse(self, blueprint)
 
     def lower(self, expression: Any) -> Value:
         with self.suspended():

@@ -36,7 +36,8 @@ class _TooLongError(DefinitionError):
     def __init__(self) -> None:
         super().__init__(
             f"the program has more than {MAX_OPERATIONS:,} operations, which is the limit. "
-            "Split it into several ops, or keep matrices symbolic instead of explicit."
+            "Write a repeated part as a loop or as a definition of its own, or keep "
+            "matrices symbolic instead of explicit."
         )
 
 
@@ -91,11 +92,11 @@ class Trace(Tracer):
     def finish(self, name: str, outputs: Sequence[Value]) -> Program:
         if any(each.sources == ANY_SOURCE for each in outputs):
             raise DefinitionError(
-                "the argument of a function given to sy.elementwise, sy.grad or the like is used "
+                "the argument of a function given to sy.scan, sy.grad or the like is used "
                 "outside that function"
             )
         program = stabilised(self.builder.finish(name, outputs))
-        if len(program) > MAX_OPERATIONS:
+        if sum(map(len, (program, *program.bodies))) > MAX_OPERATIONS:
             raise _TooLongError
         return program
 

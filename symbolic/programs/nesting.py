@@ -1,0 +1,127 @@
+"""Builds a loop or a call: its body, and the statement that runs it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import sympy as sp
+
+from symkern.symbolic.primitives.nested import Call, Groups, Nested, Place, Result, While
+from symkern.symbolic.primitives.scalars import SELECT
+from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.shapes import size_symbol
+from symkern.symbolic.programs.values import Literal, Value, Variable
+
+WORTH_A_CALL = 300
+"""Steps in a program. Passing its arguments through memory then takes little of its time."""
+
+
+class Draft:
+    """A body under construction. Each of its inputs comes with an operand in the outer builder."""
+
+    def __init__(self, outer: Builder, name: str = "step") -> None:
+        self.builder, self._outer, self._name = Builder(), outer, name
+        self._carries: dict[Variable, Value] = {}
+        self._rows: dict[Variable, Value] = {}
+        self._wholes: dict[Variable, Value] = {}
+
+    def carry(self, model: Variable, first: Value) -> Variable:
+        self._carries[own := self.builder.copy_input(model)] = first
+        return own
+
+    def row(self, model: Variable, matrix: Value) -> Variable:
+        self._rows[own := self.builder.copy_input(model)] = matrix
+        return own
+
+    def whole(self, value: Value) -> Value:
+        if isinstance(value, Literal):
+            return value
+        self._wholes[own := self.builder.copy_input(value)] = value
+        return own
+
+    def input(self, nested: Nested, position: int, operand: Value, prefix: str = "") -> Value:
+        """One in the role that an operand has in another statement."""
+        model = nested.body.inputs[position]
+        model = replace(model, name=prefix + model.name)
+        if position < nested.carries:
+            return self.carry(model, operand)
+        if position < nested.carries + nested.rows_in:
+            return self.row(model, operand)
+        return self.whole(operand)
+
+    def inputs(self, nested: Nested, operands: Sequence[Value]) -> list[Value]:
+        return [self.input(nested, at, operands[at]) for at in range(len(nested.body.inputs))]
+
+    def record(self, kind: Callable[..., Nested], outputs: Groups[Value], *extra: Value) -> Value:
+        """The statement's value. `extra` is a While's test, or the count of a scan that has one."""
+        builder = self.builder
+        nexts = list(map(builder.converted, outputs.carries, self._carries))
+        rows = [*outputs.rows, *(x for x in self._tape(nexts) if x not in outputs.rows)]
+        has_test = bool(extra) and extra[0].boolean
+        results = (*nexts, *rows, *outputs.wholes, *extra[:has_test])
+        statements = builder.ancestors(results)
+        read = {*results, *(operand for each in statements for operand in each.operands)}
+        sliced, wholes = (
+            {own: operand for own, operand in group.items() if own in read}
+            for group in (self._rows, self._wholes)
+        )
+        inputs = self._carries | sliced | wholes
+        body = Program(self._name, tuple(inputs), tuple(statements), results)
+        nested = kind(body=body, carries=len(nexts), rows_in=len(sliced), rows_out=len(rows))
+        return self._outer.apply(nested, *inputs.values(), *extra[has_test:])
+
+    def _tape(self, nexts: Sequence[Value]) -> list[Value]:
+        """What reverse mode reads of each step: its carries, and the conditions that choose the
+        next ones, which may take most of a step to compute. Kernels store only what is read."""
+        tests = (x for each in nexts for x in self.builder.operands_of(each, SELECT)[:1])
+        chosen = (each for each in tests if not each.shape and self.builder.producer(each))
+        return [*self._carries, *dict.fromkeys(chosen)]
+
+
+def like(nested: Nested) -> Callable[..., Nested]:
+    """For `Draft.record`: the same loop with another body."""
+    return lambda **fields: replace(nested, **fields)
+
+
+def extras(nested: Nested, operands: Sequence[Value], outputs: Sequence[Value]) -> Sequence[Value]:
+    """Its `extra`, from the operands and from what has become of the body's outputs."""
+    return outputs[-1:] if isinstance(nested, While) else operands[len(nested.body.inputs) :]
+
+
+def result(builder: Builder, statement: Value, place: Place, name: str = "") -> Value:
+    producer = builder.producer(statement)
+    assert producer and isinstance(producer.primitive, Nested)
+    with builder.naming(name):
+        return builder.apply(producer.primitive.result(place), statement)
+
+
+def results(builder: Builder, statement: Value, group: str, names: Sequence[str]) -> list[Value]:
+    """The first of a group, one for each name."""
+    return [result(builder, statement, Place(group, at), name) for at, name in enumerate(names)]
+
+
+def name_of(value: Value, otherwise: str = "constant") -> str:
+    return value.name if isinstance(value, Variable) else otherwise
+
+
+def called(builder: Builder, program: Program, *operands: Value) -> list[Value]:
+    """The outputs of a program that is used many times. A long one is not inlined."""
+    if len(program) < WORTH_A_CALL:
+        return builder.call(program, *operands)
+    call = builder.apply(Call(program), *operands)
+    return results(builder, call, "wholes", list(map(name_of, program.outputs)))
+
+
+def lengths_in(program: Program, names: Sequence[str]) -> tuple[str, ...]:
+    """The sizes that count a loop's steps, and do not say how large a step's own values are."""
+    loops = [x.primitive for x in program.every_statement() if isinstance(x.primitive, Nested)]
+    counting = sp.Tuple(*(loop.steps for loop in loops)).free_symbols
+    for loop in loops:
+        carries, rows, _ = loop.inputs(loop.body.inputs)
+        steps = (
+            each.target for each in loop.body.statements if not isinstance(each.primitive, Result)
+        )
+        counting -= sp.Tuple(
+            *(size for x in (*carries, *rows, *steps) for size in x.shape)
+        ).free_symbols
+    return tuple(name for name in names if size_symbol(name) in counting)

@@ -1,0 +1,1 @@
+"""Iterative methods, written in the language on its two loops."""

@@ -1,0 +1,219 @@
+"""Initial value problems, with adaptive steps. The derivatives are those of the steps taken."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import sympy as sp
+from sympy import Rational as Q
+
+from symkern.core.errors import DefinitionError
+from symkern.symbolic.language.derivatives import jacobian, jvp
+from symkern.symbolic.language.functions import solve
+from symkern.symbolic.language.loops import iterate, scan, step_limit
+from symkern.symbolic.primitives import scalars
+from symkern.symbolic.programs.shapes import describe_shape, shape_of
+from symkern.symbolic.solvers.common import (
+    at_most,
+    below,
+    checked,
+    detached,
+    either,
+    epsilon,
+    every,
+    exactly,
+    generic,
+    is_number,
+    largest,
+    magnitudes,
+    size,
+    tolerance,
+)
+from symkern.symbolic.tracing import as_array, elementwise, reshape
+from symkern.symbolic.tracing.bodies import Subroutine
+
+Rates = Callable[[Any, Any], Any]
+
+_PROBE_SLACK = 10
+"""How much looser than `rtol` the probe is held."""
+
+
+class _Step(NamedTuple):
+    y: Any
+    error: Any
+
+
+class _Progress(NamedTuple):
+    """Between two of the times."""
+
+    y: Any
+    probe: Any
+    """A small change of y, carried along. Its error counts too: where y rests or moves slowly, its
+    own would allow steps far too long for its derivatives."""
+    proposal: Any
+    """The length of the next step, or 0 before the first."""
+    done: Any
+    """The fraction of the interval. Steps are fixed fractions, so they stretch with its ends, and
+    an empty interval has its derivative too."""
+    error: Any
+
+
+def odeint(
+    f: Rates,
+    y0: Any,
+    times: Any,
+    *,
+    rtol: float = 1e-8,
+    atol: float = 1e-10,
+    max_steps: Any = 10_000,
+    stiff: bool = False,
+) -> Any:
+    """The solution of y′ = f(t, y) from y0 at ``times[0]``, with a row for each time.
+
+    An item is bad if it needs more than `max_steps` between two times.
+    """
+    times, limit = as_array(times), step_limit(max_steps)
+    if 1 not in shape_of(times):
+        raise DefinitionError(f"times is a vector, and got {describe_shape(shape_of(times))}")
+    if not isinstance(stiff, bool):
+        raise DefinitionError(f"stiff is True or False, got {stiff!r}")
+    times = exactly(scalars.MULTIPLY, reshape(times, -1), 1.0)
+    rates = Subroutine("odeint", f, times[0], as_array(y0))
+    rtol, atol = max(tolerance("rtol", rtol), 1e-30), tolerance("atol", atol)
+    relative = sp.Max(rtol, 16 * epsilon())
+    absolute = atol * sp.Min(relative / rtol, 1e3) + epsilon() ** 4
+    method, order = (_rodas, 4) if stiff else (_dormand_prince, 5)
+
+    def to_time(state: Any, end: Any) -> tuple[Any, Any]:
+        (start, *reached), span = state, end - state[0]
+        length = detached(magnitudes(span))
+
+        def target(now: _Progress) -> Any:
+            share = either(at_most(now.proposal, 0), 0.01, now.proposal / length)
+            return detached(either(at_most(length, 0), 1, sp.Min(now.done + share, 1)))
+
+        def advance(now: _Progress) -> _Progress:
+            goal = target(now)
+            t, h = start + now.done * span, (goal - now.done) * span
+            step, probe = method(rates, t, now.y, now.probe, h)
+            scale = relative * exactly(scalars.MAX, magnitudes(now.y), magnitudes(step.y))
+            own = largest(
+                elementwise(lambda e, s: e / (absolute + s), magnitudes(step.error), scale)
+            )
+            # f may have no derivative here, and the value must not suffer from that.
+            missed = size(probe.error) / (_PROBE_SLACK * relative)
+            is_probed = below(missed, sp.oo)
+            error = detached(sp.Max(own + 0 * size(step.y), either(is_probed, missed, 0)))
+            accepted = at_most(error, 1)
+            # Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I (1993), II.4.
+            factor = sp.Min(10, sp.Max(0.1, 0.9 * error ** (-1 / order)))
+            proposal = magnitudes(h) * either(is_number(error), factor, 0.1)
+            was_cut_short = every(accepted, at_most(1, goal))
+            return _Progress(
+                either(accepted, step.y, now.y),
+                detached(
+                    either(
+                        every(accepted, is_probed), probe.y / sp.Max(1, size(probe.y)), now.probe
+                    )
+                ),
+                detached(either(was_cut_short, sp.Max(proposal, now.proposal), proposal)),
+                either(accepted, goal, now.done),
+                error,
+            )
+
+        first = _Progress(*reached, 0.0, 0.0)
+        last = iterate(lambda now: below(now.done, target(now)), advance, first, limit, rtol)
+        arrived, gave_up = (
+            at_most(1, last.done),
+            every(below(last.done, 1), is_number(last.error + length + last.proposal)),
+        )
+        y = checked(last.y, arrived, gave_up)
+        return (end, y, last.probe, either(arrived, last.proposal, sp.nan)), y
+
+    y0 = rates.start
+    return scan(to_time, (times[0], y0, generic(shape_of(y0)), 0.0), times)[1]
+
+
+def _combined(weights: Sequence[Any], slopes: Sequence[Any]) -> Any:
+    return reduce(add, (w * k for w, k in zip(weights, slopes, strict=True) if w))
+
+
+# Dormand and Prince, "A family of embedded Runge-Kutta formulae" (1980): orders 5 and 4.
+_NODES = (Q(1, 5), Q(3, 10), Q(4, 5), Q(8, 9), 1, 1)
+_WEIGHTS = (
+    (Q(1, 5),),
+    (Q(3, 40), Q(9, 40)),
+    (Q(44, 45), Q(-56, 15), Q(32, 9)),
+    (Q(19372, 6561), Q(-25360, 2187), Q(64448, 6561), Q(-212, 729)),
+    (Q(9017, 3168), Q(-355, 33), Q(46732, 5247), Q(49, 176), Q(-5103, 18656)),
+    (Q(35, 384), 0, Q(500, 1113), Q(125, 192), Q(-2187, 6784), Q(11, 84)),
+)
+_ERROR_WEIGHTS = (
+    *(Q(71, 57600), 0, Q(-71, 16695), Q(71, 1920)),
+    *(Q(-17253, 339200), Q(22, 525), Q(-1, 40)),
+)
+
+
+def _dormand_prince(f: Rates, t: Any, y: Any, probe: Any, h: Any) -> tuple[_Step, _Step]:
+    def step(rates: Rates, start: Any) -> _Step:
+        slopes = [rates(t, start)]
+        for node, weights in zip(_NODES, _WEIGHTS, strict=True):
+            stage = start + h * _combined([sp.Float(w, 30) for w in weights], slopes)
+            slopes.append(rates(t + float(node) * h, stage))
+        return _Step(stage, h * _combined(list(map(float, _ERROR_WEIGHTS)), slopes))
+
+    return step(f, y), step(lambda _, v: jvp(lambda at: f(t, at), y, v)[1], probe)
+
+
+# RODAS, of orders 4 and 3 and L-stable: Hairer and Wanner, Solving Ordinary Differential
+# Equations II (1996), IV.7 and VI.4. Stage i solves
+# (I - γhJ) kᵢ = γ (h f(t + cᵢh, y + Σ aᵢⱼ kⱼ) + Σ Cᵢⱼ kⱼ + dᵢ h² ∂f/∂t).
+_GAMMA = 0.25
+_LAST = (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950)
+_STAGES = (  # c, d, a and C
+    (0.386, -0.1043, (1.544,), (-5.6688,)),
+    (
+        0.21,
+        0.1035,
+        (0.9466785280815826, 0.2557011698983284),
+        (-2.430093356833875, -0.2063599157091915),
+    ),
+    (
+        *(0.63, -0.0362),
+        (3.314825187068521, 2.896124015972201, 0.9986419139977817),
+        (-0.1073529058151375, -9.594562251023355, -20.47028614809616),
+    ),
+    (1, 0, _LAST, (7.496443313967647, -10.24680431464352, -33.99990352819905, 11.70890893206160)),
+    (
+        *(1, 0, (*_LAST, 1)),
+        (
+            8.083246795921522,
+            -7.981132988064893,
+            -31.52159432874371,
+            16.31930543123136,
+            -6.058818238834054,
+        ),
+    ),
+)
+
+
+def _rodas(f: Rates, t: Any, y: Any, probe: Any, h: Any) -> tuple[_Step, _Step]:
+    J, drift = jacobian(lambda at: f(t, at), y), jvp(lambda at: f(at, y), t, 1)[1]
+    W = sp.Identity(J.rows) - _GAMMA * h * J
+
+    def shaped(column: Any) -> Any:
+        return reshape(column, *y.shape) if y.is_Matrix else column[0, 0]
+
+    def step(rates: Rates, start: Any, drifts: bool) -> _Step:
+        def stage(c: float, d: float, at: Any, *coupling: Any) -> Any:
+            terms = [h * rates(t + c * h, at), *coupling, *[d * h * h * drift] * bool(d and drifts)]
+            return shaped(solve(W, reshape(_GAMMA * reduce(add, terms), -1)))
+
+        ks = [stage(0, _GAMMA, start)]
+        for c, d, a, C in _STAGES:
+            at = start + _combined(a, ks)
+            ks.append(stage(c, d, at, _combined(C, ks)))
+        return _Step(at + ks[-1], ks[-1])
+
+    return step(f, y, True), step(lambda _, v: shaped(J * reshape(v, -1)), probe, False)
