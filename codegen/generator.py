@@ -7,6 +7,7 @@ from functools import cache
 import sympy as sp
 
 from symkern.codegen.emit.modules import Module, Planned, emit_module
+from symkern.codegen.passes.chains import nominal
 from symkern.codegen.passes.tables import find_tables, looked_up_inputs, with_rows
 from symkern.codegen.passes.unrolling import unroll_jacobian
 from symkern.codegen.plan import make_plan, matrix_shapes, specialise
@@ -102,4 +103,4 @@ def _require_addressable(shapes: list[Shape], sizes: Sizes | None) -> None:
 
 
 def _fits_lanes(shapes: list[Shape]) -> bool:
-    return all(entry_count(shape) <= _LARGEST_FIXED_IN_LANES for shape in shapes)
+    return all(nominal(entry_count(shape)) <= _LARGEST_FIXED_IN_LANES for shape in shapes)

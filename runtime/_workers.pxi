@@ -93,7 +93,8 @@ cdef struct Worker:
     Suspects suspects  # the first tile with a bad item
     Py_ssize_t faulty  # 1 + the item whose NaN `is_fault` has reported
     double next_signal_check  # 0 unless it is a thread of Python's
-    Py_ssize_t passes_to_check, patience
+    Py_ssize_t passes_to_check
+    ptrdiff_t patience  # the work until a loop asks whether to stop
     const Tile* tile
     # Items whose NaN is not reported: some lanes of the block that starts at this item, or all.
     Py_ssize_t excused_block

@@ -20,7 +20,7 @@ from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.nested import COUNT, Call, Nested, Result, Scan
 from symkern.symbolic.programs.builder import Builder, lookup
 from symkern.symbolic.programs.program import Statement, needed_for
-from symkern.symbolic.programs.values import TRUE, ZERO, Value, Variable
+from symkern.symbolic.programs.values import FALSE, TRUE, ZERO, Value, Variable
 
 _STEPS_TAKEN = Variable("steps", (), 0, integer=True)
 
@@ -150,8 +150,8 @@ class _Opener:
                 term = builder.converted(outputs.wholes[at], model)
                 return self._step(model, steps.Summed(), loop, counts, term)
             row = outputs.rows[at]
-            if not (nested.has_test or row.boolean):
-                row = self._chosen(live, row, ZERO)
+            if not nested.has_test:
+                row = self._chosen(live, row, FALSE if row.boolean else ZERO)
             return self._step(model, steps.Stacked(), loop, builder.converted(row, model))
 
         return result

@@ -6,13 +6,15 @@ A fault counts only if it reaches an output, so one in a branch that is not take
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
 
 import sympy as sp
 
 from symkern.symbolic.lowering import Scope, bind_symbols
+from symkern.symbolic.lowering.arrays import spread
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.primitives.nested import Call, Nested, Place, Result, is_solver
+from symkern.symbolic.primitives.nested import Call, Groups, Nested, Place, Result, is_solver
 from symkern.symbolic.primitives.tables import GATHER, Lookup, is_inside
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.conditions import ConditionSets
@@ -83,46 +85,41 @@ class _Faults(ConditionSets):
         else:
             value, flags = self._carrying_flags(nested, operands)
             everywhere = self.reaching(operands[len(nested.body.inputs) :])
-        self._of_results[value] = dict.fromkeys(places, everywhere) | {
-            place: everywhere | self.single(result(self._builder, value, flag, "outside"))
-            for place, flag in flags.items()
-        }
+        self._of_results[value] = dict.fromkeys(places, everywhere)
+        for place, flag in flags.items():
+            outside = result(self._builder, value, flag, "outside")
+            outside = spread(self._builder, outside, shape=nested.result(place).shape)
+            self._of_results[value][place] |= self.single(outside)
         return value
 
     def _carrying_flags(
         self, loop: Nested, operands: Sequence[Value]
     ) -> tuple[Value, dict[Place, Place]]:
-        """The loop with one more carry for each result, and where those are."""
+        """The loop with a further result for the faults of each, and where those are."""
         draft = Draft(self._builder, loop.body.name)
         inner, inputs = _Faults(draft.builder), draft.inputs(loop, operands)
-        flags = {
-            place: draft.carry(_FLAG, self.in_any(operands[place.at :][: place.group == "carries"]))
-            for place in loop.by_place(loop.body.outputs)
-        }
-        for at, (own, operand) in enumerate(zip(inputs, operands, strict=False)):
-            spoilt = self.record(self.reaching([operand]))
-            if at < loop.carries:
-                flag: Value = flags[Place("carries", at)]
-            elif at < loop.carries + loop.rows_in and spoilt.shape:  # Padding may hold faults.
-                flag = draft.row(replace(_FLAG, shape=own.shape), spoilt)
-            else:
-                flag = draft.whole(self.in_any([operand]))
-            inner._spoiling[own] = inner.single(flag)
+        firsts, matrices, wholes = loop.inputs(operands)
+        flags: list[Value] = [draft.carry(_FLAG, self.in_any([each])) for each in firsts]
+        for own, matrix in zip(loop.inputs(inputs).rows, matrices, strict=True):
+            spoilt = self.record(self.reaching([matrix]))  # By entry, since padding may have faults.
+            model = replace(_FLAG, shape=own.shape)
+            flags.append(draft.row(model, spoilt) if spoilt.shape else draft.whole(spoilt))
+        flags += [draft.whole(self.in_any([each])) for each in wholes]
+        inner._spoiling |= dict(zip(inputs, map(inner.single, flags), strict=True))
+
         outputs = inner.follow(draft.builder.call(loop.body, *inputs))
-        test = outputs[len(outputs) - loop.has_test :]
-        nexts = [
-            inner.in_any(
-                [own, *test], 0 if place.group == "carries" else inner.single(flags[place])
-            )
-            for place, own in loop.by_place(outputs).items()
-        ]
-        groups = loop.outputs(outputs)
-        value = draft.record(
-            like(loop),
-            groups._replace(carries=[*groups.carries, *nexts]),
-            *extras(loop, operands, outputs),
+        test, (nexts, rows, terms) = outputs[len(outputs) - loop.has_test :], loop.outputs(outputs)
+        carried = [inner.in_any([each, *test]) for each in nexts]
+        carried += [inner.in_any([x], inner.single(draft.carry(_FLAG, FALSE))) for x in terms]
+        stacked = [inner.in_any([each]) for each in rows]
+        groups = Groups([*nexts, *carried], [*rows, *stacked], terms)
+        value = draft.record(like(loop), groups, *extras(loop, operands, outputs))
+        places = Groups(
+            [Place("carries", len(nexts) + at) for at in range(len(nexts))],
+            [Place("rows", len(rows) + at) for at in range(len(rows))],
+            [Place("carries", 2 * len(nexts) + at) for at in range(len(terms))],
         )
-        return value, {x: Place("carries", loop.carries + at) for at, x in enumerate(flags)}
+        return value, dict(zip(loop.by_place(outputs), chain(*places), strict=True))
 
     def _propagate(self, statement: Statement) -> None:
         target, primitive, operands = statement
