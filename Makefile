@@ -25,8 +25,8 @@ lint: install
 	cd build/linked && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml -p symkern
 
 bench: install
-	$(BIN)/python -m pip install --quiet --editable '.[bench]'
-	set -e; for name in speed user_ops applications scaling overhead generation accuracy; do \
+	$(BIN)/python -m pip install --quiet --only-binary heyoka --editable '.[bench]'
+	set -e; for name in speed user_ops applications loops scaling overhead generation accuracy; do \
 		$(BIN)/python benchmarks/$$name.py; echo; done
 
 install: $(VENV)/.generated

@@ -6,6 +6,7 @@ import sympy as sp
 from sympy.physics import mechanics
 
 import symkern as sk
+from symkern import symbolic as sy
 from symkern.symbolic.primitives.indexing import Assemble, Window
 
 
@@ -175,6 +176,33 @@ def arm_definition(lib):
         return sp.Matrix(newton_euler(lib, q, dq, ddq))
 
     return torques
+
+
+def arm_motion():
+    """Steps of the classical Runge-Kutta method under a sequence of torques."""
+
+    @sk.define("(14),(7)->(14)")
+    def rates(state, torques):
+        q, dq, rest = list(state[:7]), list(state[7:]), [0] * 7
+
+        def needed(ddq):
+            return sp.Matrix(newton_euler(SYMPY, q, dq, ddq))
+
+        inertia = sy.jacobian(needed, sp.Matrix(rest))
+        return sy.vstack(state[7:], sy.solve(inertia, torques - needed(rest)))
+
+    @sk.define("(14),(T,7),()->(14)")
+    def motion(start, torques, h):
+        def step(state, held):
+            k1 = rates(state, held)
+            k2 = rates(state + h / 2 * k1, held)
+            k3 = rates(state + h / 2 * k2, held)
+            k4 = rates(state + h * k3, held)
+            return state + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4), None
+
+        return sy.scan(step, start, torques)[0]
+
+    return motion
 
 
 def arithmetic_in(program):
