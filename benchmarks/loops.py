@@ -143,7 +143,9 @@ def in_diffrax(tolerance, forward):
         return total, total
 
     def whole(*inputs):
-        gradients, values = jax.vmap((jax.jacfwd if forward else jax.grad)(misfit, has_aux=True))(*inputs)
+        gradients, values = jax.vmap((jax.jacfwd if forward else jax.grad)(misfit, has_aux=True))(
+            *inputs
+        )
         return values.sum(), gradients
 
     return in_jax(whole)(THETA, DOSE, TIMES, SEEN, TAKEN)
@@ -155,7 +157,9 @@ def in_heyoka(tolerance, width):
     ka, vmax, km = (heyoka.par[at] for at in range(3))
     system = [(gut, -ka * gut), (blood, ka * gut - vmax * blood / (km + blood))]
     system = heyoka.var_ode_sys(system, heyoka.var_args.params)
-    solver = heyoka.taylor_adaptive_batch(system, np.zeros((2, width)), tol=tolerance, compact_mode=False)
+    solver = heyoka.taylor_adaptive_batch(
+        system, np.zeros((2, width)), tol=tolerance, compact_mode=False
+    )
     # A grid must rise strictly.
     grid = (TIMES + 1e-9 * (~TAKEN).cumsum(1)).T
     parts = [np.arange(at, at + width) % SUBJECTS for at in range(0, SUBJECTS, width)]
@@ -170,7 +174,9 @@ def in_heyoka(tolerance, width):
             states.append(solver.propagate_grid(times)[1])
         states = np.concatenate(states, axis=-1)[..., :SUBJECTS]
         residuals = TAKEN.T * (states[:, 1] - SEEN.T)
-        return (residuals**2).sum(), 2 * np.einsum("ts,tps->sp", residuals, states[:, 5:]) * parameters
+        return (residuals**2).sum(), 2 * np.einsum(
+            "ts,tps->sp", residuals, states[:, 5:]
+        ) * parameters
 
     return call
 

@@ -46,10 +46,12 @@ class Carry(Primitive):
     name = "carry"
 
 
+@dataclass(frozen=True)
 class Row(Primitive):
-    """From the loop and a matrix: this step's row, in the shape of the target."""
+    """From the loop and a matrix: this step's row from some column on, in the target's shape."""
 
     name = "row"
+    start: int = 0
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Advance(Effect):
 
 
 class PutRow(Effect):
-    """From a Stacked, the loop, and this step's row."""
+    """From a Stacked, the loop, and this step's row or its entries."""
 
     name = "put_row"
 
@@ -121,7 +123,7 @@ class Final(Outcome):
 
 @dataclass(frozen=True)
 class Stacked(Outcome):
-    """From the loop and a row. In a Plan, a PutRow has the row."""
+    """From the loop and a row or its entries. In a Plan, a PutRow has those."""
 
     name = "stacked"
     padded: bool = False

@@ -16,7 +16,7 @@ from symkern.codegen.passes.guards import Guards, assign_guards
 from symkern.codegen.passes.opening import open_loops
 from symkern.codegen.passes.products import fold_into_products, transpose_factors
 from symkern.codegen.passes.schedule import Part, Scheduler
-from symkern.codegen.passes.selection import ROUTINE_RULES, select_steps
+from symkern.codegen.passes.selection import select_steps
 from symkern.codegen.passes.sizes import bind_sizes
 from symkern.codegen.passes.tables import Tables, find_tables
 from symkern.codegen.routines.base import RoutineCall
@@ -27,7 +27,6 @@ from symkern.symbolic.differentiation.linearization import (
     Stage,
     linearize_for_kernels,
 )
-from symkern.symbolic.primitives.matrices import MATMUL
 from symkern.symbolic.primitives.nested import Call
 from symkern.symbolic.primitives.special import FromScipy
 from symkern.symbolic.primitives.tables import SEARCH, Lookup
@@ -161,22 +160,20 @@ def specialise(
 
 
 def matrix_shapes(linearization: Linearization, tables: Tables) -> list[Shape]:
-    """Those in the workspace. A matrix with a row for each of a loop's steps counts only where a
-    routine takes it whole: else it says nothing of what is in the cache."""
+    """Those in the workspace, but for sequences, whose length says nothing of what is in the cache."""
     statements, sources = linearization.statements, linearization.stages["forward"].sources.values()
     lengths = {each.primitive.steps for each in statements if isinstance(each.primitive, Start)}
-    heavy = (x for x in statements if x.primitive is MATMUL or type(x.primitive) in ROUTINE_RULES)
-    whole = {each.shape for step in heavy for each in (step.target, *step.operands)}
     bodies = (x.primitive.body for x in statements if isinstance(x.primitive, Call))
     inner = (each.target for body in dict.fromkeys(bodies) for each in body.statements)
     values = (*sources, *(statement.target for statement in statements), *inner)
     shapes = dict.fromkeys(x.shape for x in values if x.shape and tables.takes_memory(x))
-    return [x for x in shapes if x in whole or not any(_is_about(x[0], each) for each in lengths)]
+    return [each for each in shapes if not any(_is_sequence(each, steps) for steps in lengths)]
 
 
-def _is_about(rows: sp.Expr, steps: sp.Expr) -> bool:
-    """As a sequence is about as long as the loop over all but its first few entries."""
-    return bool((rows - steps).is_Integer and abs(rows - steps) <= _USUAL_STEPS)
+def _is_sequence(shape: Shape, steps: sp.Expr) -> bool:
+    """Whether just one side is about as long as a loop, which may skip a few entries."""
+    gaps = [side - steps for side in shape]
+    return sum(bool(gap.is_Integer and abs(gap) <= _USUAL_STEPS) for gap in gaps) == 1
 
 
 def make_plan(linearization: Linearization, tables: Tables, batched: int, target: Target) -> Plan:

@@ -99,6 +99,8 @@ cdef extern from "tables.h" nogil:
     void scatter "sk_scatter"(Table table, vec terms, ints rows, ints columns)
     void start_gradient "sk_start_gradient"(const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
     int add_to_gradient "sk_add_to_gradient"(const Call* call, ptrdiff_t block, Table table, vec counts, vec terms, ints rows, ints columns)
+    void gather_row "sk_gather_row"(vec* entries, Table table, ints rows)
+    int add_row_to_gradient "sk_add_row_to_gradient"(const Call* call, ptrdiff_t block, Table table, vec counts, const vec* terms, ints rows)
     void load_integers "sk_load_integers"(ints* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
     int store_integers "sk_store_integers"(const ints* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
     ints load_integer "sk_load_integer"(const Call* call, int position, ptrdiff_t block)

@@ -193,6 +193,74 @@ SK_INLINE int sk_add_to_gradient(const sk_call *call, ptrdiff_t block, sk_table 
     return table.is_watched && sk_watch(&terms, call, block, 1);
 }
 
+/* Whole rows, whose place is found once. A column is a row of the transposed view. */
+
+SK_INLINE int sk_has_packed_rows(sk_table table, ptrdiff_t entry_bytes) {
+    return SK_LANES > 1 && table.right == entry_bytes && table.columns >= SK_LANES;
+}
+
+SK_INLINE void sk_gather_row(sk_vec *restrict entries, sk_table table, sk_ints rows) {
+    const sk_places at = sk_locate(table, rows, sk_whole(0));
+    ptrdiff_t e = 0;
+    if (!sk_all(at.inside)) {
+        for (; e < table.columns; e++) entries[e] = sk_gather(table, rows, sk_whole(e));
+        return;
+    }
+    const char *starts[SK_LANES];
+    SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) starts[lane] = table.data + at.offsets[lane];
+#if SK_LANES > 1
+    for (; sk_has_packed_rows(table, sizeof(sk_real)) && e + SK_LANES <= table.columns; e += SK_LANES) {
+        sk_vec square[SK_LANES];
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+            square[lane] = *(const sk_unaligned *)(starts[lane] + e * sizeof(sk_real));
+        sk_transpose(square);
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) entries[e + lane] = square[lane];
+    }
+#endif
+    for (; e < table.columns; e++) {
+        sk_vec entry = {0};
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+            SK_LANE(entry, lane) = *(const sk_real *)(starts[lane] + e * table.right);
+        entries[e] = entry;
+    }
+}
+
+SK_OUTLINE int sk_add_row_by_entries(const sk_call *call, ptrdiff_t block, const sk_table *table,
+                                     const sk_vec *counts, const sk_vec *terms, const sk_ints *rows) {
+    int status = 0;
+    for (ptrdiff_t e = 0; e < table->columns; e++)
+        status |= sk_add_to_gradient(call, block, *table, *counts, terms[e], *rows, sk_whole(e));
+    return status;
+}
+
+SK_INLINE int sk_add_row_to_gradient(const sk_call *call, ptrdiff_t block, sk_table table, sk_vec counts,
+                                     const sk_vec *terms, sk_ints rows) {
+    if (!table.data) return 0;
+    const sk_places at = sk_locate(table, rows, sk_whole(0));
+    if (!(table.in_doubles && call->live == SK_LANES && sk_all(sk_as_mask(counts) & at.inside))) {
+        const sk_table own = table;
+        const sk_vec counted = counts;
+        const sk_ints indices = rows;
+        return sk_add_row_by_entries(call, block, &own, &counted, terms, &indices);
+    }
+    char *starts[SK_LANES];
+    SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) starts[lane] = table.data + at.offsets[lane];
+    ptrdiff_t e = 0;
+#if SK_LANES > 1 && !SK_SINGLE
+    for (; sk_has_packed_rows(table, sizeof(double)) && e + SK_LANES <= table.columns; e += SK_LANES) {
+        sk_vec square[SK_LANES];
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) square[lane] = terms[e + lane];
+        sk_transpose(square);
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+            *(sk_unaligned *)(starts[lane] + e * sizeof(double)) += square[lane];
+    }
+#endif
+    for (; e < table.columns; e++)
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+            *(double *)(starts[lane] + e * table.right) += ((const sk_real *)(terms + e))[lane];
+    return sk_watch(terms, call, block, table.columns);
+}
+
 /* Integer sources and results */
 
 SK_INLINE void sk_load_integers(sk_ints *entries, const sk_call *call, int position, ptrdiff_t block,

@@ -92,8 +92,8 @@ def _address(code: Entries, value: Value) -> Expression:
     return code.vectors(value) if value.shape else Cast("vec*", Prefix("&", code.place(value)))
 
 
-def _in_stack(code: Entries, loop: Value, row: Value, at: Position) -> Position:
-    return code.counters[loop], at[0] * (row.shape[1] if row.shape else 0) + at[1]
+def _in_stack(code: Entries, loop: Value, start: int, row: Value, at: Position) -> Position:
+    return code.counters[loop], start + at[0] * (row.shape[1] if row.shape else 0) + at[1]
 
 
 @step_statements.register
@@ -123,23 +123,28 @@ def _leave(_: steps.Leave, step: Statement, code: Entries) -> Block:
 
 
 @step_statements.register
-def _row(_: steps.Row, step: Statement, code: Entries) -> Block:
+def _row(part: steps.Row, step: Statement, code: Entries) -> Block:
     row, (loop, stack) = step.target, step.operands
 
     def read(at: Position) -> Node:
-        return Assign(code.place(row, at), code.entry(stack, _in_stack(code, loop, row, at)))
+        return Assign(
+            code.place(row, at), code.entry(stack, _in_stack(code, loop, part.start, row, at))
+        )
 
     return code.each_entry(row.shape, read)
 
 
 @step_statements.register
 def _put_row(_: steps.PutRow, step: Statement, code: Entries) -> Block:
-    stack, loop, row = step.operands
+    stack, loop, *pieces = step.operands
 
-    def write(at: Position) -> Node:
-        return Assign(code.place(stack, _in_stack(code, loop, row, at)), code.entry(row, at))
+    def write(start: int, piece: Value, at: Position) -> Node:
+        home = code.place(stack, _in_stack(code, loop, start, piece, at))
+        return Assign(home, code.entry(piece, at))
 
-    block = code.each_entry(row.shape, write)
+    block = [
+        x for at, y in enumerate(pieces) for x in code.each_entry(y.shape, partial(write, at, y))
+    ]
     return [If(Member(CALL, "tape"), block)] if stack in code.plan.memory.taped else block
 
 

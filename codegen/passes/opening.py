@@ -6,23 +6,27 @@ All lanes take every step. One that has finished keeps its carries, and gives ze
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import count
 from typing import NamedTuple
 
 import sympy as sp
 
 from symkern.codegen import loop_steps as steps
-from symkern.codegen.passes.splitting import Splitter
+from symkern.codegen.passes.chains import nominal
+from symkern.codegen.passes.splitting import Splitter, is_split
 from symkern.symbolic.differentiation.linearization import Linearization
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.custom import WithRule
+from symkern.symbolic.primitives.matrices import MATMUL, TRANSPOSE
 from symkern.symbolic.primitives.nested import COUNT, Call, Nested, Result, Scan
 from symkern.symbolic.programs.builder import Builder, lookup
 from symkern.symbolic.programs.program import Statement, needed_for
+from symkern.symbolic.programs.shapes import entry_count
 from symkern.symbolic.programs.values import FALSE, TRUE, ZERO, Value, Variable
 
 _STEPS_TAKEN = Variable("steps", (), 0, integer=True)
+_RUNNING = Variable("running", (), 0, boolean=True)
+_LARGE_OUTER_PRODUCT = 36
 
 
 def open_loops(linearization: Linearization) -> Linearization:
@@ -69,13 +73,13 @@ _Results = Callable[[Result, Variable], Value]
 
 class _Opener:
     def __init__(self) -> None:
-        self.builder, self._serials = Builder(), count()
-        self._splitter = Splitter(self.builder)
+        self.builder = Builder()
+        self.splitter = Splitter(self.builder)
 
     def follow(
         self, statements: Sequence[Statement], values: dict[Value, Value], inside: _Inside
     ) -> None:
-        """Record those that are not yet among the `values`."""
+        """Record the statements, and add what their targets become to `values`."""
         results: dict[Value, _Results] = {}
         for target, primitive, arguments in statements:
             with self.builder.naming(target.name):
@@ -85,121 +89,152 @@ class _Opener:
                     call = self.builder.apply(primitive, *lookup(values, arguments))
                     results[target] = partial(self._answer, call)
                 elif isinstance(primitive, Nested):
-                    results[target] = self._open(primitive, lookup(values, arguments), inside)
+                    loop = _OpenLoop(self, primitive, lookup(values, arguments), inside)
+                    results[target] = loop.result
                 elif primitive in scalars.STOPS or isinstance(primitive, WithRule):
                     (values[target],) = lookup(values, arguments[:1])
                 else:
-                    apply = self._splitter.apply if inside.loop else self.builder.apply
+                    apply = self.splitter.apply if inside.loop else self.builder.apply
                     values[target] = apply(primitive, *lookup(values, arguments))
 
     def _answer(self, call: Value, result: Result, model: Variable) -> Value:
-        return self._step(model, steps.Answer(result.at), call)
+        return self.step(model, steps.Answer(result.at), call)
 
-    def _step(self, model: Variable, primitive: Primitive, *operands: Value) -> Variable:
-        sources = reduce(int.__or__, (each.sources for each in operands), 0)
-        return self.builder.record(replace(model, sources=sources), primitive, operands)
+    def step(self, model: Variable, primitive: Primitive, *operands: Value) -> Variable:
+        return self.builder.record(replace(model, sources=_sources(operands)), primitive, operands)
+
+
+class _OpenLoop:
+    """One loop, whose body is recorded as it is made. Its results are recorded on demand."""
+
+    def __init__(
+        self, opener: _Opener, nested: Nested, operands: Sequence[Value], outer: _Inside
+    ) -> None:
+        self._opener, self._nested = opener, nested
+        self._builder, self._splitter, self._step = opener.builder, opener.splitter, opener.step
+        body, models = nested.body, nested.inputs(nested.body.inputs)
+        operands = list(map(self._builder.converted, operands, nested.operand_models()))
+        self._start(operands, outer)
+        firsts, matrices, wholes = nested.inputs(operands)
+        self._carries = list(map(self._carried, models.carries, firsts))
+        self._tapes: dict[Value, Value] = {}
+        """The matrix that a row comes from, if a loop has stacked it."""
+        carries = list(map(self._joined, self._carries, models.carries))
+        inputs = [*carries, *map(self._row, models.rows, matrices), *wholes]
+        values: dict[Value, Value] = dict(zip(body.inputs, inputs, strict=True))
+        if nested.has_test:  # What the rest shares with it is recorded only once.
+            test = body.outputs[-1:]
+            opener.follow(
+                needed_for(test, body.statements), values, _Inside(self._loop, outer.live)
+            )
+            with self._builder.naming("live"):
+                conditions = [self._running, outer.live, *lookup(values, test)]
+                self._live = self._builder.fold(scalars.AND, conditions)
+            self._effect(steps.Leave(), self._loop, self._live)
+        rest = [each for each in body.statements if each.target not in values]
+        opener.follow(rest, values, _Inside(self._loop, self._live))
+        self._outputs = nested.outputs(lookup(values, body.outputs))
+        for each in zip(models.carries, self._carries, carries, self._outputs.carries, strict=True):
+            self._advance(*each)
+
+    def result(self, projection: Result, model: Variable) -> Value:
+        builder, (group, at) = self._builder, projection.place
+        if projection.place == COUNT:
+            (taken,) = self._carried(_STEPS_TAKEN, builder.count(0))
+            more = builder.apply(scalars.ADD, taken, builder.count(1))
+            self._advance(_STEPS_TAKEN, [taken], taken, more)
+            return self._step(model, steps.Final(), self._loop, taken)
+        if group == "carries":
+            finals = [
+                self._step(replace(model, shape=each.shape), steps.Final(), self._loop, each)
+                for each in self._carries[at]
+            ]
+            return self._joined(finals, model)
+        if group == "rows":
+            return self._stacked(model, self._outputs.rows[at])
+        term = builder.converted(self._outputs.wholes[at], model)
+        counts = builder.apply(scalars.AND, self._running, self._live)
+        return self._as_product(term) or self._step(model, steps.Summed(), self._loop, counts, term)
+
+    def _start(self, operands: Sequence[Value], outer: _Inside) -> None:
+        builder, nested = self._builder, self._nested
+        with builder.naming("count"):
+            given = operands[len(nested.body.inputs) :]
+            counts = [builder.apply(scalars.SELECT, outer.live, x, builder.count(0)) for x in given]
+        counter = sp.Dummy(f"#step_{len(builder.statements)}", integer=True)
+        reverse = isinstance(nested, Scan) and nested.reverse
+        start = steps.Start(counter, nested.steps, reverse, nested.has_test, outer.loop)
+        self._loop = builder.record(Variable("step", (), _sources(operands)), start, tuple(counts))
+        self._running = self._step(_RUNNING, steps.Running(), self._loop)
+        self._live: Value = TRUE
+        if counts:
+            index = self._step(replace(_STEPS_TAKEN, name="index"), steps.Index(), self._loop)
+            with builder.naming("live"):
+                self._live = builder.apply(scalars.LESS, index, *counts)
 
     def _effect(self, primitive: Primitive, *operands: Value) -> None:
         self._step(Variable(primitive.name, (), 0), primitive, *operands)
 
-    def _open(self, nested: Nested, operands: Sequence[Value], outer: _Inside) -> _Results:
-        builder, body = self.builder, nested.body
-        operands = list(map(builder.converted, operands, nested.operand_models()))
-        loop, running, live = self._start(nested, operands, outer)
-        firsts, matrices, wholes = nested.inputs(operands)
-        models = nested.inputs(body.inputs)
-        carries = [self._carried(loop, *each) for each in zip(models.carries, firsts, strict=True)]
-        rows = [
-            self._step(x, steps.Row(), loop, y) for x, y in zip(models.rows, matrices, strict=True)
+    def _joined(self, pieces: Sequence[Value], model: Variable) -> Value:
+        with self._builder.naming(model.name):
+            return self._splitter.joined(pieces, model.shape)
+
+    def _carried(self, model: Variable, first: Value) -> list[Variable]:
+        """The pieces that hold a carry."""
+        return [
+            self._step(replace(model, shape=each.shape), steps.Carry(), self._loop, each)
+            for each in self._splitter.pieces(first)
         ]
-        inputs = [*(whole for whole, _ in carries), *rows, *wholes]
-        values: dict[Value, Value] = dict(zip(body.inputs, inputs, strict=True))
-        if nested.has_test:  # What the rest shares with it is recorded only once.
-            test = body.outputs[-1:]
-            self.follow(needed_for(test, body.statements), values, _Inside(loop, outer.live))
-            with builder.naming("live"):
-                live = builder.fold(scalars.AND, [running, outer.live, *lookup(values, test)])
-            self._effect(steps.Leave(), loop, live)
-        rest = needed_for(body.outputs[: len(body.outputs) - nested.has_test], body.statements)
-        self.follow([x for x in rest if x.target not in values], values, _Inside(loop, live))
-        outputs = nested.outputs(lookup(values, body.outputs))
 
-        for (whole, pieces), model, new in zip(
-            carries, models.carries, outputs.carries, strict=True
-        ):
-            with builder.naming(f"next_{model.name}"):
-                self._advance(pieces, self._chosen(live, builder.converted(new, model), whole))
-        taken, _ = self._carried(loop, _STEPS_TAKEN, builder.count(0))
-        with builder.naming("next_steps"):
-            more = builder.apply(scalars.ADD, taken, builder.count(1))
-            self._advance([taken], self._chosen(live, more, taken))
+    def _advance(self, model: Variable, pieces: Sequence[Variable], old: Value, new: Value) -> None:
+        with self._builder.naming(name := f"next_{model.name}"):
+            chosen = self._chosen(self._builder.converted(new, model), old)
+            for own, piece in zip(pieces, self._splitter.pieces(chosen), strict=True):
+                copy = self._step(replace(own, name=name), steps.Copy(), piece)
+                self._effect(steps.Advance(), own, copy)
 
-        def result(projection: Result, model: Variable) -> Value:
-            group, at = projection.place
-            if projection.place == COUNT:
-                return self._step(model, steps.Final(), loop, taken)
-            if group == "carries":
-                pieces = carries[at][1]
-                finals = [
-                    self._step(replace(model, shape=x.shape), steps.Final(), loop, x)
-                    for x in pieces
-                ]
-                return self._splitter.joined(finals, model.shape)
-            if group == "wholes":
-                counts = builder.apply(scalars.AND, running, live)
-                term = builder.converted(outputs.wholes[at], model)
-                return self._step(model, steps.Summed(), loop, counts, term)
-            row = outputs.rows[at]
-            if not nested.has_test:
-                row = self._chosen(live, row, FALSE if row.boolean else ZERO)
-            return self._step(model, steps.Stacked(), loop, builder.converted(row, model))
+    def _row(self, model: Variable, matrix: Value) -> Value:
+        """The caller's rows are best moved whole."""
+        producer = self._builder.producer(matrix)
+        if not (producer and isinstance(producer.primitive, steps.Stacked)):
+            return self._step(model, steps.Row(), self._loop, matrix)
+        piece = replace(model, shape=()) if is_split(model) else model
+        count = entry_count(model.shape) if is_split(model) else 1
+        pieces = [self._step(piece, steps.Row(at), self._loop, matrix) for at in range(count)]
+        self._tapes[row := self._joined(pieces, model)] = matrix
+        return row
 
-        return result
+    def _stacked(self, model: Variable, row: Value) -> Value:
+        if not self._nested.has_test:
+            row = self._chosen(row, FALSE if row.boolean else ZERO)
+        pieces = self._splitter.pieces(self._builder.converted(row, model))
+        return self._step(model, steps.Stacked(), self._loop, *pieces)
 
-    def _start(
-        self, nested: Nested, operands: Sequence[Value], outer: _Inside
-    ) -> tuple[Variable, Variable, Value]:
-        """The loop, its Running, and whether a lane is within its count."""
-        builder, counts = self.builder, operands[len(nested.body.inputs) :]
-        with builder.naming("count"):
-            counts = [
-                builder.apply(scalars.SELECT, outer.live, x, builder.count(0)) for x in counts
-            ]
-        counter = sp.Dummy(f"#step_{next(self._serials)}", integer=True)
-        reverse = isinstance(nested, Scan) and nested.reverse
-        start = steps.Start(counter, nested.steps, reverse, nested.has_test, outer.loop)
-        sources = reduce(int.__or__, (each.sources for each in operands), 0)
-        loop = builder.record(Variable("step", (), sources), start, tuple(counts))
-        running = self._step(Variable("running", (), 0, boolean=True), steps.Running(), loop)
-        if not counts:
-            return loop, running, TRUE
-        index = self._step(replace(_STEPS_TAKEN, name="index"), steps.Index(), loop)
-        with builder.naming("live"):
-            return loop, running, builder.apply(scalars.LESS, index, *counts)
+    # Σ aₜ bₜᵀ = Aᵀ B. One product keeps its sums in registers, where each step would store them.
+    def _as_product(self, term: Value) -> Value | None:
+        builder, factors = self._builder, self._builder.operands_of(term, MATMUL)
+        if self._live != TRUE or not factors or factors[0].shape[1] != 1 or term.integer:
+            return None
+        if 1 in term.shape or nominal(entry_count(term.shape)) < _LARGE_OUTER_PRODUCT:
+            return None
 
-    def _carried(self, loop: Value, model: Variable, first: Value) -> tuple[Value, list[Value]]:
-        """A carry, and the pieces that hold it."""
-        pieces: list[Value] = [
-            self._step(replace(model, shape=each.shape), steps.Carry(), loop, each)
-            for each in self._splitter.pieces(first, model)
-        ]
-        with self.builder.naming(model.name):
-            return self._splitter.joined(pieces, model.shape), pieces
+        def stacked(column: Value) -> Value:
+            shape = self._nested.stacked(column.shape)
+            model = Variable("factors", shape, 0, is_complex=column.is_complex)
+            return self._tapes.get(column) or self._stacked(model, column)
 
-    def _advance(self, pieces: Sequence[Value], new: Value) -> None:
-        is_whole = new.shape == pieces[0].shape
-        for own, piece in zip(
-            pieces, [new] if is_whole else self._splitter.entries(new), strict=True
-        ):
-            assert isinstance(own, Variable)
-            copy = self._step(replace(own, name=f"next_{own.name}"), steps.Copy(), piece)
-            self._effect(steps.Advance(), own, copy)
+        A, B = stacked(factors[0]), stacked(builder.apply(TRANSPOSE, factors[1]))
+        return builder.apply(MATMUL, builder.apply(TRANSPOSE, A), B)
 
-    def _chosen(self, live: Value, taken: Value, otherwise: Value) -> Value:
-        apply = self._splitter.apply
+    def _chosen(self, taken: Value, otherwise: Value) -> Value:
+        apply, live = self._splitter.apply, self._live
         if live == TRUE:
             return taken
         if not taken.boolean:
             return apply(scalars.SELECT, live, taken, otherwise)
         kept = apply(scalars.AND, apply(scalars.NOT, live), otherwise)
         return apply(scalars.OR, apply(scalars.AND, live, taken), kept)
+
+
+def _sources(values: Iterable[Value]) -> int:
+    return reduce(int.__or__, (each.sources for each in values), 0)

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import sympy as sp
+
 from symkern.codegen import loop_steps
 from symkern.codegen.passes.opening import live_steps
+from symkern.codegen.passes.splitting import places
 from symkern.codegen.passes.strides import Strides
 from symkern.codegen.passes.tables import Tables, Term, terms_of
 from symkern.codegen.routines import exponential, hermitian, systems
@@ -23,6 +26,7 @@ from symkern.symbolic.differentiation.linearization import Linearization
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.custom import WithRule
+from symkern.symbolic.primitives.indexing import Assemble
 from symkern.symbolic.primitives.nested import Call
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.values import FALSE, ONE, TRUE, ZERO, Value, Variable
@@ -140,9 +144,13 @@ def _effects(
                         AddToTable(mode, position, term.shape, term.strides[1:]), term
                     )
             elif (mode, position) in tables.stacked:
-                loop, row = producers[value].operands
-                copy = Variable("row", row.shape, 0, is_complex=value.is_complex)
-                yield Statement(copy, loop_steps.Copy(), (row,))
+                loop, *pieces = producers[value].operands
+                copy = Variable("row", pieces[0].shape, 0, is_complex=value.is_complex)
+                primitive: Primitive = loop_steps.Copy()
+                if len(pieces) > 1:
+                    copy.shape = value.shape[1], sp.S.One
+                    primitive = Assemble(places(copy.shape), copy.shape)
+                yield Statement(copy, primitive, tuple(pieces))
                 yield _step(loop_steps.StoreRow(mode, position), loop, copy)
             else:
                 yield _step(Store(mode, position), value)

@@ -4,6 +4,7 @@ Each step of a loop waits for the one before, so a trip through memory costs its
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import sympy as sp
@@ -14,9 +15,9 @@ from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.shapes import Shape, entry_count
-from symkern.symbolic.programs.values import Value, Variable
+from symkern.symbolic.programs.values import Value
 
-_MOST_ENTRIES = 4
+_MOST_ENTRIES = 8
 _FOLDS = {matrices.SUM: scalars.ADD, matrices.LARGEST_ENTRY: scalars.MAX, matrices.ANY: scalars.OR}
 
 
@@ -29,7 +30,9 @@ class Splitter:
         """As the builder's, but entry by entry where that pays."""
         builder, whole = self._builder, self._builder.apply(primitive, *operands)
         if primitive in _FOLDS and _is_small(operands[0]):
-            return builder.fold(_FOLDS[primitive], self.entries(operands[0]))
+            return self._in_pairs(_FOLDS[primitive], self.entries(operands[0]))
+        if primitive is matrices.MATMUL and _is_small(whole) and _is_few(operands[0].shape[1]):
+            return self._product(*operands, whole.shape)
         if not (isinstance(primitive, Elementwise) and _is_small(whole)):
             return whole
         columns = (self.entries(x) if x.shape else [x] * entry_count(whole.shape) for x in operands)
@@ -39,26 +42,50 @@ class Splitter:
         self._conditions[whole] = entries
         return whole
 
+    def _in_pairs(self, primitive: Primitive, values: Sequence[Value]) -> Value:
+        if not (half := len(values) // 2):
+            return values[0]
+        halves = (self._in_pairs(primitive, each) for each in (values[:half], values[half:]))
+        return self._builder.apply(primitive, *halves)
+
+    def _product(self, left: Value, right: Value, shape: Shape) -> Value:
+        A, B = (
+            np.reshape(np.array(self.entries(x)), tuple(map(int, x.shape))) for x in (left, right)
+        )
+        times = partial(self._builder.apply, scalars.MULTIPLY)
+        entries = [
+            self._builder.total(list(map(times, row, column))) for row in A for column in B.T
+        ]
+        return self.joined(entries, shape)
+
     def entries(self, matrix: Value) -> list[Value]:
         if matrix in self._conditions:
             return self._conditions[matrix]
-        return [self._builder.apply(Window(at, ()), matrix) for at in _places(matrix.shape)]
+        return [self._builder.apply(Window(at, ()), matrix) for at in places(matrix.shape)]
 
-    def pieces(self, value: Value, model: Variable) -> list[Value]:
-        """Its entries if values like the model are split, and else itself."""
-        return self.entries(value) if _is_small(model) and not model.boolean else [value]
+    def pieces(self, value: Value) -> list[Value]:
+        """Its entries if it is split, and else itself."""
+        return self.entries(value) if is_split(value) else [value]
 
     def joined(self, pieces: Sequence[Value], shape: Shape) -> Value:
         if pieces[0].shape == shape:
             return pieces[0]
-        return self._builder.apply(Assemble(tuple(_places(shape)), shape), *pieces)
+        return self._builder.apply(Assemble(places(shape), shape), *pieces)
+
+
+def is_split(value: Value) -> bool:
+    return _is_small(value) and not value.boolean
 
 
 def _is_small(value: Value) -> bool:
-    count = entry_count(value.shape)
-    is_few = value.shape and count.is_Integer and 0 < count <= _MOST_ENTRIES
-    return bool(is_few) and not (value.is_complex or value.integer)
+    is_real = not (value.is_complex or value.integer)
+    return bool(value.shape) and is_real and _is_few(entry_count(value.shape))
 
 
-def _places(shape: Shape) -> list[Placement]:
-    return [Placement((sp.Integer(i), sp.Integer(j))) for i, j in np.ndindex(*map(int, shape))]
+def _is_few(count: sp.Expr) -> bool:
+    return bool(count.is_Integer and 0 < count <= _MOST_ENTRIES)
+
+
+def places(shape: Shape) -> tuple[Placement, ...]:
+    """Of the entries, row by row."""
+    return tuple(Placement((sp.Integer(i), sp.Integer(j))) for i, j in np.ndindex(*map(int, shape)))

@@ -101,7 +101,9 @@ class _Faults(ConditionSets):
         firsts, matrices, wholes = loop.inputs(operands)
         flags: list[Value] = [draft.carry(_FLAG, self.in_any([each])) for each in firsts]
         for own, matrix in zip(loop.inputs(inputs).rows, matrices, strict=True):
-            spoilt = self.record(self.reaching([matrix]))  # By entry, since padding may have faults.
+            spoilt = self.record(
+                self.reaching([matrix])
+            )  # By entry, since padding may have faults.
             model = replace(_FLAG, shape=own.shape)
             flags.append(draft.row(model, spoilt) if spoilt.shape else draft.whole(spoilt))
         flags += [draft.whole(self.in_any([each])) for each in wholes]

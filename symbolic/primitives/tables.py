@@ -5,6 +5,7 @@ index counts from the end.
 """
 
 import bisect
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,7 +23,8 @@ from symkern.symbolic.primitives.base import (
     require_shapes,
 )
 from symkern.symbolic.primitives.elementwise import common_shape
-from symkern.symbolic.primitives.matrices import filled
+from symkern.symbolic.primitives.integers import Range
+from symkern.symbolic.primitives.matrices import TRANSPOSE, filled
 from symkern.symbolic.programs.shapes import Shape, shape_of
 from symkern.symbolic.programs.values import TRUE, Literal, Value
 
@@ -123,11 +125,20 @@ def is_inside(builder: Any, table: Value, *indices: Value) -> Value:
     """The condition that a row and a column are in range."""
     tests: list[Value] = []
     for at, size in zip(indices, table.shape, strict=True):
-        if not (size == 1 and at is builder.count(0)):  # The column of a vector.
+        is_only = size == 1 and at is builder.count(0)  # The column of a vector.
+        if not (is_only or is_every_index(builder.producer, at, size)):
             tests.append(builder.apply(scalars.LESS_EQUAL, builder.count(-size), at))
             tests.append(builder.apply(scalars.LESS, at, builder.count(size)))
     inside: Value = builder.fold(scalars.AND, [TRUE, *tests])
     return inside
+
+
+def is_every_index(producer: Callable[[Value], Any], index: Value, size: sp.Expr) -> bool:
+    """Whether it is the indices along an axis in their order, as for a colon."""
+    statement = producer(index)
+    if statement and statement.primitive is TRANSPOSE:
+        statement = producer(statement.operands[0])
+    return bool(statement and statement.primitive == Range(size))
 
 
 def _holds(indices: Any, shape: tuple[int, ...]) -> bool:

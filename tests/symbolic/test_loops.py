@@ -65,7 +65,10 @@ def ragged_and_backwards(v):
     return sy.sum(sy.scan(step, v.a, v.u[1:], length=v.k // 2, reverse=True)[1])
 
 
-@case("T,n,n", lambda v: torch.linalg.solve(v.A + 3 * torch.eye(len(v.A)), v.S.mT) * v.u[:, None, None])
+@case(
+    "T,n,n",
+    lambda v: torch.linalg.solve(v.A + 3 * torch.eye(len(v.A)), v.S.mT) * v.u[:, None, None],
+)
 def map_with_a_factorization_outside(v):
     return sy.map(lambda M, y: y * sy.solve(v.A + 3 * sp.Identity(v.A.rows), M.T), v.S, v.u)
 
@@ -118,7 +121,9 @@ def grown(start, factor):
     return start
 
 
-@case("T", lambda v: looped(lambda c, y: (grown(1 + c.sin() ** 2, 1.5 + y**2), c), v.a, v.u, v.k)[1])
+@case(
+    "T", lambda v: looped(lambda c, y: (grown(1 + c.sin() ** 2, 1.5 + y**2), c), v.a, v.u, v.k)[1]
+)
 def a_while_in_a_ragged_scan(v):
     def step(c, y):
         first = 1 + sp.sin(c) ** 2
@@ -168,7 +173,9 @@ def newton(f, z, solve):
     return z
 
 
-@case("", lambda v: newton(lambda z: z + z.sin() * v.a.cos() / 2 - v.u[0], v.u[0], lambda d, r: r / d))
+@case(
+    "", lambda v: newton(lambda z: z + z.sin() * v.a.cos() / 2 - v.u[0], v.u[0], lambda d, r: r / d)
+)
 def a_scalar_root(v):
     return sy.root(lambda z: z + sp.sin(z) * sp.cos(v.a) / 2 - v.u[0], 0)
 
@@ -195,7 +202,9 @@ def define(names):
     inputs = ",".join(f"({dims})" for dims in INPUTS.values())
     outputs = ",".join(f"({CASES[name][0]})" for name in names)
     options = {"dtypes": ["float64"], "modes": ["jvp", "vjp", "hvp"], "sizes": [{"n": 2}]}
-    return sk.define(f"{inputs}->{outputs}", outputs=names, integer=["k", "seen"], **options)(together)
+    return sk.define(f"{inputs}->{outputs}", outputs=names, integer=["k", "seen"], **options)(
+        together
+    )
 
 
 @cache
@@ -214,7 +223,9 @@ def by_torch(name, inputs, tangents, cotangent):
     """The value, the jvp, the vjp and the hvp of one item."""
     *reals, k, seen = (torch.tensor(each) for each in inputs)
     reals = [each.requires_grad_() for each in reals]
-    value = CASES[name][2](SimpleNamespace(**dict(zip(INPUTS, [*reals, int(k), seen], strict=True))))
+    value = CASES[name][2](
+        SimpleNamespace(**dict(zip(INPUTS, [*reals, int(k), seen], strict=True)))
+    )
     g = torch.tensor(cotangent, requires_grad=True)
     anchor = sum((each**2).sum() for each in (*reals, g)) * 0  # So that all have a gradient.
     pulled = torch.autograd.grad((value * g).sum() + anchor**2, reals, create_graph=True)
@@ -230,7 +241,9 @@ def check(op, name, position, n, rng):
         return results[position] if op.num_outputs > 1 else results
 
     g = normal(rng, *own(op(*inputs)).shape)
-    seeds = [g if at == position else None for at in range(op.num_outputs)] if op.num_outputs > 1 else g
+    seeds = (
+        [g if at == position else None for at in range(op.num_outputs)] if op.num_outputs > 1 else g
+    )
     items = ([[x[at] for x in each] for each in (inputs, tangents[:-2])] for at in range(len(g)))
     expected = [by_torch(name, *item, own_g) for item, own_g in zip(items, g, strict=True)]
     for kernel in each_kernel(op, n=n):
@@ -242,7 +255,9 @@ def check(op, name, position, n, rng):
             alone = [x if position == at else None for position, x in enumerate(tangents)]
             assert_close(kernel.vjp(inputs, seeds, wrt=at)[at], found[2 + at], 1e-14)
             pushed = own(kernel.jvp(inputs, alone)[1])
-            assert np.vdot(pushed, g) == pytest.approx(np.vdot(found[2 + at], tangents[at]), 1e-10, 1e-12)
+            assert np.vdot(pushed, g) == pytest.approx(
+                np.vdot(found[2 + at], tangents[at]), 1e-10, 1e-12
+            )
 
 
 @pytest.mark.parametrize("name", CASES)
