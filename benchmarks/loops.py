@@ -187,7 +187,7 @@ def exact():
 
 
 def accurate(prepare):
-    """At the loosest tolerance, in steps of √10, that gives the value and the gradient to ACCURACY."""
+    """At the loosest tolerance, in steps of √10, that gives value and gradient to ACCURACY."""
     for tolerance in np.logspace(-4, -12, 17).tolist():
         pairs = zip((call := prepare(tolerance))(), exact(), strict=True)
         if all(np.abs(x - right).max() <= ACCURACY * np.abs(right).max() for x, right in pairs):

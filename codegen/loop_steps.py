@@ -13,7 +13,7 @@ from symkern.codegen.steps import Load, Store
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.shapes import Shape
-from symkern.symbolic.programs.values import Value
+from symkern.symbolic.programs.values import Value, Variable
 
 
 @dataclass(frozen=True)
@@ -165,10 +165,15 @@ class Loop(Primitive):
     carries: Sequence[Statement]
     parts: Sequence[tuple[bool, list[list[Statement]]]]
     """Each with whether it is a function of its own."""
-    runs: Sequence[tuple[Value, Value]]
+    runs: Sequence[tuple[Variable, Variable]]
     """Each long sum, with the place where it adds up its runs of terms in single precision."""
     size: int
     """About how many operations stand in the function that runs it."""
+
+    @property
+    def kind(self) -> Start:
+        assert isinstance(self.start.primitive, Start)
+        return self.start.primitive
 
     def steps(self) -> list[Statement]:
         """Those directly inside it."""

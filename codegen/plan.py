@@ -146,9 +146,7 @@ class Plan:
 
 
 def _expected_steps(loop: Loop) -> sp.Expr:
-    start = loop.start.primitive
-    assert isinstance(start, Start)
-    return sp.Integer(_USUAL_STEPS) if start.has_test else start.steps
+    return sp.Integer(_USUAL_STEPS) if loop.kind.has_test else loop.kind.steps
 
 
 def specialise(
@@ -160,7 +158,7 @@ def specialise(
 
 
 def matrix_shapes(linearization: Linearization, tables: Tables) -> list[Shape]:
-    """Those in the workspace, but for sequences, whose length says nothing of what is in the cache."""
+    """Those in the workspace, but for sequences, which pass through the cache a row at a time."""
     statements, sources = linearization.statements, linearization.stages["forward"].sources.values()
     lengths = {each.primitive.steps for each in statements if isinstance(each.primitive, Start)}
     bodies = (x.primitive.body for x in statements if isinstance(x.primitive, Call))

@@ -23,7 +23,7 @@ _LARGEST_BLOCK_BYTES = 2_600_000
 _LANES_HANDICAP = 1.05
 _MOST_LANES = 16
 _LONGEST_TAPE = 2**55
-"""Vectors. One that is cut to this is refused all the same, and its bytes fit the driver's counts."""
+"""Vectors. One that is cut to this is still refused, and its bytes fit the driver's counts."""
 _BLAS_STARTS_THREADS = 64 * 64
 _LARGEST_ON_BLAS = 2**29
 """Entries in one matrix. LAPACK counts its workspace, of a few times that, in 32 bits."""

@@ -70,8 +70,14 @@ SK_INLINE int sk_store_row(const sk_vec *entries, const sk_call *call, int posit
     return sk_watch(entries, call, block, size);
 }
 
+/* Into a matrix in lanes. One that does not count adds 0, which spares a branch for each. */
 SK_INLINE void sk_scatter_some_lanes(sk_table table, sk_vec counts, sk_vec terms, sk_ints rows, sk_ints columns) {
-    sk_scatter_where(table, SK_LANES, sk_as_mask(counts), terms, rows, columns);
+    const sk_places at = sk_locate(table, rows, columns);
+    const sk_ints counted = sk_as_mask(counts), offsets = at.offsets & counted;
+    if (!table.rows || !table.columns || !sk_all(at.inside | ~counted))
+        return sk_scatter_where(table, SK_LANES, counted, terms, rows, columns);
+    terms = sk_select(counts, terms, sk_splat(0));
+    SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) SK_AT(sk_real, table, offsets[lane]) += SK_LANE(terms, lane);
 }
 
 /* In single precision, a sum over steps takes its terms in runs. `runs` has two vectors for each

@@ -56,7 +56,7 @@ def verify(
             f"{op.name}: reference must be a function of one item, got {type(reference).__name__}"
         )
     if isinstance(op, Scan):
-        op, at = jit(op.definition), [_as_sequences(op, each) for each in at]
+        at, op = [_as_sequences(op, each) for each in at], jit(op.definition)
     checks, engine = _Checks(op, reference, seed), engine_of(op)
     built = engine.options.dtypes
     names = built if dtypes is None else list(map(dtype_name, as_list(dtypes)))

@@ -45,7 +45,7 @@ def _as_one_row(
     strides: Sequence[sp.Expr],
     keys: Sequence[Value],
 ) -> tuple[Expression, Expression] | None:
-    """If the keys pick a whole row or column: a view of the table with that as a row, and its index."""
+    """If the keys pick a whole row or column: a view that has it as a row, and its index."""
     offset, *steps = strides
     for turn in (1, -1) if len(keys) == 2 else ():
         (index, others), (count, length) = keys[::turn], shape[::turn]

@@ -43,7 +43,8 @@ def loop_statements(
 ) -> Block:
     """`part` gives the statements for a part of the body, or the call of their function."""
     (target, loop, _), *outcomes = unit
-    assert isinstance(loop, steps.Loop) and isinstance(start := loop.start.primitive, steps.Start)
+    assert isinstance(loop, steps.Loop)
+    start = loop.kind
     counter, stop = code.index(start.counter), code.index(start.steps)
     before = [node for x in loop.carries for node in copied(code, x.target, x.operands[1])]
     for count in loop.start.operands:

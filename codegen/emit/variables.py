@@ -7,7 +7,7 @@ import sympy as sp
 
 from symkern.codegen.emit.names import choose_names
 from symkern.codegen.emit.spelling import polynomial
-from symkern.codegen.loop_steps import Loop, Start
+from symkern.codegen.loop_steps import Loop
 from symkern.codegen.plan import Plan
 from symkern.codegen.steps import VALUE, Load, Store
 from symkern.codegen.tree.nodes import (
@@ -47,11 +47,9 @@ class Variables:
             integers[size] = Local(name, "ptrdiff_t", Entry(Member(CALL, "sizes"), at))
         self.counters: dict[Value, sp.Symbol] = {}
         for loop, primitive, _ in plan.every_step():
-            if isinstance(primitive, Loop) and isinstance(
-                start := primitive.start.primitive, Start
-            ):
-                self.counters[loop] = start.counter
-                integers[start.counter.name] = Local(names[loop], "ptrdiff_t")
+            if isinstance(primitive, Loop):
+                self.counters[loop] = primitive.kind.counter
+                integers[primitive.kind.counter.name] = Local(names[loop], "ptrdiff_t")
         self.index = cache(partial(polynomial, symbol=integers.__getitem__))
         """A polynomial of sizes and counters."""
         self._borrowed = {} if plan.target.in_lanes or plan.is_callee else _borrowed_matrices(plan)

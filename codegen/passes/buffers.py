@@ -34,7 +34,7 @@ class Memory:
     escaping: set[Value] = field(default_factory=set)
     """The values that are read under another guard than their own."""
     taped: set[Value] = field(default_factory=set)
-    """The stacks that only the vjp reads, whose slots are on the tape. Other calls have no room for them."""
+    """The stacks that only the vjp reads, whose slots are on the tape."""
     tape_size: sp.Expr = sp.S.Zero
     saved_size: sp.Expr = sp.S.Zero
     scratch_size: sp.Expr = sp.S.Zero
@@ -74,7 +74,9 @@ class _Allocator:
     def place(self, units: Sequence[Unit], lasting: Sequence[Value] = ()) -> sp.Expr:
         """The scratch that one scope takes, with room for some values throughout."""
         memory, guards = self.memory, self._guards
-        unit_of = {step.target: at for at, unit in enumerate(units) for step in unit}
+        unit_of: dict[Value, int] = {
+            step.target: at for at, unit in enumerate(units) for step in unit
+        }
         last_read: dict[Value, int] = {}
         stages: defaultdict[Value, set[str]] = defaultdict(set)
         reused: set[Value] = set()
@@ -124,7 +126,7 @@ class _Allocator:
         return size
 
     def _at_the_start(self, step: Statement) -> sp.Expr:
-        """Routines, loops and calls work at the start of scratch, and Jacobians are laid out there."""
+        """Routines, loops and calls work at the start of scratch, and Jacobians lie there."""
         match step.primitive:
             case RoutineCall(routine):
                 return routine.scratch_size()

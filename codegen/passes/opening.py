@@ -114,6 +114,7 @@ class _OpenLoop:
         self._builder, self._splitter, self._step = opener.builder, opener.splitter, opener.step
         body, models = nested.body, nested.inputs(nested.body.inputs)
         operands = list(map(self._builder.converted, operands, nested.operand_models()))
+        self._live: Value = TRUE
         self._start(operands, outer)
         firsts, matrices, wholes = nested.inputs(operands)
         self._carries = list(map(self._carried, models.carries, firsts))
@@ -166,7 +167,6 @@ class _OpenLoop:
         start = steps.Start(counter, nested.steps, reverse, nested.has_test, outer.loop)
         self._loop = builder.record(Variable("step", (), _sources(operands)), start, tuple(counts))
         self._running = self._step(_RUNNING, steps.Running(), self._loop)
-        self._live: Value = TRUE
         if counts:
             index = self._step(replace(_STEPS_TAKEN, name="index"), steps.Index(), self._loop)
             with builder.naming("live"):

@@ -94,7 +94,9 @@ def _of_loops(
 
 def _with_padding(steps: list[Statement]) -> list[Statement]:
     """A tape needs none, since its readers stop where its loop did. It may have far more rows."""
-    counts = {x.target: x.operands for x in steps if isinstance(x.primitive, loop_steps.Start)}
+    counts: dict[Value, tuple[Value, ...]] = {
+        x.target: x.operands for x in steps if isinstance(x.primitive, loop_steps.Start)
+    }
     stacks: dict[Value, tuple[Value, ...]] = {
         x.target: counts[x.operands[0]]
         for x in steps

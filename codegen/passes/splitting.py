@@ -32,7 +32,7 @@ class Splitter:
         if primitive in _FOLDS and _is_small(operands[0]):
             return self._in_pairs(_FOLDS[primitive], self.entries(operands[0]))
         if primitive is matrices.MATMUL and _is_small(whole) and _is_few(operands[0].shape[1]):
-            return self._product(*operands, whole.shape)
+            return self._product(operands[0], operands[1], whole.shape)
         if not (isinstance(primitive, Elementwise) and _is_small(whole)):
             return whole
         columns = (self.entries(x) if x.shape else [x] * entry_count(whole.shape) for x in operands)

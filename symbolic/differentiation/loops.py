@@ -165,7 +165,7 @@ def _transposed(
             return draft.row(replace(value, shape=own_outputs[place].shape), value)
         return draft.whole(value)
 
-    seeds = []
+    seeds: list[tuple[Value, Value, Value]] = []
     for place in (Place("carries", at) for at in reached if at < nested.carries):
         model = replace(body.inputs[place.at], name=_gradient_name(body.inputs[place.at]))
         first = given.get(place) or outer.broadcast(ZERO, model.shape)

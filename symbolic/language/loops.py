@@ -101,52 +101,83 @@ def while_loop(
     An item for which it still holds after `max_steps` is bad.
     """
     trace = trace_for("while_loop", condition, body)
-    loop = recorded_while(condition, body, carry, step_limit(max_steps))
+    loop, _ = _while(
+        condition,
+        lambda each: (body(each), None),
+        carry,
+        step_limit(max_steps),
+        name=parameter_name(body, 0, "carry"),
+    )
     goes_on = _as_condition(trace, condition(_final(trace, carry, loop)))
     return _final(trace, carry, loop, trace.builder.apply(scalars.NOT, goes_on))
 
 
 def iterate(
     condition: Callable[[Any], Any],
-    body: Callable[[Any], Any],
+    body: Callable[[Any], tuple[Any, Any]],
     carry: Any,
     max_steps: sp.Expr,
     tolerance: float,
-    detached: bool = False,
-) -> Any:
-    """`while_loop` for a solver, which judges the final carry itself. If it is `detached`, no
-    derivative passes through it."""
-    loop = recorded_while(condition, body, carry, max_steps, tolerance, detached)
-    return _final(trace_for("while_loop"), carry, loop)
+) -> tuple[Any, Any]:
+    """`while_loop` for a solver, which judges the final carry itself. Beside the next carry, the
+    body gives a tree of terms, and their sums over the steps come back too."""
+    trace = trace_for("while_loop")
+    loop, terms = _while(condition, body, carry, max_steps, tolerance=tolerance)
+    sums = results(trace.builder, loop, "wholes", leaf_names(terms, "sum"))
+    return _final(trace, carry, loop), rebuilt(terms, (trace.symbol(each) for each in sums))
 
 
-def recorded_while(
+def search(
     condition: Callable[[Any], Any],
     body: Callable[[Any], Any],
     carry: Any,
     max_steps: sp.Expr,
+    tolerance: float,
+) -> Any:
+    """The final carry of a solver through whose steps no derivative passes."""
+    loop, _ = _while(
+        condition,
+        lambda each: (body(each), None),
+        carry,
+        max_steps,
+        tolerance=tolerance,
+        detached=True,
+    )
+    return _final(trace_for("while_loop"), carry, loop)
+
+
+def _while(
+    condition: Callable[[Any], Any],
+    body: Callable[[Any], tuple[Any, Any]],
+    carry: Any,
+    max_steps: sp.Expr,
+    *,
+    name: str = "carry",
     tolerance: float | None = None,
     detached: bool = False,
-) -> Value:
+) -> tuple[Value, Any]:
+    """The statement's value, and the tree of terms."""
     trace = trace_for("while_loop")
     builder = trace.builder
 
     def step(carried: Any) -> tuple[Any, Any]:
         test = trace.symbol(_as_condition(trace, condition(carried)))
-        return body(carried), test
+        following, terms = body(carried)
+        return following, (terms, test)
 
     def entering(value: Value) -> Value:
         stops = detached and not (value.boolean or value.integer)
         with builder.naming(name_of(value, "")):
             return builder.apply(scalars.DETACH, value) if stops else value
 
-    (program, captured), _ = traced_body(trace, step, carry, parameter_name(body, 0, "carry"))
+    (program, captured), (terms, _) = traced_body(trace, step, carry, name)
     draft, firsts = Draft(builder), [entering(lowered(trace, each)) for each in leaves(carry)]
     carries = [*_zipped(draft.carry, program.inputs, firsts)]
     wholes = (draft.whole(entering(each)) for each in captured)
-    *nexts, test = draft.builder.call(program, *carries, *wholes)
+    *outputs, test = draft.builder.call(program, *carries, *wholes)
     kind = partial(While, steps=max_steps, tolerance=tolerance)
-    return draft.record(kind, Groups(nexts, (), ()), test)
+    groups = Groups(outputs[: len(firsts)], (), outputs[len(firsts) :])
+    return draft.record(kind, groups, test), terms
 
 
 def total(stack: Stack) -> sp.MatrixExpr:

@@ -82,7 +82,7 @@ def _across_a_loop(
     """From a loop's result into a step, or from a step's input to the step before or out again.
     It keeps `around` up to date."""
     value, at = entry
-    producers = {each.target: each for each in run.program.statements}
+    producers: dict[Value, Statement] = {each.target: each for each in run.program.statements}
     if value in producers and isinstance(result := producers[value].primitive, Result):
         loop, (group, _) = producers[producers[value].operands[0]], result.place
         taken = list(run.steps[loop.target].runs)
@@ -144,7 +144,7 @@ def _reason(run: RoundedRun, steps: Program, index: Index) -> str:
 
 def _loop_behind(run: RoundedRun, value: Value) -> Nested | None:
     """The loop that has a test or a count, if the value is made of its results alone."""
-    producers = {each.target: each for each in run.program.statements}
+    producers: dict[Value, Statement] = {each.target: each for each in run.program.statements}
     while (step := producers.get(value)) and step.primitive is SUBTRACT:
         value = step.operands[0]
     if not (step and isinstance(step.primitive, Result)):
@@ -155,7 +155,7 @@ def _loop_behind(run: RoundedRun, value: Value) -> Nested | None:
 
 def _trail(run: RoundedRun, entry: Entry) -> list[Entry]:
     """From this entry through those that spoilt it, to one of an input or of the step at fault."""
-    producers = {each.target: each for each in run.program.statements}
+    producers: dict[Value, Statement] = {each.target: each for each in run.program.statements}
     known: dict[Value, int] = {x: at for at, x in enumerate((*run.program.inputs, *producers))}
     entries = [entry]
     while isinstance(entry.value, Variable) and (statement := producers.get(entry.value)):

@@ -85,6 +85,14 @@ def generic(shape: Shape) -> Any:
     return reshape(elementwise(lambda i: sp.cos((i + 0.5) ** 2), indices), *shape)
 
 
+def real(name: str, x: Any) -> Any:
+    """Also for integers, which then have a derivative of 0."""
+    trace = trace_for("while_loop")
+    if (value := trace.lower(x)).is_complex:
+        raise DefinitionError(f"{name} must be real. List the input in `real`.")
+    return trace.symbol(trace.builder.as_real(value))
+
+
 def tolerance(name: str, given: Any) -> float:
     if not (isinstance(given, (Real, sp.Number)) and 0 <= float(given) < math.inf):
         found = "a value of the definition" if getattr(given, "free_symbols", 0) else repr(given)

@@ -20,7 +20,7 @@ def spd_mean(
     and in the weights. Those are a vector, not negative and not all 0, and only their ratios count.
     """
     if not isinstance(X, Stack) or X.shape[1] != X.shape[2]:
-        found = X if isinstance(X, Stack) else describe_shape(shape_of(as_array(X)))
+        found = describe_shape(X.shape if isinstance(X, Stack) else shape_of(as_array(X)))
         raise DefinitionError(f"spd_mean needs a stack of square matrices, (k,n,n), got {found}")
     weights = record(sp.OneMatrix(X.shape[0], 1) if weights is None else as_array(weights))
     if shape_of(weights) != (X.shape[0], 1):

@@ -9,11 +9,13 @@ import sympy as sp
 from sympy import Rational as Q
 
 from symkern.core.errors import DefinitionError
+from symkern.symbolic.language.arrays import arange
 from symkern.symbolic.language.derivatives import jacobian, jvp
 from symkern.symbolic.language.functions import solve
-from symkern.symbolic.language.loops import iterate, scan, step_limit
+from symkern.symbolic.language.loops import iterate, step_limit
 from symkern.symbolic.primitives import scalars
-from symkern.symbolic.programs.shapes import describe_shape, shape_of
+from symkern.symbolic.primitives.tables import Scatter
+from symkern.symbolic.programs.shapes import describe_shape, entry_count, shape_of
 from symkern.symbolic.solvers.common import (
     at_most,
     below,
@@ -27,14 +29,16 @@ from symkern.symbolic.solvers.common import (
     is_number,
     largest,
     magnitudes,
+    real,
     size,
     tolerance,
 )
-from symkern.symbolic.tracing import as_array, elementwise, reshape
+from symkern.symbolic.tracing import Stack, as_array, elementwise, reshape
 from symkern.symbolic.tracing.bodies import Subroutine
 
 Rates = Callable[[Any, Any], Any]
 
+_FIRST_SHARE = 0.01
 _PROBE_SLACK = 10
 """How much looser than `rtol` the probe is held."""
 
@@ -45,18 +49,28 @@ class _Step(NamedTuple):
 
 
 class _Progress(NamedTuple):
-    """Between two of the times."""
-
     y: Any
     probe: Any
     """A small change of y, carried along. Its error counts too: where y rests or moves slowly, its
     own would allow steps far too long for its derivatives."""
+    row: Any
+    """That of the next time."""
+    start: Any
+    end: Any
+    done: Any
+    """The fraction of the interval between those two times. Steps are fixed fractions, so they
+    stretch with its ends, and an empty interval has its derivative too."""
     proposal: Any
     """The length of the next step, or 0 before the first."""
-    done: Any
-    """The fraction of the interval. Steps are fixed fractions, so they stretch with its ends, and
-    an empty interval has its derivative too."""
     error: Any
+    """That of the last step, as a multiple of the tolerance."""
+
+    def goal(self) -> Any:
+        """The fraction after the next step."""
+        length = magnitudes(self.end - self.start)
+        share = either(at_most(self.proposal, 0), _FIRST_SHARE, self.proposal / length)
+        whole = either(is_number(self.error), 1, sp.nan)  # An empty step cannot be shortened.
+        return detached(either(at_most(length, 0), whole, sp.Min(self.done + share, 1)))
 
 
 def odeint(
@@ -71,68 +85,75 @@ def odeint(
 ) -> Any:
     """The solution of y′ = f(t, y) from y0 at ``times[0]``, with a row for each time.
 
-    An item is bad if it needs more than `max_steps` between two times.
+    An item is bad if it needs more than `max_steps`, beside one for each time.
     """
-    times, limit = as_array(times), step_limit(max_steps)
+    times = as_array(times)
     if 1 not in shape_of(times):
         raise DefinitionError(f"times is a vector, and got {describe_shape(shape_of(times))}")
     if not isinstance(stiff, bool):
         raise DefinitionError(f"stiff is True or False, got {stiff!r}")
-    times = exactly(scalars.MULTIPLY, reshape(times, -1), 1.0)
-    rates = Subroutine("odeint", f, times[0], as_array(y0))
-    rtol, atol = max(tolerance("rtol", rtol), 1e-30), tolerance("atol", atol)
+    times = real("times", reshape(times, -1))
+    rates, count = Subroutine("odeint", f, times[0], as_array(y0)), shape_of(times)[0]
+    method, shape = _rodas if stiff else _dormand_prince, shape_of(rates.start)
+    rtol, atol = tolerance("rtol", rtol), tolerance("atol", atol)
     relative = sp.Max(rtol, 16 * epsilon())
-    absolute = atol * sp.Min(relative / rtol, 1e3) + epsilon() ** 4
-    method, order = (_rodas, 4) if stiff else (_dormand_prince, 5)
+    absolute = atol * (relative / rtol if rtol else 1) + epsilon() ** 4
 
-    def to_time(state: Any, end: Any) -> tuple[Any, Any]:
-        (start, *reached), span = state, end - state[0]
-        length = detached(magnitudes(span))
-
-        def target(now: _Progress) -> Any:
-            share = either(at_most(now.proposal, 0), 0.01, now.proposal / length)
-            return detached(either(at_most(length, 0), 1, sp.Min(now.done + share, 1)))
-
-        def advance(now: _Progress) -> _Progress:
-            goal = target(now)
-            t, h = start + now.done * span, (goal - now.done) * span
-            step, probe = method(rates, t, now.y, now.probe, h)
-            scale = relative * exactly(scalars.MAX, magnitudes(now.y), magnitudes(step.y))
-            own = largest(
-                elementwise(lambda e, s: e / (absolute + s), magnitudes(step.error), scale)
-            )
-            # f may have no derivative here, and the value must not suffer from that.
-            missed = size(probe.error) / (_PROBE_SLACK * relative)
-            is_probed = below(missed, sp.oo)
-            error = detached(sp.Max(own + 0 * size(step.y), either(is_probed, missed, 0)))
-            accepted = at_most(error, 1)
-            # Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I (1993), II.4.
-            factor = sp.Min(10, sp.Max(0.1, 0.9 * error ** (-1 / order)))
-            proposal = magnitudes(h) * either(is_number(error), factor, 0.1)
-            was_cut_short = every(accepted, at_most(1, goal))
-            return _Progress(
-                either(accepted, step.y, now.y),
-                detached(
-                    either(
-                        every(accepted, is_probed), probe.y / sp.Max(1, size(probe.y)), now.probe
-                    )
-                ),
-                detached(either(was_cut_short, sp.Max(proposal, now.proposal), proposal)),
-                either(accepted, goal, now.done),
-                error,
-            )
-
-        first = _Progress(*reached, 0.0, 0.0)
-        last = iterate(lambda now: below(now.done, target(now)), advance, first, limit, rtol)
-        arrived, gave_up = (
-            at_most(1, last.done),
-            every(below(last.done, 1), is_number(last.error + length + last.proposal)),
+    def advance(now: _Progress) -> tuple[_Progress, Any]:
+        goal, span = now.goal(), now.end - now.start
+        t, h = now.start + now.done * span, (goal - now.done) * span
+        step, probe = method(rates, t, now.y, now.probe, h)
+        scale = absolute + relative * exactly(scalars.MAX, magnitudes(now.y), magnitudes(step.y))
+        own = largest(exactly(scalars.DIVIDE, magnitudes(step.error), scale))
+        # f may have no derivative here, and the value must not suffer from that.
+        missed = size(probe.error) * (1 / (_PROBE_SLACK * relative))
+        is_probed = below(missed, sp.oo)
+        own = either(below(size(step.y), sp.oo), own, sp.nan)
+        error = detached(sp.Max(own, either(is_probed, missed, 0)))
+        accepted = at_most(error, 1)
+        arrived, proposal = every(accepted, at_most(1, goal)), magnitudes(h) * _growth(error)
+        shortened = probe.y * (1 / sp.Max(1, size(probe.y)))
+        following = _Progress(
+            either(accepted, step.y, now.y),
+            detached(either(every(accepted, is_probed), shortened, now.probe)),
+            either(arrived, now.row + 1, now.row),
+            either(arrived, now.end, now.start),
+            either(arrived, times[sp.Min(now.row + 1, count - 1)], now.end),
+            either(arrived, 0, either(accepted, goal, now.done)),
+            # A step that was cut short says nothing against the longer one.
+            detached(either(arrived, sp.Max(proposal, now.proposal), proposal)),
+            error,
         )
-        y = checked(last.y, arrived, gave_up)
-        return (end, y, last.probe, either(arrived, last.proposal, sp.nan)), y
+        reached = either(arrived, step.y, 0)
+        parts = (scalars.REAL_PART, scalars.IMAGINARY_PART)[: 1 + rates.is_complex]
+        return following, [_in_row(exactly(x, reached), now.row, count) for x in parts]
 
-    y0 = rates.start
-    return scan(to_time, (times[0], y0, generic(shape_of(y0)), 0.0), times)[1]
+    def goes_on(now: _Progress) -> Any:
+        return every(below(now.row, count), below(now.done + epsilon() ** 3, now.goal()))
+
+    first = _Progress(rates.start, generic(shape), 0, times[0], times[0], 0.0, 0.0, 0.0)
+    last, parts = iterate(goes_on, advance, first, step_limit(max_steps) + count, rtol)
+    met_no_nan = is_number(last.error + last.goal())
+
+    def entry(y: Any, row: Any) -> Any:
+        return checked(y, below(row, last.row), every(at_most(last.row, row), met_no_nan))
+
+    rows = elementwise(entry, _combined((1, sp.I)[: len(parts)], parts), arange(count))
+    return rows if shape[1:] in ((), (1,)) else Stack(rows, shape)
+
+
+def _in_row(y: Any, row: Any, count: sp.Expr) -> Any:
+    """A matrix of zeros with y in one row. In a sum, kernels add only that."""
+    entries = entry_count(shape_of(y))
+    values, columns = (reshape(y, -1), arange(entries)) if y.is_Matrix else (y, 0)
+    return exactly(Scatter((count, entries)), values, row, columns)
+
+
+# The usual factor is 0.9 error^(-1/5), kept between 0.1 and 10: Hairer, Nørsett and Wanner, Solving
+# Ordinary Differential Equations I (1993), II.4. This is close to it, and takes no slow power.
+def _growth(error: Any) -> Any:
+    factor = 1 / (1.05 * exactly(scalars.SQRT, exactly(scalars.SQRT, error)) + 0.11)
+    return either(below(0.1, factor), factor, 0.1)
 
 
 def _combined(weights: Sequence[Any], slopes: Sequence[Any]) -> Any:

@@ -9,7 +9,7 @@ import sympy as sp
 from symkern.symbolic.language.arrays import arange
 from symkern.symbolic.language.derivatives import jacobian, jvp
 from symkern.symbolic.language.functions import solve
-from symkern.symbolic.language.loops import iterate, scan, step_limit
+from symkern.symbolic.language.loops import scan, search, step_limit
 from symkern.symbolic.programs.shapes import entry_count, shape_of
 from symkern.symbolic.solvers.common import (
     at_most,
@@ -77,11 +77,11 @@ def root(f: Function, guess: Any, *, tol: float | None = None, max_steps: Any = 
             _chosen(accepted, every(shrinks, _is_negligible(step, x, precise, 0)), is_noise),
         )
 
-    def goes_on(search: _Search) -> Any:
-        return every(unless(search.converged), below(size(search.step), sp.oo))
+    def goes_on(state: _Search) -> Any:
+        return every(unless(state.converged), below(size(state.step), sp.oo))
 
     start = _Search(residual.start, _zeros_like(residual.start), 1.0, sp.oo, sp.false)
-    end = iterate(goes_on, advance, start, step_limit(max_steps) + 1, chosen, detached=True)
+    end = search(goes_on, advance, start, step_limit(max_steps) + 1, chosen)
     x = checked(
         end.x - end.step, end.converged, every(unless(end.converged), is_number(end.residual))
     )
@@ -154,7 +154,7 @@ def fixed_point(f: Function, guess: Any, *, tol: float | None = None, max_steps:
         return every(unless(has_converged(state)), is_number(state.change))
 
     start = _Iteration(mapping.start, sp.oo, sp.oo, 8.0, 0.0, 0.0)
-    end = iterate(goes_on, advance, start, limit, chosen, detached=True)
+    end = search(goes_on, advance, start, limit, chosen)
     x, entries = checked(end.x, has_converged(end), goes_on(end)), entry_count(shape_of(end.x))
     if entries.is_Integer and entries <= _LARGEST_DENSE:
         return implicitly(x, mapping, partial(_divided_by_slope, lambda at: at - mapping(at)))
@@ -172,9 +172,7 @@ def _neumann_series(f: Function, limit: sp.Expr, x: Any, b: Any) -> Any:
         return below(sp.sqrt(epsilon()) / 16, size(state[0]))
 
     probe = 0 * x + generic(shape_of(x))
-    left, power = iterate(
-        lingers, lambda s: (times_J(s[0]), s[1] + 1), (probe, 0), limit, 0.0, True
-    )
+    left, power = search(lingers, lambda s: (times_J(s[0]), s[1] + 1), (probe, 0), limit, 0.0)
     total, _ = scan(
         lambda s, _: (b + times_J(s), None), b, arange(2 * limit + 1), length=2 * power + 1
     )
