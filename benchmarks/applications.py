@@ -110,8 +110,7 @@ def hidden_markov():
 
 
 def nile():
-    op, y = sk.scan(kalman.step, carry=("x", "P"), sequence="y"), kalman.load()[1]
-    theta = np.log([1.5e4, 1.5e3])
+    theta, y = np.log([1.5e4, 1.5e3]), kalman.load()[1]
 
     def objective(theta, y):
         noise, drift = jnp.exp(theta)
@@ -125,7 +124,7 @@ def nile():
 
         return jax.lax.scan(step, (y[0], noise), y[1:])[1].sum()
 
-    return lambda: kalman.objective(theta, op, y), with_gradient(objective, theta, y)
+    return lambda: kalman.objective(theta, y), with_gradient(objective, theta, y)
 
 
 def tracking():
@@ -208,7 +207,7 @@ def reprojection():
 
 
 def grape():
-    example, ops, pulses = quantum_control, quantum_control.build(), rng.normal(size=400)
+    example, pulses = quantum_control, rng.normal(size=400)
 
     def objective(pulses):
         H = example.DRIFT + jnp.tensordot(pulses.reshape(100, 4), np.array(example.CONTROLS), 1)
@@ -216,7 +215,7 @@ def grape():
         gate = jax.lax.scan(lambda U, V: (V @ U, None), jnp.eye(4, dtype=complex), each)[0]
         return 1 - abs(jnp.vdot(example.CNOT, gate) / 4) ** 2
 
-    return lambda: example.objective(pulses, *ops), with_gradient(objective, pulses)
+    return lambda: example.objective(pulses), with_gradient(objective, pulses)
 
 
 def expm_in_torch():

@@ -22,37 +22,30 @@ CONTROLS = [np.kron(X, ONE), np.kron(Y, ONE), np.kron(ONE, X), np.kron(ONE, Y)]
 CNOT = np.eye(4)[[0, 1, 3, 2]]
 
 
-@sk.define("(4)->(4,4)", real=["u"], dtypes=["complex128"])
-def propagator(u):
-    """Over one slice, with these amplitudes of the controls."""
-    H = sum(
-        (each * sy.constant(C) for each, C in zip(u, CONTROLS, strict=True)), sy.constant(DRIFT)
-    )
-    return sy.expm(-sp.I * DURATION / SLICES * H)
+@sk.jit
+@sk.define("(T,4)->()", real=["pulses"], dtypes=["complex128"])
+def infidelity(pulses):
+    """Of the gate that these amplitudes make, with a row for each slice of time."""
+
+    def through_slice(gate, amplitudes):
+        terms = (each * sy.constant(C) for each, C in zip(amplitudes, CONTROLS, strict=True))
+        H = sum(terms, sy.constant(DRIFT))
+        return sy.expm(-sp.I * DURATION / pulses.rows * H) * gate, None
+
+    gate, _ = sy.scan(through_slice, sp.eye(4), pulses)
+    return 1 - abs(sy.dot(sy.constant(CNOT), gate) / 4) ** 2
 
 
-@sk.define("(4,4),(4,4)->(4,4)", dtypes=["complex128"])
-def followed_by(U, V):
-    return V * U
-
-
-def build():
-    return sk.compile(propagator), sk.scan(followed_by, carry="U", sequence="V")
-
-
-def objective(pulses, slices, chain):
-    """The infidelity and its gradient. The slices are one batch; only their product is a scan."""
-    each = slices.linearize(pulses.reshape(SLICES, -1))
-    gate = chain.linearize(np.eye(4), each.value)
-    overlap = np.vdot(CNOT, gate.value) / 4
-    _, g_each = gate.vjp(-overlap / 2 * CNOT, wrt="V")
-    return 1 - abs(overlap) ** 2, each.vjp(g_each)[0].ravel()
+def objective(pulses):
+    value, (gradient,) = infidelity.value_and_grad(pulses.reshape(SLICES, -1))
+    return value, gradient.ravel()
 
 
 def main():
-    ops, guess = build(), np.random.default_rng(0).normal(0, 0.5, SLICES * len(CONTROLS))
+    guess = np.random.default_rng(0).normal(0, 0.5, SLICES * len(CONTROLS))
+    objective(guess)  # It compiles.
     start = time.perf_counter()
-    result = scipy.optimize.minimize(objective, guess, ops, "L-BFGS-B", jac=True, tol=1e-13)
+    result = scipy.optimize.minimize(objective, guess, method="L-BFGS-B", jac=True, tol=1e-13)
     print(f"Optimised in {1e3 * (time.perf_counter() - start):.0f} ms and {result.nit} steps")
     print(f"The infidelity is {result.fun:.1e}")
 

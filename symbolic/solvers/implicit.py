@@ -16,7 +16,7 @@ def implicitly(x: Any, f: Subroutine, solve: Callable[[Any, Any], Any]) -> Any:
     """x, with the derivative ``solve(x, (∂f/∂θ) dθ)``, where θ is all that f captures."""
     trace, inverse = trace_for("root"), Subroutine("root", solve, x, x).closure
     captured = dict.fromkeys((*f.closure.captured, *inverse.captured))
-    moving = [each for each in f.closure.captured if not (each.boolean or each.integer)]
+    moving = [each for each in captured if not (each.boolean or each.integer)]
     parameters = [*moving, *(each for each in captured if each not in moving)]
 
     rule = Builder()

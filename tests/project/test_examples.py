@@ -1,14 +1,18 @@
 import importlib
 import shutil
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
+import scipy.differentiate
 import scipy.linalg
 import scipy.optimize
 import scipy.stats
 from numpy.testing import assert_allclose
 from statsmodels.discrete.discrete_model import Probit
+from statsmodels.tools.numdiff import approx_fprime_cs, approx_hess3
+from statsmodels.tsa.statespace.structural import UnobservedComponents
 from support import ROOT, python, run_script
 
 
@@ -75,7 +79,46 @@ def test_the_probit_regression_agrees_with_statsmodels(run_example):
 
 
 def test_the_kalman_filter_agrees_with_statsmodels(run_example):
-    assert_allclose(run_example("kalman")[1], [15098.5, 1469.2], atol=0.05)
+    module, (variances, errors) = run_example("kalman")
+    assert_allclose(variances, [15098.5, 1469.2], atol=0.05)
+    model = UnobservedComponents(module.load()[1], "local level", use_exact_diffuse=True)
+    curvature = -approx_hess3(variances, model.loglike, epsilon=variances * 1e-3)
+    assert_allclose(errors, np.sqrt(np.diag(np.linalg.inv(curvature))), rtol=1e-4)
+
+
+def laplace_cost(theta, dose, times, seen):
+    """Of one subject. The gradient is by complex steps, and the Hessian by its differences."""
+    spreads, noise = np.exp(theta[3:5]), np.exp(theta[5])
+
+    def residuals(effects):
+        ke, ka, clearance = np.exp(theta[:3] + np.r_[0, spreads * effects])
+        shape = (np.exp(-ke * times) - np.exp(-ka * times)) / (ka - ke)
+        return np.r_[(seen - dose * ke * ka / clearance * shape) / noise, effects]
+
+    def gradient(effects):
+        return approx_fprime_cs(effects, lambda at: residuals(at) @ residuals(at) / 2)
+
+    mode = scipy.optimize.root(
+        gradient, scipy.optimize.least_squares(residuals, [0, 0]).x, tol=1e-14
+    ).x
+    hessian = scipy.differentiate.jacobian(
+        partial(np.apply_along_axis, gradient, 0), mode, initial_step=0.1
+    ).df
+    constant = len(times) * np.log(np.sqrt(2 * np.pi) * noise)
+    return (residuals(mode) @ residuals(mode) + np.linalg.slogdet(hessian)[1]) / 2 + constant
+
+
+def test_the_population_fit_agrees_with_scipy(run_example):
+    module, (theta, cost) = run_example("population")
+
+    def by_scipy(at):
+        return sum(laplace_cost(at, *each) for each in zip(*module.load(), strict=True))
+
+    assert_allclose(cost, by_scipy(theta), rtol=1e-10)
+    for at in theta, theta + 0.2:
+        slopes = [(by_scipy(at + h) - by_scipy(at - h)) / 2e-4 for h in 1e-4 * np.eye(6)]
+        assert_allclose(module.objective(at, *module.load())[1], slopes, rtol=1e-6, atol=1e-5)
+    assert np.abs(module.objective(theta, *module.load())[1]).max() < 1e-5
 
 
 def extended_kalman_filter(x, P, measurements, noise, dt):

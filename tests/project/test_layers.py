@@ -40,6 +40,7 @@ STAGES = [
     {"differentiation"},
     {"tracing"},
     {"language"},
+    {"solvers"},
     {"definitions"},
     {"ops", "_former_names"},
 ]

@@ -148,12 +148,10 @@ def test_bad_arguments(carry, sequence, error, message):
         sk.scan(step_op(), carry=carry, sequence=sequence)
 
 
-def test_unequal_lengths_and_second_derivatives_are_refused(rng):
+def test_unequal_lengths_are_refused(rng):
     x, u, A, s, v = sample(rng, BATCHES[0], 2)
     with pytest.raises(sk.ShapeError, match=r"v must have shape \(...,T,n\) with T=6"):
         scanned()(x, u, A, s, v[1:])
-    with pytest.raises(sk.BuildError, match="first derivatives only"):
-        scanned().hessian(x, u, A, s, v)
 
 
 def test_derivatives_pass_through_a_nondiff_carry():
