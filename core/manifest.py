@@ -17,9 +17,7 @@ from symkern.core.signature import Dim, is_name
 FORMAT = 1
 """Versions the manifest, the package index, pickles and the calling convention in kernel.h."""
 
-FEATURES = frozenset(
-    {"integers", "loops", "stacks", "polynomial sizes", "special functions", "tables"}
-)
+FEATURES = frozenset({"integers", "loops", "polynomial sizes", "special functions", "tables"})
 """The additions to FORMAT that this symkern reads. Stored data lists its own under "requires"."""
 
 MANIFEST_FILE = "manifest.json"
@@ -74,8 +72,7 @@ class Recipe(NamedTuple):
         dims = (dim for slot in inputs for dim in slot.dims)
         return _features(
             integers=any(slot.is_integer for slot in (*inputs, *outputs)),
-            loops=self.interface.has_loops,
-            stacks=any(len(slot.dims) == 3 for slot in (*inputs, *outputs)),
+            loops=self.interface.has_loops or any(len(x.dims) == 3 for x in (*inputs, *outputs)),
             polynomial_sizes=any(isinstance(dim, str) and not is_name(dim) for dim in dims),
         )
 

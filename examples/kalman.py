@@ -19,7 +19,7 @@ from symkern import symbolic as sy
 @sk.jit
 @sk.define("(2),(T)->(),(T-1)", outputs=("cost", "level"), nondiff=["flow"])
 def kalman(log_variances, flow):
-    """The negative log-likelihood, and the filtered level. The filter starts from the first point."""
+    """The negative log-likelihood, and the filtered level. It starts from the first point."""
     noise, drift = log_variances.applyfunc(sp.exp)
 
     def step(estimate, y):

@@ -21,7 +21,7 @@ def plan_jacobians(planner: Planner, request: Request, outputs: Sequence[Layout 
     columns, width = _columns(planner, request.wanted)
     mode = _direction(planner, request, width)
     planner.kernels.require(mode)
-    planner.need = planner.need._replace(mode=mode, for_jacobians=not planner.kernels.is_stepwise)
+    planner.need = planner.need._replace(mode=mode, for_jacobians=not interface.has_loops)
     matrices = [
         planner.result(slot, (*batch, math.prod(item), width), slot.differentiable)
         for slot, item in zip(interface.outputs, shapes.outputs, strict=True)

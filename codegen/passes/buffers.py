@@ -104,7 +104,7 @@ class _Allocator:
         for at, unit in enumerate(units):
             for value, primitive, _ in unit:
                 own = vector_count(value)
-                if value in saved and isinstance(primitive, Stacked) and stages[value] == {"vjp"}:
+                if isinstance(primitive, Stacked) and stages[value] == {"vjp"}:
                     memory.taped.add(value)
                     memory.slots[value] = Slot(True, memory.tape_size)
                     memory.tape_size += own
@@ -121,7 +121,11 @@ class _Allocator:
                     size += own
             # Freed only now, so that no unit writes over what it reads.
             for value in self._reads(unit):
-                if last_read.get(value) == at and value in in_memory and value not in saved:
+                if (
+                    last_read.get(value) == at
+                    and value in in_memory
+                    and not memory.slots[value].saved
+                ):
                     free[vector_count(value)].append(memory.slots[value])
         return size
 

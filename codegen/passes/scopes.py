@@ -43,7 +43,7 @@ def by_scope(
 
     def seen_from_outside(step: Statement) -> Statement:
         if isinstance(step.primitive, Outcome):
-            return step._replace(operands=step.operands[:1])
+            return Statement(step.target, step.primitive, step.operands[:1])
         return closed.get(step.target, step)
 
     for start in reversed(starts):  # Inner loops first.

@@ -31,6 +31,7 @@ from symkern.symbolic.primitives.matrices import MATMUL, TRANSPOSE, filled
 from symkern.symbolic.programs import nodes
 from symkern.symbolic.programs.builder import Builder, require_entrywise
 from symkern.symbolic.programs.interpreter import Run
+from symkern.symbolic.programs.nesting import without_calls
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import Shape
 from symkern.symbolic.programs.values import ZERO, Literal, Value
@@ -190,6 +191,7 @@ def _lower(node: nodes.OnEigenvalues, scope: Scope) -> Walk[Value]:
     """What does not depend on the eigenvalue stays outside f, and becomes an operand."""
     matrix = yield node.args[1]
     f, inner = scope.closure(node.args[0], [ZERO]), Builder()
+    f = f._replace(program=without_calls(f.program))
     if f.program.outputs[0].boolean or f.program.outputs[0].shape:
         raise DefinitionError("spectral needs a function that gives one number for an eigenvalue")
     for target, primitive, _ in f.program.statements:

@@ -13,6 +13,7 @@ import sympy as sp
 from symkern.symbolic.lowering import Scope, bind_symbols
 from symkern.symbolic.lowering.arrays import spread
 from symkern.symbolic.primitives import scalars
+from symkern.symbolic.primitives.custom import Implicit
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.nested import Call, Groups, Nested, Place, Result, is_solver
 from symkern.symbolic.primitives.tables import GATHER, Lookup, is_inside
@@ -80,7 +81,9 @@ class _Faults(ConditionSets):
             value = self._builder.apply(replace(nested, body=flagged), *operands)
             extra = range(len(places), len(flagged.outputs))
             flags = {x: x._replace(at=at) for x, at in zip(places, extra, strict=False)}
-        elif is_solver(nested) or not (everywhere or _can_fail(nested.body)):
+        elif is_solver(nested):  # What it does not recover from is NaN, and reported as that.
+            value, everywhere = self._builder.apply(nested, *operands), 0
+        elif not (everywhere or _can_fail(nested.body)):
             value = self._builder.apply(nested, *operands)
         else:
             value, flags = self._carrying_flags(nested, operands)
@@ -127,6 +130,8 @@ class _Faults(ConditionSets):
         target, primitive, operands = statement
         if isinstance(primitive, Result):
             faults = self._of_results[operands[0]].get(primitive.place, 0)
+        elif isinstance(primitive, Implicit):
+            faults = self.reaching(operands[:1])
         elif primitive is scalars.SELECT:
             test, *branches = operands
             first, second = (self.reaching([branch]) for branch in branches)

@@ -29,7 +29,7 @@ from symkern.symbolic.tracing.bodies import (
 )
 from symkern.symbolic.tracing.context import Tracer
 
-_MOST_STEPS = 2**31 - 1
+_MOST_STEPS = 2**50
 
 
 def scan(

@@ -1,6 +1,10 @@
 """Continues real roots and logarithms past 0 where they lead to complex values, as SymPy does."""
 
+from dataclasses import replace
+from functools import partial
+
 from symkern.symbolic.primitives.elementwise import Elementwise
+from symkern.symbolic.primitives.nested import Nested
 from symkern.symbolic.primitives.scalars import ADD, LOG, LOG1P, POWER, SQRT, TO_COMPLEX
 from symkern.symbolic.programs.builder import Builder, lookup
 from symkern.symbolic.programs.program import Program, Statement
@@ -21,6 +25,9 @@ def continued(program: Program) -> Program:
     widened: dict[Value, Value] = {}
     for statement in program.statements:
         target, primitive, operands = statement
+        if isinstance(primitive, Nested):
+            body = primitive.body.derived("continued", partial(continued, primitive.body))
+            primitive = replace(primitive, body=body)
         plain = lookup(values, operands)
         wide = list(map(widened.get, operands, plain))
         is_analytic = isinstance(primitive, Elementwise) and primitive.complex_rule is not None

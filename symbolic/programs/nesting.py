@@ -7,7 +7,7 @@ import sympy as sp
 
 from symkern.symbolic.primitives.nested import Call, Groups, Nested, Place, Result, While
 from symkern.symbolic.primitives.scalars import SELECT
-from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.builder import Builder, lookup
 from symkern.symbolic.programs.program import Program
 from symkern.symbolic.programs.shapes import size_symbol
 from symkern.symbolic.programs.values import Literal, Value, Variable
@@ -112,6 +112,23 @@ def called(builder: Builder, program: Program, *operands: Value) -> list[Value]:
     return results(builder, call, "wholes", list(map(name_of, program.outputs)))
 
 
+def without_calls(program: Program) -> Program:
+    """With the bodies of its calls inlined."""
+    if not any(isinstance(each.primitive, Call) for each in program.statements):
+        return program
+    builder, answers = Builder(), dict[Value, list[Value]]()
+    values: dict[Value, Value] = {each: builder.copy_input(each) for each in program.inputs}
+    for target, primitive, operands in program.statements:
+        if isinstance(primitive, Call):
+            answers[target] = builder.call(without_calls(primitive.body), *lookup(values, operands))
+        elif isinstance(primitive, Result) and operands[0] in answers:
+            values[target] = answers[operands[0]][primitive.at]
+        else:
+            with builder.naming(target.name, origin=target.origin):
+                values[target] = builder.apply(primitive, *lookup(values, operands))
+    return builder.finish(program.name, lookup(values, program.outputs))
+
+
 def lengths_in(program: Program, names: Sequence[str]) -> tuple[str, ...]:
     """The sizes that count a loop's steps, and do not say how large a step's own values are."""
     loops = [x.primitive for x in program.every_statement() if isinstance(x.primitive, Nested)]
@@ -124,4 +141,8 @@ def lengths_in(program: Program, names: Sequence[str]) -> tuple[str, ...]:
         counting -= sp.Tuple(
             *(size for x in (*carries, *rows, *steps) for size in x.shape)
         ).free_symbols
+    # The side of a square matrix decides between lanes and BLAS, even if a loop runs along it.
+    shapes = {x.shape for each in program.every_statement() for x in (each.target, *each.operands)}
+    for rows, columns in filter(None, shapes):
+        counting -= rows.free_symbols & columns.free_symbols
     return tuple(name for name in names if size_symbol(name) in counting)

@@ -103,7 +103,8 @@ def odeint(
         goal, span = now.goal(), now.end - now.start
         t, h = now.start + now.done * span, (goal - now.done) * span
         step, probe = method(rates, t, now.y, now.probe, h)
-        scale = absolute + relative * exactly(scalars.MAX, magnitudes(now.y), magnitudes(step.y))
+        larger = exactly(scalars.MAX, magnitudes(now.y), magnitudes(step.y))
+        scale = exactly(scalars.ADD, absolute, relative * larger)
         own = largest(exactly(scalars.DIVIDE, magnitudes(step.error), scale))
         # f may have no derivative here, and the value must not suffer from that.
         missed = size(probe.error) * (1 / (_PROBE_SLACK * relative))

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import sympy as sp
+
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.lowering.closures import Closure, closure_of_several
 from symkern.symbolic.primitives.nested import kind_of
@@ -23,7 +25,7 @@ def trace_for(caller: str, *functions: Any) -> Tracer:
     if not (trace := running.get()):
         raise DefinitionError(f"sy.{caller} works only inside a function under sk.define")
     for each in functions:
-        if not callable(each) or hasattr(each, "free_symbols"):
+        if not callable(each) or isinstance(each, sp.Symbol):
             raise DefinitionError(
                 f"sy.{caller} takes a function, such as a lambda, and got a value"
             )

@@ -77,7 +77,9 @@ class Tracer(ABC):
     def note_inlined(self, blueprint: object, length: int, added: int) -> None:
         """Start again, to call a definition of this length, if its copies have become too long."""
         self._inlined[blueprint] += added
-        if length >= WORTH_A_CALL and self._inlined[blueprint] - length > _MOST_REPEATED:
+        is_repeated = self._inlined[blueprint] - length > _MOST_REPEATED
+        # A rule's steps must each be linear in its tangents, or else not read them.
+        if length >= WORTH_A_CALL and is_repeated and not self.rule_of:
             raise Reuse(self, blueprint)
 
     def lower(self, expression: Any) -> Value:

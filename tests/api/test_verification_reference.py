@@ -152,7 +152,7 @@ def test_a_scan_is_compared_as_a_whole(at):
     report = sk.verify(running_product(), reference=product_in_numpy, at=at)
     assert report.ok and len(report.reference) == len(report.rows)
     backwards = sk.verify(running_product(), reference=lambda p, x: product_in_numpy(p, x[::-1]))
-    assert failed_modes(backwards) == {"forward", "jvp", "vjp"}
+    assert failed_modes(backwards) == {"forward", "jvp", "vjp", "hvp"}
 
 
 def test_a_scan_with_a_nondiff_carry():

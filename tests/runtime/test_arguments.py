@@ -210,7 +210,7 @@ def test_a_mode_that_was_not_built_says_how_to_get_it():
         (lambda x: sk.ops.scale(x[0]), r"write op\.definition\(\.\.\.\)"),
         (lambda x: sk.ops.scale(1, scale=x[0]), r"write op\.definition\(\.\.\.\)"),
         (lambda x: sk.ops.det([[x[0], 1], [1, x[1]]]), r"write op\.definition\(\.\.\.\)"),
-        (lambda x: running_product()(1, x)[0], "scan cannot be called inside a definition"),
+        (lambda x: running_product()(1, x)[0], r"write op\.definition\(\.\.\.\)"),
     ],
 )
 def test_compiled_code_inside_a_definition(function, advice):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sympy as sp
 from numpy.testing import assert_equal
-from support import assert_close, normal
+from support import assert_close, normal, run_script, running_product
 
 import symkern as sk
 from symkern import symbolic as sy
@@ -104,9 +104,11 @@ def test_the_vjp_keeps_only_the_carries(rng, set_threads):
     set_threads(1)
     inputs = sample(rng, BATCHES[0], 2, steps=20_000)
     lanes = scanned().kernel_for(*inputs).lanes
+    seeds = 1.0, 1.0, np.ones((20_000, 2))
+    scanned().vjp(inputs, seeds, wrt="s")  # It compiles.
     tracemalloc.start()
     try:
-        scanned().vjp(inputs, (1.0, 1.0, 1.0), wrt="A")
+        scanned().vjp(inputs, seeds, wrt="A")
         assert tracemalloc.get_traced_memory()[1] < 20_000 * 3 * lanes * 8 + 200_000
     finally:
         tracemalloc.stop()
@@ -152,6 +154,40 @@ def test_unequal_lengths_are_refused(rng):
     x, u, A, s, v = sample(rng, BATCHES[0], 2)
     with pytest.raises(sk.ShapeError, match=r"v must have shape \(...,T,n\) with T=6"):
         scanned()(x, u, A, s, v[1:])
+
+
+def test_second_derivatives_and_the_definition():
+    op, x = running_product(), np.array([0.5, 2.0, 3.0])
+    curvature = np.zeros((3, 3))  # Of sin 1 + sin x₀ + sin(x₀ x₁).
+    curvature[:2, :2] = -np.sin(1) * np.outer([2, 0.5], [2, 0.5]) + np.cos(1) * (1 - np.eye(2))
+    curvature[0, 0] -= np.sin(0.5)
+    assert_close(op.hessian(1.0, x, wrt="x"), curvature)
+    squared = sk.define("(T)->()")(lambda v: op.definition(2, v)[0] ** 2)
+    assert squared.evaluate(x) == 36
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-12)])
+def test_a_step_from_a_package_needs_no_compiler(dtype, tolerance):
+    """The steps take B to P B, with P the inverse of the product. It has degree -70 in S."""
+    script = f"""
+        import sys, numpy as np, symkern as sk
+        op = sk.scan(sk.ops.solve, carry="B", sequence="A")
+        rng = np.random.default_rng(0)
+        S = (np.eye(2) - rng.uniform(size=(19, 70, 2, 2)) / 50).astype("{dtype}")
+        B = rng.uniform(size=(19, 2, 1)).astype("{dtype}")
+        P = np.linalg.inv([np.linalg.multi_dot(list(each)) for each in S.astype(float)])
+        (g_S, g_B), (value, tangent) = op.vjp((S, B), 1.0), op.jvp((S, B), (S, B))
+        for found, right in [
+            (value, P @ B),
+            (tangent, -69 * P @ B),
+            (g_B, P.mT @ np.ones((2, 1))),
+            ((g_S * S).sum((1, 2, 3)), -70 * (P @ B).sum((1, 2))),
+            (op.jacobian(S, B, wrt="B").array, P),
+        ]:
+            np.testing.assert_allclose(found, right, rtol={tolerance})
+        print("sympy" in sys.modules)
+    """
+    assert run_script(script, env={"CC": "false"}) == "False"
 
 
 def test_derivatives_pass_through_a_nondiff_carry():

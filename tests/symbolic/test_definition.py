@@ -169,7 +169,7 @@ def test_bad_options(options, message):
         sk.define("(n)->(n)", **options)(lambda v: v)
 
 
-@pytest.mark.parametrize("signature", ["n->n", "(n)->(m)", "(a,b,c)->()", "(n+1)->()", "(n)", 3])
+@pytest.mark.parametrize("signature", ["n->n", "(n)->(m)", "(a,b,c,d)->()", "(n+1)->()", "(n)", 3])
 def test_bad_signatures(signature):
     with pytest.raises(sk.DefinitionError, match="signature"):
         sk.define(signature)

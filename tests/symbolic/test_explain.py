@@ -248,9 +248,9 @@ def test_lines_inside_another_definition_and_a_rule():
     assert source_of(op.explain(1, [[-1]])) == "root = sk.ops.sqrtm.definition(X)"
 
 
-def test_a_scan_names_the_item():
+def test_a_scan_names_the_item_and_the_step():
     text = running_product().explain(1.0, [[1, 2], [1e200, 1e200]])
-    assert "of item 1 is not finite" in text and "op.step.explain" in text
+    assert "of item 1 is not finite" in text and "step 1 of a loop" in text
 
 
 def test_bad_arguments():

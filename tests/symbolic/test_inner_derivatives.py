@@ -16,7 +16,9 @@ from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.definitions.definition import blueprint_of
 from symkern.symbolic.lowering.closures import Closure
 from symkern.symbolic.primitives import elementwise, scalars
+from symkern.symbolic.primitives.nested import Call, Place
 from symkern.symbolic.programs.builder import Builder
+from symkern.symbolic.programs.nesting import result
 from symkern.symbolic.programs.values import Literal
 from symkern.symbolic.tracing.calculus import jvp, vjp
 
@@ -307,8 +309,21 @@ def every_array_primitive(A, k):
     return sy.prod(sums) * sy.interp(A[sp.floor(A[0, 0]), 1], sy.arange(3), sums)
 
 
+@sk.define("(2)->()")
+def every_loop(v):
+    carry, ys = sy.scan(lambda c, y: (sp.sin(c * y), c), v[0], v)
+    grown = sy.while_loop(lambda a: a < 9, lambda a: a * carry, v[1], max_steps=9)
+    return sy.root(lambda u: u**3 - grown, 1) * ys[1]
+
+
 def test_every_primitive_is_closed_under_jvp_and_transposition():
     reached = primitives_reached(every_array_primitive.program(), 3)
+    reached |= primitives_reached(every_loop.program(), 3)
+    builder = Builder()
+    call = builder.apply(
+        Call(every_loop.program()), builder.copy_input(*every_loop.program().inputs)
+    )
+    reached |= primitives_reached(builder.finish("f", [result(builder, call, Place("wholes"))]), 2)
     for name, primitive in elementwise.BY_NAME.items():
         builder = Builder()
         x = builder.add_input("x", (), is_complex=name in ("re", "im", "conjugate"))
@@ -334,7 +349,6 @@ def test_every_primitive_is_closed_under_jvp_and_transposition():
     # These have no operands, or appear only after differentiation, in the code of kernels.
     assert set(known) - reached - conditions == {
         "size",
-        "epsilon",
         "mirrored",
         "second_differences",
     }
@@ -345,7 +359,6 @@ def test_every_primitive_is_closed_under_jvp_and_transposition():
     [
         (lambda v, A: sy.grad(lambda w: 2 * w, v), "a gradient needs a function with a scalar"),
         (lambda v, A: sy.hessian(lambda w: 2 * w, A), "a Hessian needs a function with a scalar"),
-        (lambda v, A: sy.jacobian(lambda w: 2 * w, v), "needs integer sizes, got a n×1"),
         (lambda v, A: sy.jvp(sy.norm, v, A)[1], "the tangent must be a n×1 matrix, got a 2×2"),
         (lambda v, A: sy.vjp(sy.norm, v, A)[1], "the cotangent must be a scalar"),
         (lambda v, A: sy.grad(v.norm(), v), "sy.grad or the like takes a function"),

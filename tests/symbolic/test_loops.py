@@ -7,11 +7,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import sympy as sp
-import torch
 from support import assert_close, each_kernel, normal
 
 import symkern as sk
 from symkern import symbolic as sy
+from symkern.symbolic.programs.drawing import to_dot
+
+torch = pytest.importorskip("torch")
 
 INPUTS = {"a": "", "x": "n", "A": "n,n", "u": "T", "U": "T,n", "S": "T,n,n", "k": "", "seen": "T"}
 CASES = {}
@@ -264,3 +266,52 @@ def check(op, name, position, n, rng):
 @pytest.mark.parametrize("n", [2, 3])
 def test_every_mode_on_every_kernel(name, n, rng):
     check(compiled(), name, list(CASES).index(name), n, rng)
+
+
+def counting(a, _):
+    return a + 1, None
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda v: sy.scan(counting, v.a), "needs xs or a length"),
+        (lambda v: sy.scan(counting, v.a, length=v.k), r"pass xs too, such as sy\.arange"),
+        (lambda v: sy.scan(counting, v.a, length=-1), "integer from 0 to"),
+        (lambda v: sy.scan(counting, v.a, v.u, length=v.a), "the length must be an integer"),
+        (lambda v: sy.scan(counting, v.a, (v.u, v.x)), r"unequal lengths \[T, n\]"),
+        (lambda v: sy.scan(counting, v.a, v.a), "and got a scalar"),
+        (lambda v: sy.scan(lambda c, y: c + y, v.a, v.u), r"returns a pair \(carry, y\)"),
+        (lambda v: sy.scan(lambda c, r: (c + r, None), 0, v.U), "makes it a n×1 matrix"),
+        (lambda v: sy.scan(lambda c, y: ((c, y), None), 0, v.u), r"gives \(a value, a value\)"),
+        (lambda v: sy.map(lambda y: v.S, v.u), "got a T×n×n stack"),
+        (lambda v: sy.map(lambda y: y > 0, v.u), r"sy\.where\(condition, 1, 0\)"),
+        (lambda v: sy.map(v.a, v.u), "takes a function"),
+        (lambda v: 2 * v.S, r"sy\.map"),
+        (lambda v: sy.norm(v.S), r"sy\.map"),
+        (lambda v: sy.while_loop(lambda b: b, sp.sin, v.a, max_steps=9), "is one comparison"),
+        (
+            lambda v: sy.while_loop(lambda b: b > 0, sp.sin, v.a, max_steps=v.k),
+            "max_steps is a size",
+        ),
+        (lambda v: sy.root(lambda z: z[0], v.x), "its function must give that"),
+        (lambda v: sy.root(sp.sin, 0, tol=v.a), "tol is a fixed number"),
+        (lambda v: sy.odeint(lambda t, y: y, v.a, v.A), "times is a vector"),
+        (lambda v: sy.spd_mean(v.A), "a stack of square matrices"),
+    ],
+)
+def test_what_is_refused(function, message, monkeypatch):
+    monkeypatch.setitem(CASES, "refused", ("", function, None))
+    with pytest.raises(sk.DefinitionError, match=message):
+        define(["refused"])
+
+
+@pytest.mark.parametrize("mode", ["forward", "vjp", "hvp"])
+def test_a_program_shows_each_body_once(mode):
+    program = define(["a_while_in_a_ragged_scan"]).program(mode)
+    text, titles = str(program), list(program.titles.values())
+    assert "counted_scan(step, T" in text and "while_loop(step_" in text
+    assert [text.count(f"\n{title}(") for title in titles] == [1] * len(titles)
+    assert (
+        program.latex().count("return") - 1 == to_dot(program, "").count("subgraph") == len(titles)
+    )

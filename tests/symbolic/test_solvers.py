@@ -8,7 +8,7 @@ import scipy.integrate
 import scipy.linalg
 import sympy as sp
 from numpy.testing import assert_allclose, assert_equal
-from pyriemann.utils.mean import mean_riemann
+from pyriemann.geometry.mean import mean_riemann
 from support import assert_close, definite
 
 import symkern as sk

@@ -158,14 +158,31 @@ REFUSED = [
     (lambda t, v, A: sp.Symbol("t") + t, "assumptions"),
     (lambda t, v, A: t * (t > 0), "A condition is not a number"),
     (lambda t, v, A: sp.polygamma(t, 2), "no derivative in its order"),
-    (lambda t, v, A: sy.elementwise(lambda a: sy.norm(sp.Matrix([a, 1])), v)[0], MIXED),
     (lambda t, v, A: sy.spectral(lambda a: sy.norm(sp.Matrix([a, 1])), A)[0, 0], MIXED),
-    (lambda t, v, A: v.applyfunc(lambda a: sp.Sum((a - v[k]) ** 2, (k, 0, v.rows - 1)))[0], MIXED),
-    (lambda t, v, A: v.applyfunc(lambda a: sy.sum(a * v))[0], MIXED),
-    (lambda t, v, A: v.applyfunc(lambda a: sy.expm(a * sp.Identity(2))[0, 0])[0], MIXED),
-    (lambda t, v, A: v.applyfunc(of_a_vector)[0], MIXED),
     (lambda t, v, A: leaking(v), "used outside that function"),
 ]
+
+
+@pytest.mark.parametrize(
+    ("function", "in_numpy"),
+    [
+        (lambda a, v: sy.norm(sp.Matrix([a, 1])), lambda v: np.hypot(v, 1)),
+        (
+            lambda a, v: sp.Sum((a - v[k]) ** 2, (k, 0, v.rows - 1)),
+            lambda v: ((v[:, None] - v) ** 2).sum(axis=1),
+        ),
+        (lambda a, v: sy.sum(a * v), lambda v: v * v.sum()),
+        (lambda a, v: sy.expm(a * sp.Identity(2))[0, 0], np.exp),
+        (
+            lambda a, v: of_a_vector(a),
+            lambda v: np.hypot(v, 1),
+        ),
+    ],
+)
+def test_a_function_of_an_entry_may_use_it_in_a_matrix(function, in_numpy):
+    definition = sk.define("(n)->(n)")(lambda v: v.applyfunc(lambda a: function(a, v)))
+    v = np.array([0.5, -2, 3])
+    np.testing.assert_allclose(definition.evaluate(v), in_numpy(v), rtol=1e-14)
 
 
 @pytest.mark.parametrize(("function", "message"), REFUSED)
