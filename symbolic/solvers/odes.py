@@ -39,8 +39,8 @@ from symkern.symbolic.tracing.bodies import Subroutine
 Rates = Callable[[Any, Any], Any]
 
 _FIRST_SHARE = 0.01
-_PROBE_SLACK = 10
-"""How much looser than `rtol` the probe is held."""
+_SLACK, _STIFF_SLACK = 10, 300
+"""How much looser than `rtol` the probe is held. A changing Jacobian stirs up its fast modes."""
 
 
 class _Step(NamedTuple):
@@ -94,7 +94,8 @@ def odeint(
         raise DefinitionError(f"stiff is True or False, got {stiff!r}")
     times = real("times", reshape(times, -1))
     rates, count = Subroutine("odeint", f, times[0], as_array(y0)), shape_of(times)[0]
-    method, shape = _rodas if stiff else _dormand_prince, shape_of(rates.start)
+    method, slack = (_rodas, _STIFF_SLACK) if stiff else (_dormand_prince, _SLACK)
+    shape = shape_of(rates.start)
     rtol, atol = tolerance("rtol", rtol), tolerance("atol", atol)
     relative = sp.Max(rtol, 16 * epsilon())
     absolute = atol * (relative / rtol if rtol else 1) + epsilon() ** 4
@@ -107,7 +108,7 @@ def odeint(
         scale = exactly(scalars.ADD, absolute, relative * larger)
         own = largest(exactly(scalars.DIVIDE, magnitudes(step.error), scale))
         # f may have no derivative here, and the value must not suffer from that.
-        missed = size(probe.error) * (1 / (_PROBE_SLACK * relative))
+        missed = size(probe.error) * (1 / (slack * relative))
         is_probed = below(missed, sp.oo)
         own = either(below(size(step.y), sp.oo), own, sp.nan)
         error = detached(sp.Max(own, either(is_probed, missed, 0)))

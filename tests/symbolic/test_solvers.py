@@ -199,7 +199,7 @@ def by_scipy(name, y0, p, times, stiff):
         *(("overflowing", (2, 5, 0), 5, (0, 100), x) for x in (False, True)),
         ("lorenz", (1, 1, 1), 28, (0, 1, 2), False),
         ("van der Pol", (2, 0, 0), 2, (5, 4.9, 4.8), False),
-        ("van der Pol", (2, 0, 0), 1000, (0, 500, 1000, 2000), True),
+        ("van der Pol", (2, 0, 0), 1000, (0, 1, 500, 750), True),
         ("robertson", (1, 0, 0), 0.04, (0, 0.4, 40, 4e5), True),
         ("prothero", (1, 0, 0), 1e6, (0, 1e-6, 2), True),
     ],
@@ -213,6 +213,15 @@ def test_odes_and_their_gradients(name, y0, p, times, stiff, rng):
     if not stiff:  # In a stiff problem the rates at a computed point are mostly its error.
         rates = np.array([problems(np)[name](t, y, p) for t, y in zip(times, rows, strict=True)])
         assert_allclose(g_times[1:], (g * rates).sum(axis=1)[1:], rtol=1e-5, atol=1e-6)
+
+
+def test_van_der_pol_through_three_jumps():
+    """The sensitivities swell in each, and keep few digits. docs/loops.md says so."""
+    inputs = (2, 0, 0), 1000, (0, 3000)
+    rows, slopes = by_scipy("van der Pol", *inputs, stiff=True)
+    inputs += (list(problems(sp)).index("van der Pol"),)
+    assert_close(solver(True)(*inputs), rows, 1e-7)
+    assert_close(solver(True).vjp(inputs, [[0, 0, 0], [1, 0, 0]])[1], slopes[1, 0, 3], 5e-3)
 
 
 @pytest.mark.parametrize("stiff", [False, True])
