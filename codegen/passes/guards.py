@@ -55,16 +55,20 @@ def assign_guards(steps: Sequence[Statement], linearization: Linearization, batc
         if isinstance(step.primitive, loop_steps.Outcome):
             guards[value] = guards[step.operands[0]]
     seeded = defaultdict(int, {x: own for x, own in needs.items() if stage_of[x] != "forward"})
-    finals = [each for each in steps if isinstance(each.primitive, loop_steps.Final)]
-    for loop in (each.target for each in steps if isinstance(each.primitive, loop_steps.Start)):
-        feeds |= {
-            x.operands[1]: feeds[x.operands[1]] | feeds[x.target]
-            for x in finals
-            if x.operands[0] is loop
-        }
-        for step in members[loop]:
+    sums = {each.target for each in steps if isinstance(each.primitive, loop_steps.Summed)}
+    for target, primitive, _ in steps:  # Outer loops come first.
+        if not isinstance(primitive, loop_steps.Start):
+            continue
+        for final in steps:
+            if isinstance(final.primitive, loop_steps.Final) and final.operands[0] is target:
+                feeds[final.operands[1]] |= feeds[final.target]
+        for step in members[target]:
             feeds[step.target] |= _fed_by(stores.get(step.target, ()), derivatives)
-        guards |= _inside(loop, members[loop], guards[loop].stage, seeded, feeds)
+            if isinstance(step.primitive, loop_steps.Start):  # It may add to an outer loop's sum.
+                feeds[step.target] |= _union(
+                    feeds[each] for each in sums.intersection(step.operands)
+                )
+        guards |= _inside(target, members[target], guards[target].stage, seeded, feeds)
     return guards
 
 
@@ -82,7 +86,7 @@ def _inside(
         for target, primitive, operands in steps:
             skipped = isinstance(primitive, (loop_steps.PutRow, loop_steps.AddTerm))
             behind = (needs[each] for each in operands[skipped:] if each is not loop)
-            needs[target] = reduce(int.__or__, behind, needs[target])
+            needs[target] |= _union(behind)
             if isinstance(primitive, loop_steps.Advance):
                 needs[operands[0]] |= needs[target]
         for target, primitive, operands in reversed(steps):
@@ -116,7 +120,11 @@ def _stores_in(members: Mapping[Scope, Sequence[Statement]]) -> dict[Value, list
 
 def _fed_by(stores: Iterable[Store], derivatives: int) -> int:
     by_stage = {"forward": VALUE, "jvp": derivatives}
-    return reduce(int.__or__, (by_stage.get(x.stage, operand_bit(x.position)) for x in stores), 0)
+    return _union(by_stage.get(each.stage, operand_bit(each.position)) for each in stores)
+
+
+def _union(sets: Iterable[int]) -> int:
+    return reduce(int.__or__, sets, 0)
 
 
 def _bits(positions: Iterable[int]) -> int:

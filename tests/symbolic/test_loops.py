@@ -117,6 +117,14 @@ def a_counter_and_a_computed_table(v):
     return sy.sum(sy.scan(step, (0, 0), v.seen)[1])
 
 
+@case("", lambda v: (v.u[:, None] * ((v.U @ v.A)[v.seen, 0] + v.U[v.seen, 1])).sin().sum())
+def tables_in_an_inner_loop(v):
+    def term(y, symbol):
+        return sp.sin(y * ((v.U * v.A)[symbol, 0] + v.U[symbol, 1]))
+
+    return sy.sum(sy.map(lambda y: sy.sum(sy.map(lambda at: term(y, at), v.seen)), v.u))
+
+
 def grown(start, factor):
     while start < 10:
         start = start * factor
