@@ -206,7 +206,29 @@ def reprojection():
     return ours, with_gradient(objective, unknowns, pixels)
 
 
-def grape():
+def grape_in_parts(pulses):
+    """The slices are a batch, which fills the lanes. Only their product is a scan."""
+    example = quantum_control
+
+    @sk.jit
+    @sk.define("(4)->(4,4)", real=["u"], dtypes=["complex128"])
+    def propagator(u):
+        return sy.expm(-sp.I * example.DURATION / example.SLICES * example.hamiltonian(u))
+
+    followed_by = sk.define("(4,4),(4,4)->(4,4)", dtypes=["complex128"])(lambda U, V: V * U)
+    chain = sk.scan(followed_by, carry="U", sequence="V")
+
+    def objective():
+        each = propagator.linearize(pulses.reshape(example.SLICES, -1))
+        gate = chain.linearize(np.eye(4), each.value)
+        overlap = np.vdot(example.CNOT, gate.value) / 4
+        _, g_each = gate.vjp(-overlap / 2 * example.CNOT, wrt="V")
+        return 1 - abs(overlap) ** 2, each.vjp(g_each)[0].ravel()
+
+    return objective
+
+
+def grape(in_parts=False):
     example, pulses = quantum_control, rng.normal(size=400)
 
     def objective(pulses):
@@ -215,7 +237,8 @@ def grape():
         gate = jax.lax.scan(lambda U, V: (V @ U, None), jnp.eye(4, dtype=complex), each)[0]
         return 1 - abs(jnp.vdot(example.CNOT, gate) / 4) ** 2
 
-    return lambda: example.objective(pulses), with_gradient(objective, pulses)
+    ours = grape_in_parts(pulses) if in_parts else lambda: example.objective(pulses)
+    return ours, with_gradient(objective, pulses)
 
 
 def expm_in_torch():
@@ -268,7 +291,8 @@ CASES = {
     "4-state Kalman filter, 1,000 × 100 steps": (tracking, "JAX"),
     "Karcher cost, 270 matrices of 12×12": (karcher_cost, "JAX"),
     "bundle adjustment": (reprojection, "JAX"),
-    "quantum control": (grape, "JAX"),
+    "quantum control, one definition": (grape, "JAX"),
+    "the same, with the slices as a batch and `sk.scan`": (lambda: grape(in_parts=True), "JAX"),
     "`to_torch(expm)`, 4,096 of 4×4": (expm_in_torch, "PyTorch"),
     "`to_jax(expm)`, 4,096 of 4×4": (expm_in_jax, "JAX"),
     "`to_jax`, one small call, value only": (one_call_in_jax, "a bare jitted call"),

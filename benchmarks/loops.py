@@ -35,14 +35,15 @@ def value_and_grad(op, *inputs, count=1):
     return call
 
 
-def hidden_markov():
-    """The gradient is for both matrices."""
+def hidden_markov(by_columns=False):
+    """The gradient is for both matrices. A symbol's probabilities are a row, or else a column."""
 
     @sk.jit
-    @sk.define("(n,n),(s,n),(n),(T)->()", integer=["seen"])
+    @sk.define(f"(n,n),({'n,s' if by_columns else 's,n'}),(n),(T)->()", integer=["seen"])
     def likelihood(moves, emissions, start, seen):
         def step(belief, symbol):
-            joint = sp.hadamard_product(moves.T * belief, emissions[symbol, :].T)
+            chances = emissions[:, symbol] if by_columns else emissions[symbol, :].T
+            joint = sp.hadamard_product(moves.T * belief, chances)
             total = sy.sum(joint)
             return joint * (1 / total), sp.log(total)
 
@@ -54,11 +55,13 @@ def hidden_markov():
             total = joint.sum(-1, keepdims=True)
             return joint * (1 / total), jnp.log(total)
 
+        emissions = emissions.T if by_columns else emissions
         xs = emissions[seen.T] if looks_up_first else seen.T
         return jax.lax.scan(step, jnp.tile(start, (len(seen), 1)), xs)[1].sum()
 
     moves, emissions = (rng.dirichlet(np.ones(count), 8) for count in (8, 500))
-    inputs = moves, emissions.T.copy(), np.full(8, 1 / 8), rng.integers(0, 500, (400, 100))
+    emissions = emissions if by_columns else emissions.T.copy()
+    inputs = moves, emissions, np.full(8, 1 / 8), rng.integers(0, 500, (400, 100))
     return {"symkern": value_and_grad(likelihood, *inputs, count=2)} | {
         name: with_gradient(partial(objective, looks_up_first=first), *inputs, count=2)
         for name, first in {"JAX": True, "JAX, looking up in each step": False}.items()
@@ -208,9 +211,10 @@ def against_heyoka():
 
 CASES = {
     "hidden Markov model, 8 states, 500 symbols, 400 × 100 steps": (hidden_markov, 1e-9),
+    "the same, with a column for each symbol": (partial(hidden_markov, by_columns=True), 1e-9),
     "Kepler's equation, 100,000 items": (kepler, 1e-9),
     "1,000 saturable-elimination ODEs with ragged times": (against_diffrax, 2 * ACCURACY),
-    "the same": (against_heyoka, 2 * ACCURACY),
+    "the same, against heyoka": (against_heyoka, 2 * ACCURACY),
 }
 
 

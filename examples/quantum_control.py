@@ -22,15 +22,18 @@ CONTROLS = [np.kron(X, ONE), np.kron(Y, ONE), np.kron(ONE, X), np.kron(ONE, Y)]
 CNOT = np.eye(4)[[0, 1, 3, 2]]
 
 
+def hamiltonian(amplitudes):
+    terms = (each * sy.constant(C) for each, C in zip(amplitudes, CONTROLS, strict=True))
+    return sum(terms, sy.constant(DRIFT))
+
+
 @sk.jit
 @sk.define("(T,4)->()", real=["pulses"], dtypes=["complex128"])
 def infidelity(pulses):
     """Of the gate that these amplitudes make, with a row for each slice of time."""
 
     def through_slice(gate, amplitudes):
-        terms = (each * sy.constant(C) for each, C in zip(amplitudes, CONTROLS, strict=True))
-        H = sum(terms, sy.constant(DRIFT))
-        return sy.expm(-sp.I * DURATION / pulses.rows * H) * gate, None
+        return sy.expm(-sp.I * DURATION / pulses.rows * hamiltonian(amplitudes)) * gate, None
 
     gate, _ = sy.scan(through_slice, sp.eye(4), pulses)
     return 1 - abs(sy.dot(sy.constant(CNOT), gate) / 4) ** 2
