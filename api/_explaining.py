@@ -16,10 +16,15 @@ from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.differentiation.linearization import for_interpreter, linearize
 from symkern.symbolic.programs.causes import describe_cause, non_finite
 from symkern.symbolic.programs.interpreter import RoundedRun
+from symkern.symbolic.programs.stepping import TooManyStepsError
 
 # What the interpreter runs for each mode. With seeds of 1, that meets every entry of a Jacobian.
 _PROGRAMS = {mode: [mode] for mode in MODES} | {"jacobian": ["jvp", "vjp"], "hessian": ["hvp"]}
 _ENTRIES_AT_ONCE = 2**20
+
+
+class _ImpatientRun(RoundedRun):
+    patience = 1100  # A few seconds' worth, and past the default limit of a fixed point.
 
 
 class _Question(NamedTuple):
@@ -166,7 +171,14 @@ def _cause(question: _Question, inputs: Inputs, result: str, item: Sequence[Arra
         program = for_interpreter(linearization.program(stage))
         given = [*item, *inputs.params]
         seeds = [1.0] * (len(program.inputs) - len(given))
-        run = RoundedRun(program, inputs.shapes.sizes, [*given, *seeds], inputs.dtype)
+        try:
+            run = _ImpatientRun(program, inputs.shapes.sizes, [*given, *seeds], inputs.dtype)
+        except TooManyStepsError as solver:
+            advice = " If the problem is stiff, pass stiff=True." * (str(solver) == "odeint")
+            return (
+                f"sy.{solver} takes over {_ImpatientRun.patience:,} steps for it, which is more "
+                f"than explain follows. Perhaps it reaches max_steps.{advice}"
+            )
         names = [
             _name(each, (slots if each in ("vjp", "hvp") else interface.outputs)[at])
             for each in (["forward", stage] if stage == "jvp" else [stage])

@@ -49,6 +49,7 @@ _HINTS = {
     "no attribute 'row_join'": "For one of SymPy's own matrix expressions, write sy.hstack.",
     "no attribute 'col_join'": "For one of SymPy's own matrix expressions, write sy.vstack.",
     **{f"no attribute '{name}'": f"Write {spelling}." for name, spelling in _SPELLINGS.items()},
+    "Scalar' object is not subs": "A scalar has no entries. The function of sy.odeint is f(t, y).",
     "round symbolic": "Write sp.floor(x + 0.5).",
     "argument 'b'": "Add the logarithms of the weights to the terms.",
     "'keepdims'": "One axis leaves a column, and sy.elementwise broadcasts that or its .T.",

@@ -95,8 +95,10 @@ def define(
                 declared_input(trace, each, dims, is_complex(each), is_integer(each))
                 for each, dims in zip(input_names, parsed.inputs, strict=True)
             ]
-            returned = function(*inputs, **{each: trace.argument(each, ()) for each in params})
-            return _Traced(parsed, params, as_outputs(returned))
+            settings = {each: trace.argument(each, ()) for each in params}
+            fixed = [*checks.as_list(options.get("nondiff", ())), *params]
+            trace.fixed_inputs = sum(x.sources for x in trace.builder.inputs if x.name in fixed)
+            return _Traced(parsed, params, as_outputs(function(*inputs, **settings)))
 
         description = inspect.cleandoc(function.__doc__ or "")
         return _definition(op_name, description, run, outputs, options)

@@ -11,21 +11,26 @@ from functools import partial
 from typing import NamedTuple
 
 from symkern.symbolic.differentiation.dependence import moving_operands, on_paths_to
+from symkern.symbolic.lowering.arrays import spread
 from symkern.symbolic.primitives.nested import COUNT, Groups, Nested, Place, Scan, While
-from symkern.symbolic.primitives.scalars import CONJUGATE
+from symkern.symbolic.primitives.scalars import CONJUGATE, LESS, OR
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.nesting import Draft, extras, like, name_of, result
 from symkern.symbolic.programs.program import Program, Statement
-from symkern.symbolic.programs.values import TRUE, ZERO, Value, Variable
+from symkern.symbolic.programs.shapes import Shape
+from symkern.symbolic.programs.values import FALSE, TRUE, ZERO, Value, Variable
 
 PushForward = Callable[[Builder, Sequence[Statement], dict[Value, Value]], None]
-PullBack = Callable[..., list[Value]]
 
 
 class Cotangent(NamedTuple):
     value: Value
     condition: Value
     """Where it counts."""
+
+
+PullBack = Callable[..., list[Cotangent]]
+_COUNTS = Variable("counts", (), 0, boolean=True)
 
 
 def tangents_of(
@@ -115,82 +120,147 @@ def cotangents_of(
     linear: Sequence[int],
     given: Mapping[Place, Cotangent],
     pull_back: PullBack,
-) -> dict[int, Value]:
+) -> dict[int, Cotangent]:
     """Those of the `linear` operands, unconjugated, for a loop whose carries are all linear."""
     _, nested, operands = statement
     assert isinstance(nested, Nested)
     places = sorted(given)
     tested = {x: given[x].condition for x in places if given[x].condition != TRUE}
-    shapes = tuple((place, each.shape) for place, each in tested.items())
+    shapes = {place: each.shape for place, each in tested.items()}
     positions, rule = nested.body.derived(
-        ("transpose", nested, tuple(linear), tuple(places), shapes),
-        lambda: _transposed(nested, linear, places, tested, pull_back),
+        ("transpose", nested, tuple(linear), tuple(places), tuple(shapes.items())),
+        lambda: _Transposed(nested, linear, places, shapes).rule(pull_back),
     )
-    cotangents = (given[place].value for place in places)
-    found = builder.call(rule, *operands, *cotangents, *tested.values())
-    return dict(zip(positions, found, strict=True))
+    found = builder.call(rule, *operands, *(given[x].value for x in places), *tested.values())
+    return dict(zip(positions, map(Cotangent, found[::2], found[1::2]), strict=True))
 
 
-# The steps run in the other order. Rows in and rows out change places, and so do the constants
-# and the sums.
-def _transposed(
-    nested: Nested,
-    linear: Sequence[int],
-    places: Sequence[Place],
-    tested: Mapping[Place, Value],
-    pull_back: PullBack,
-) -> tuple[list[int], Program]:
-    outer, body, own_outputs = Builder(), nested.body, nested.by_place(nested.body.outputs)
-    operands = list(map(outer.copy_input, nested.operand_models()))
-    given = {
-        x: outer.add_input(
-            _gradient_name(own_outputs[x]), nested.result(x).shape, own_outputs[x].is_complex
+class _Transposed:
+    """The steps run in the other order. Rows in and rows out change places, and so do the constants
+    and the sums. A cotangent's condition goes along with it, so that a step, a carry or a branch
+    that has no effect sends no 0·NaN out."""
+
+    def __init__(
+        self,
+        nested: Nested,
+        linear: Sequence[int],
+        places: Sequence[Place],
+        tested: Mapping[Place, Shape],
+    ) -> None:
+        self._nested, self._linear, self._outer = nested, linear, Builder()
+        self._outputs, add_input = nested.by_place(nested.body.outputs), self._outer.add_input
+        self._operands = list(map(self._outer.copy_input, nested.operand_models()))
+        values = {
+            x: add_input(_gradient_name(own), nested.result(x).shape, own.is_complex)
+            for x, own in ((place, self._outputs[place]) for place in places)
+        }
+        tests = {x: add_input("counts", shape, boolean=True) for x, shape in tested.items()}
+        self._given = {x: Cotangent(value, tests.get(x, TRUE)) for x, value in values.items()}
+        self._moving = sorted({*range(nested.carries), *linear})
+        masks = [moving_operands(nested)[place] for place in places]
+        reached = {at for at in self._moving if any(mask >> at & 1 for mask in masks)}
+        roles = nested.inputs(range(len(nested.body.inputs)))
+        self._reached = Groups(*([at for at in group if at in reached] for group in roles))
+
+    def rule(self, pull_back: PullBack) -> tuple[list[int], Program]:
+        """The operands' positions, and a program that gives a cotangent and its condition for each."""
+        carries = self._reached.carries
+        flagged = [at for at in carries if self._first(at).condition != TRUE]
+        while True:
+            draft = Draft(self._outer, f"{self._nested.body.name.removesuffix('_jvp')}_vjp")
+            pulled = self._step(draft, flagged, pull_back)
+            more = [at for at in carries if at in flagged or pulled[at].condition != TRUE]
+            if more == flagged:
+                break
+            flagged = more
+        found = {
+            at: x for at, x in self._loop(draft, pulled, flagged).items() if at in self._linear
+        }
+        return list(found), self._outer.finish("vjp", [x for each in found.values() for x in each])
+
+    def _first(self, carry: int) -> Cotangent:
+        zeros = self._outer.broadcast(ZERO, self._operands[carry].shape)
+        return self._given.get(Place("carries", carry), Cotangent(zeros, FALSE))
+
+    def _step(
+        self, draft: Draft, flagged: Sequence[int], pull_back: PullBack
+    ) -> dict[int, Cotangent]:
+        """The `flagged` carries have a carry for their condition too."""
+        nested, inner, models = self._nested, draft.builder, self._nested.body.inputs
+        inputs = [
+            inner.copy_input(x)
+            if at in self._moving
+            else draft.input(nested, at, self._operands[at])
+            for at, x in enumerate(models)
+        ]
+        outputs = nested.by_place(inner.call(nested.body, *inputs))
+        carried = {
+            at: draft.carry(
+                replace(models[at], name=_gradient_name(models[at])), self._first(at).value
+            )
+            for at in self._reached.carries
+        }
+        flags = {at: draft.carry(_COUNTS, self._first(at).condition) for at in flagged}
+        seeds = {Place("carries", at): (x, flags.get(at, TRUE)) for at, x in carried.items()}
+
+        def entering(place: Place, value: Value) -> Value:
+            if place.group == "rows" and isinstance(value, Variable) and value.shape:
+                return draft.row(replace(value, shape=self._outputs[place].shape), value)
+            return draft.whole(value)
+
+        others = {
+            place: (entering(place, value), entering(place, condition))
+            for place, (value, condition) in self._given.items()
+            if place.group != "carries"
+        }
+        cotangents = [
+            (outputs[place], inner.apply(CONJUGATE, value), condition)
+            for place, (value, condition) in (*seeds.items(), *others.items())
+        ]
+        tangents = [inputs[at] for at in self._moving]
+        pulled = pull_back(inner, list(inner.statements), tangents, cotangents)
+        return {
+            at: Cotangent(inner.apply(CONJUGATE, value), condition)
+            for at, (value, condition) in zip(self._moving, pulled, strict=True)
+        }
+
+    def _loop(
+        self, draft: Draft, pulled: Mapping[int, Cotangent], flagged: Sequence[int]
+    ) -> dict[int, Cotangent]:
+        nested, outer, inner = self._nested, self._outer, draft.builder
+        count, groups = (
+            extras(nested, self._operands, ()),
+            {name: list[Value]() for name in Groups._fields},
         )
-        for x in places
-    }
-    tests = {x: outer.add_input("counts", each.shape, boolean=True) for x, each in tested.items()}
-    moving = sorted({*range(nested.carries), *linear})
-    reached = [at for at in moving if any(moving_operands(nested)[x] >> at & 1 for x in places)]
 
-    draft = Draft(outer, f"{body.name.removesuffix('_jvp')}_vjp")
-    inner, conjugated = draft.builder, partial(draft.builder.apply, CONJUGATE)
-    inputs = [
-        inner.copy_input(own) if at in moving else draft.input(nested, at, operands[at])
-        for at, own in enumerate(body.inputs)
-    ]
-    outputs = nested.by_place(inner.call(body, *inputs))
+        def added(group: str, value: Value) -> Place:
+            groups[group].append(value)
+            return Place(group, len(groups[group]) - 1)
 
-    def entering(place: Place, value: Variable) -> Value:
-        if place.group == "rows" and value.shape:
-            return draft.row(replace(value, shape=own_outputs[place].shape), value)
-        return draft.whole(value)
+        roles = self._reached._asdict().items()
+        places = {at: added(name, pulled[at].value) for name, group in roles for at in group}
+        flags = {at: added("carries", pulled[at].condition) for at in flagged}
+        for at in (x for x in self._reached.rows if count or pulled[x].condition != TRUE):
+            flags[at] = added("rows", pulled[at].condition)
+        for at in (x for x in self._reached.wholes if pulled[x].condition != TRUE):
+            if isinstance(nested, Scan):
+                so_far = draft.carry(_COUNTS, FALSE)
+                flags[at] = added("carries", inner.apply(OR, so_far, pulled[at].condition))
+            else:
+                flags[at] = added("wholes", pulled[at].condition)
+        turned = replace(nested, reverse=not nested.reverse) if isinstance(nested, Scan) else nested
+        loop = draft.record(like(turned), Groups(**groups), *count)
 
-    seeds: list[tuple[Value, Value, Value]] = []
-    for place in (Place("carries", at) for at in reached if at < nested.carries):
-        model = replace(body.inputs[place.at], name=_gradient_name(body.inputs[place.at]))
-        first = given.get(place) or outer.broadcast(ZERO, model.shape)
-        seeds.append((outputs[place], conjugated(draft.carry(model, first)), TRUE))
-    for place in (each for each in places if each.group != "carries"):
-        test = entering(place, tests[place]) if place in tests else TRUE
-        seeds.append((outputs[place], conjugated(entering(place, given[place])), test))
-    pulled = pull_back(inner, list(inner.statements), [inputs[at] for at in moving], seeds)
-    gradients = dict(zip(moving, map(conjugated, pulled), strict=True))
+        def cotangent(at: int) -> Cotangent:
+            value = result(outer, loop, places[at], _gradient_name(nested.body.inputs[at]))
+            if at in flags:
+                condition = result(outer, loop, flags[at], "counts")
+                return Cotangent(value, spread(outer, condition, shape=value.shape))
+            if count and at in self._reached.wholes:
+                return Cotangent(value, outer.apply(LESS, outer.count(0), *count))
+            return Cotangent(value, TRUE)
 
-    roles = nested.inputs(range(len(body.inputs)))
-    kept = Groups(*([at for at in group if at in reached] for group in roles))
-    turned = replace(nested, reverse=not nested.reverse) if isinstance(nested, Scan) else nested
-    loop = draft.record(
-        like(turned),
-        Groups(*([gradients[at] for at in group] for group in kept)),
-        *extras(nested, operands, ()),
-    )
-    found = {
-        at: result(outer, loop, Place(name, index), _gradient_name(body.inputs[at]))
-        for name, group in kept._asdict().items()
-        for index, at in enumerate(group)
-        if at in linear
-    }
-    return list(found), outer.finish("vjp", list(found.values()))
+        return {at: cotangent(at) for at in places}
 
 
 def _named(prefix: str, variable: Variable) -> Variable:

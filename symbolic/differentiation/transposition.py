@@ -18,11 +18,11 @@ from symkern.symbolic.lowering import bind_symbols
 from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
-from symkern.symbolic.primitives.nested import Nested, Place, Result
+from symkern.symbolic.primitives.nested import Place, Result
 from symkern.symbolic.primitives.tables import GATHER
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Statement
-from symkern.symbolic.programs.values import TRUE, ZERO, Literal, Value, Variable
+from symkern.symbolic.programs.values import FALSE, TRUE, ZERO, Literal, Value, Variable
 
 
 class _Share(NamedTuple):
@@ -43,6 +43,16 @@ def pull_back(
 ) -> list[Value]:
     """The cotangent of each input tangent, from output tangents, their cotangents, and the
     conditions under which those count."""
+    return [each.value for each in _with_conditions(builder, statements, tangents, cotangents)]
+
+
+def _with_conditions(
+    builder: Builder,
+    statements: Sequence[Statement],
+    tangents: Sequence[Variable],
+    cotangents: Sequence[tuple[Value, Value, Value]],
+) -> list[Cotangent]:
+    """Each is masked, and has the scalar condition that any of its entries counts."""
     linear = sum(tangent.sources for tangent in tangents)
     seeds = sum(cotangent.sources for _, cotangent, _ in cotangents)
     transposer = _Transposer(builder, linear)
@@ -59,8 +69,11 @@ def pull_back(
     gradients = []
     for tangent in tangents:
         with builder.naming(_gradient_name(tangent), seeds):
-            gradient = transposer.masked(transposer.collect(tangent))
-            gradients.append(builder.apply(scalars.CONJUGATE, gradient))
+            counts = tangent in transposer.shares
+            share = transposer.collect(tangent)
+            gradient = builder.apply(scalars.CONJUGATE, transposer.masked(share))
+            anywhere = transposer.leaving_entries(share).condition
+            gradients.append(Cotangent(gradient, anywhere if counts else FALSE))
     return gradients
 
 
@@ -90,23 +103,18 @@ class _Transposer:
                         self.shares[operand].append(share)
 
     def transpose_nested(self, statement: Statement) -> None:
-        """Once, with the cotangents of all its results. Those of the carries lose their conditions,
-        since a later step may read them."""
-        builder, (target, nested, operands) = self._builder, statement
-        assert isinstance(nested, Nested)
-        shares = self.of_results.pop(target)
+        """Once, with the cotangents of all its results."""
+        builder, (target, _, operands) = self._builder, statement
         linear = [at for at, each in enumerate(operands) if each.sources & self._linear]
+        given = {}
         with builder.naming("", origin=target.origin):
-            given = {
-                place: Cotangent(self.masked(x), TRUE)
-                if place.group == "carries"
-                else Cotangent(x.value, x.condition)
-                for place, x in shares.items()
-            }
-            conditions = (self._leaving_entries(each).condition for each in shares.values())
-            anywhere = builder.fold(scalars.OR, conditions)
-            for at, value in cotangents_of(builder, statement, linear, given, pull_back).items():
-                self.shares[operands[at]].append(_Share(value, anywhere))
+            for place, share in self.of_results.pop(target).items():
+                if place.group == "carries":  # Each step adds to it, so it is 0 where it is masked.
+                    share = _Share(self.masked(share), self.leaving_entries(share).condition)
+                given[place] = Cotangent(share.value, share.condition)
+            found = cotangents_of(builder, statement, linear, given, _with_conditions)
+        for at, cotangent in found.items():
+            self.shares[operands[at]].append(_Share(*cotangent))
 
     def collect(self, tangent: Variable) -> _Share:
         """The sum of a tangent's shares."""
@@ -137,14 +145,14 @@ class _Transposer:
             if share.value.shape == operands[position].shape:
                 return share
             # The operand was a scalar, broadcast.
-            share = self._leaving_entries(share)
+            share = self.leaving_entries(share)
             return share._replace(value=builder.apply(matrices.SUM, share.value))
         if (
             primitive is GATHER and cotangent.condition.shape
         ):  # An unused index may be out of range.
             unused = (_Share(each, cotangent.condition) for each in operands[1:])
             operands = (operands[0], *map(self.masked, unused))
-        cotangent = self._leaving_entries(cotangent)
+        cotangent = self.leaving_entries(cotangent)
         if isinstance(primitive, Window):
             return cotangent._replace(placement=primitive.placement)
         if isinstance(primitive, Assemble):  # It may have thousands of operands.
@@ -171,7 +179,7 @@ class _Transposer:
         replaced = (*operands[:position], cotangent.value, *operands[position + 1 :])
         return cotangent._replace(value=apply(primitive, *replaced))
 
-    def _leaving_entries(self, share: _Share) -> _Share:
+    def leaving_entries(self, share: _Share) -> _Share:
         """Apply a condition that differs by entry, before entries are mixed or moved."""
         if not share.condition.shape:
             return share

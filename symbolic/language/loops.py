@@ -113,6 +113,7 @@ def while_loop(
 
 
 def iterate(
+    solver: str,
     condition: Callable[[Any], Any],
     body: Callable[[Any], tuple[Any, Any]],
     carry: Any,
@@ -122,12 +123,13 @@ def iterate(
     """`while_loop` for a solver, which judges the final carry itself. Beside the next carry, the
     body gives a tree of terms, and their sums over the steps come back too."""
     trace = trace_for("while_loop")
-    loop, terms = _while(condition, body, carry, max_steps, tolerance=tolerance)
+    loop, terms = _while(condition, body, carry, max_steps, solver=solver, tolerance=tolerance)
     sums = results(trace.builder, loop, "wholes", leaf_names(terms, "sum"))
     return _final(trace, carry, loop), rebuilt(terms, (trace.symbol(each) for each in sums))
 
 
 def search(
+    solver: str,
     condition: Callable[[Any], Any],
     body: Callable[[Any], Any],
     carry: Any,
@@ -140,6 +142,7 @@ def search(
         lambda each: (body(each), None),
         carry,
         max_steps,
+        solver=solver,
         tolerance=tolerance,
         detached=True,
     )
@@ -153,6 +156,7 @@ def _while(
     max_steps: sp.Expr,
     *,
     name: str = "carry",
+    solver: str = "step",
     tolerance: float | None = None,
     detached: bool = False,
 ) -> tuple[Value, Any]:
@@ -171,7 +175,10 @@ def _while(
             return builder.apply(scalars.DETACH, value) if stops else value
 
     (program, captured), (terms, _) = traced_body(trace, step, carry, name)
-    draft, firsts = Draft(builder), [entering(lowered(trace, each)) for each in leaves(carry)]
+    draft, firsts = (
+        Draft(builder, solver),
+        [entering(lowered(trace, each)) for each in leaves(carry)],
+    )
     carries = [*_zipped(draft.carry, program.inputs, firsts)]
     wholes = (draft.whole(entering(each)) for each in captured)
     *outputs, test = draft.builder.call(program, *carries, *wholes)
@@ -254,6 +261,11 @@ def _is_within(builder: Builder, count: Value, steps: sp.Expr) -> Value:
 
 
 def _as_condition(trace: Tracer, returned: Any) -> Value:
+    if isinstance(returned, bool):
+        raise DefinitionError(
+            f"the condition of a loop is Python's {returned}. == and != compare the forms of "
+            "symbols. For their values, write sp.Eq(a, b) or sp.Ne(a, b)."
+        )
     value = trace.lower(returned)
     if not value.boolean or value.shape not in ((), ONE_BY_ONE):
         raise DefinitionError(

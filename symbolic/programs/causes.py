@@ -11,10 +11,11 @@ from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.hermitian import EIGENVECTORS
 from symkern.symbolic.primitives.integers import FLOOR_DIVIDE
-from symkern.symbolic.primitives.nested import Call, Nested, Place, Result, While
-from symkern.symbolic.primitives.scalars import RESTRICT, SELECT, SUBTRACT
+from symkern.symbolic.primitives.nested import Call, Place, Result, While, is_solver
+from symkern.symbolic.primitives.scalars import ADD, RESTRICT, SELECT, SUBTRACT
 from symkern.symbolic.programs.interpreter import RoundedRun, Run, to_mpmath
 from symkern.symbolic.programs.program import Program, Statement, needed_for
+from symkern.symbolic.programs.shapes import resize
 from symkern.symbolic.programs.values import Literal, Value, Variable
 
 Index = tuple[int, ...]
@@ -54,26 +55,40 @@ def _described(run: RoundedRun, cause: Entry, around: _Around) -> str:
         return f"It stems from an input: {value.name}{index} is {number} in {run.precision.dtype}."
     if isinstance(statement.primitive, Result):
         return f"It is a sum over the steps of a loop, which overflows {run.precision.dtype}."
-    steps = _with_conditions(statement, run.program.statements)
+    loop = _loop_behind(run, statement)
+    # A solver that has met a NaN does not count that as a fault of its own.
+    is_quiet = statement.primitive is RESTRICT and not run[statement.operands[2]].any()
+    spoilt = (
+        (x for each in loop.variables for x in non_finite(run, each)) if loop and is_quiet else ()
+    )
+    for entry in (x for x in spoilt if np.isnan(as_numbers(run[x.value])[x.at])):
+        return _described(run, _trail(run, entry)[-1], around)
+    loops = ((at, x.primitive) for _, x, at in around[::-1])
+    lines = [
+        *(_given_up(run, loop) if loop else _at_fault(run, statement, cause, index)),
+        *(
+            f"That is in step {at} of a loop, counted from 0."
+            for at, x in loops
+            if type(x) is not Call
+        ),
+        value.origin.place or "Its line of source is not known.",
+    ]
+    return "\n".join(lines)
+
+
+def _at_fault(run: RoundedRun, statement: Statement, cause: Entry, index: object) -> list[str]:
+    value, steps = statement.target, _with_conditions(statement, run.program.statements)
     targets = [each.target for each in steps]
     operands = tuple(dict.fromkeys(x for each in steps for x in each.variables if x not in targets))
-    shown = Program("", operands, tuple(steps), (value,))
-    place, derivative_of = value.origin
+    shown, derivative_of = Program("", operands, tuple(steps), (value,)), value.origin.derivative_of
     step = f"step in the derivative of {derivative_of}" if derivative_of else "step"
-    lines = [
-        f"It stems from this {step}, where {shown.symbol(value)}{index} is {number}, "
+    return [
+        f"It stems from this {step}, where {shown.symbol(value)}{index} is {run[value][cause.at]}, "
         f"because {_reason(run, shown, cause.at)}:",
         *(f"    {line.lhs} = {' '.join(str(line.rhs).split())}" for line in shown),
         *["with"] * bool(operands),
         *(_listed(f"    {shown.symbol(each)} = ", run[each]) for each in operands),
-        *(
-            f"That is in step {at} of a loop, counted from 0."
-            for _, x, at in around[::-1]
-            if not isinstance(x.primitive, Call)
-        ),
-        place or "Its line of source is not known.",
     ]
-    return "\n".join(lines)
 
 
 def _across_a_loop(
@@ -126,10 +141,6 @@ def _listed(prefix: str, array: Number) -> str:
 
 def _reason(run: RoundedRun, steps: Program, index: Index) -> str:
     last = steps.statements[-1]
-    if last.primitive in (RESTRICT, FLOOR_DIVIDE) and (loop := _loop_behind(run, last.operands[0])):
-        if isinstance(loop, While):
-            return "its loop has not come to an end: it has reached max_steps, or cannot go on"
-        return "the length of its scan is out of range"
     if last.target.integer:
         return last.primitive.failure or "it overflows 64 bits, or divides by 0"
     with run.in_mpmath():  # As precise as the dtype, but without its bounds.
@@ -142,15 +153,41 @@ def _reason(run: RoundedRun, steps: Program, index: Index) -> str:
     return last.primitive.failure or f"it is {where}"
 
 
-def _loop_behind(run: RoundedRun, value: Value) -> Nested | None:
-    """The loop that has a test or a count, if the value is made of its results alone."""
+def _loop_behind(run: RoundedRun, statement: Statement) -> Statement | None:
+    """The loop with a test or a count, if this step is the one that marks its items as bad."""
+    if statement.primitive not in (RESTRICT, FLOOR_DIVIDE):
+        return None
     producers: dict[Value, Statement] = {each.target: each for each in run.program.statements}
-    while (step := producers.get(value)) and step.primitive is SUBTRACT:
+    value = statement.operands[0]
+    while (step := producers.get(value)) and step.primitive in (ADD, SUBTRACT):
         value = step.operands[0]
     if not (step and isinstance(step.primitive, Result)):
         return None
-    loop = run.steps[step.operands[0]].nested
-    return loop if loop.has_test or getattr(loop, "counted", False) else None
+    loop = producers[step.operands[0]]
+    return (
+        loop if isinstance(loop.primitive, While) or getattr(loop.primitive, "counted", 0) else None
+    )
+
+
+def _has_given_up(run: RoundedRun, statement: Statement, at: Index) -> bool:
+    """Whether this step finds that a solver has failed. The NaN in its last state is no cause."""
+    loop = _loop_behind(run, statement) if statement.primitive is RESTRICT else None
+    if not (loop and is_solver(loop.primitive)):
+        return False
+    return not np.broadcast_to(run[statement.operands[1]], run[statement.target].shape)[at]
+
+
+def _given_up(run: RoundedRun, loop: Statement) -> list[str]:
+    taken = run.steps[loop.target]
+    nested, count = taken.nested, len(taken.runs)
+    if not isinstance(nested, While):
+        return ["It stems from a scan whose length is negative, or beyond that of its xs."]
+    name = f"sy.{nested.body.name if is_solver(nested) else 'while_loop'}"
+    at_limit = count == resize(nested.steps, run.sizes)
+    how = "has reached max_steps" if at_limit else f"cannot go on after {count} steps"
+    names = (f"    {each.name} = " for each in nested.body.inputs)
+    state = map(_listed, names, map(np.asarray, taken.carries))
+    return [f"It stems from {name}, which {how}. Its last state is", *state]
 
 
 def _trail(run: RoundedRun, entry: Entry) -> list[Entry]:
@@ -159,7 +196,7 @@ def _trail(run: RoundedRun, entry: Entry) -> list[Entry]:
     known: dict[Value, int] = {x: at for at, x in enumerate((*run.program.inputs, *producers))}
     entries = [entry]
     while isinstance(entry.value, Variable) and (statement := producers.get(entry.value)):
-        if isinstance(statement.primitive, Result):
+        if isinstance(statement.primitive, Result) or _has_given_up(run, statement, entry.at):
             break
         spoilt = run[entry.value][entry.at]
         # An operand that is the same NaN or infinity goes first: -∞ does no harm to Max(-∞, ∞).

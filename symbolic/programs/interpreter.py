@@ -56,6 +56,9 @@ class Run:
     Given an earlier run as `held`, each ``stop_gradient`` keeps its old result.
     """
 
+    patience: int | None = None
+    """The most steps of a solver to follow."""
+
     def __init__(
         self, program: Program, sizes: Sizes, arguments: Sequence[Number], held: "Run | None" = None
     ) -> None:
@@ -68,7 +71,8 @@ class Run:
             if isinstance(primitive, Nested):
                 earlier = held.steps[target].runs if held else {}
                 given = [self[each] for each in operands]
-                self.steps[target] = Steps(primitive, sizes, given, partial(self._inner, earlier))
+                inner = partial(self._inner, earlier)
+                self.steps[target] = Steps(primitive, sizes, given, inner, self.patience)
             elif isinstance(primitive, Result):
                 self.values[target] = self._typed(self.steps[operands[0]].result(primitive), target)
             elif held and primitive is STOP_GRADIENT:
@@ -150,7 +154,7 @@ class RoundedRun(Run):
     def _inner(
         self, held: dict[Any, Run], program: Program, arguments: list[Number], step: int | None
     ) -> Run:
-        return RoundedRun(program, self.sizes, arguments, self.precision.dtype)
+        return type(self)(program, self.sizes, arguments, self.precision.dtype)
 
     @contextmanager
     def in_mpmath(self) -> Iterator[None]:

@@ -5,15 +5,17 @@ from dataclasses import replace
 
 import sympy as sp
 
+from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.nested import Call, Groups, Nested, Place, Result, While
 from symkern.symbolic.primitives.scalars import SELECT
 from symkern.symbolic.programs.builder import Builder, lookup
-from symkern.symbolic.programs.program import Program
+from symkern.symbolic.programs.program import Program, needed_for
 from symkern.symbolic.programs.shapes import size_symbol
 from symkern.symbolic.programs.values import Literal, Value, Variable
 
 WORTH_A_CALL = 300
 """Steps in a program. Passing its arguments through memory then takes little of its time."""
+_EDGE, _MOST_AT_AN_END = 4, 48
 
 
 class Draft:
@@ -108,8 +110,41 @@ def called(builder: Builder, program: Program, *operands: Value) -> list[Value]:
     """The outputs of a program that is used many times. A long one is not inlined."""
     if len(program) < WORTH_A_CALL:
         return builder.call(program, *operands)
-    call = builder.apply(Call(program), *operands)
-    return results(builder, call, "wholes", list(map(name_of, program.outputs)))
+    return builder.call(program.derived("called", lambda: _around_a_call(program)), *operands)
+
+
+def _around_a_call(program: Program) -> Program:
+    """The same program as a call, but for the few scalar functions at each end. Those stay with the
+    caller, in whose formulas they may complete an unstable spelling, as in log(1 + f(x))."""
+    functions = [x for x in program.statements if isinstance(x.primitive, Elementwise)]
+    depths: dict[Value, int] = dict.fromkeys(program.inputs, 0)
+    for step in functions:
+        depths[step.target] = 1 + max((depths.get(x, _EDGE) for x in step.variables), default=0)
+    heights: dict[Value, int] = dict.fromkeys(program.outputs, 1)
+    for target, _, operands in reversed(functions):
+        for each in operands if heights.get(target, _EDGE) < _EDGE else ():
+            heights[each] = min(heights.get(each, _EDGE), heights[target] + 1)
+    first = [x for x in functions if depths[x.target] <= _EDGE][:_MOST_AT_AN_END]
+    last = [x for x in functions if x.target in heights and x not in first][-_MOST_AT_AN_END:]
+
+    outer = Builder()
+    values = outer.inline(
+        replace(program, statements=tuple(first)), list(map(outer.copy_input, program.inputs)), {}
+    )
+    known = (*program.inputs, *(each.target for each in first))
+    read = (*program.outputs, *(each for step in last for each in step.operands))
+    outside = {*values, *(each.target for each in last)}
+    answers = [x for x in dict.fromkeys(read) if isinstance(x, Variable) and x not in outside]
+    draft, middle = (
+        Draft(outer, program.name),
+        [x for x in program.statements if x.target not in values],
+    )
+    body = Program(program.name, known, tuple(needed_for(answers, middle)), tuple(answers))
+    outputs = draft.builder.call(body, *map(draft.whole, values.values()))
+    call = draft.record(Call, Groups((), (), outputs))
+    given = [*values.values(), *results(outer, call, "wholes", [each.name for each in answers])]
+    rest = Program(program.name, (*known, *answers), tuple(last), program.outputs)
+    return outer.finish(program.name, outer.call(rest, *given))
 
 
 def without_calls(program: Program) -> Program:

@@ -9,9 +9,13 @@ import numpy as np
 from symkern.core.interface import Sizes
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.matrices import filled
-from symkern.symbolic.primitives.nested import COUNT, Nested, Result, Scan, While
+from symkern.symbolic.primitives.nested import COUNT, Nested, Result, Scan, While, is_solver
 from symkern.symbolic.programs.program import Program, needed_for
 from symkern.symbolic.programs.shapes import Shape, resize
+
+
+class TooManyStepsError(Exception):
+    """A solver has taken more than a run has the patience for. The argument is its name."""
 
 
 class _Run(Protocol):
@@ -28,20 +32,23 @@ class Steps(Generic[R]):
         sizes: Sizes,
         operands: Sequence[Number],
         run: Callable[[Program, list[Number], int | None], R],
+        patience: int | None = None,
     ) -> None:
         """`run` takes a program, its arguments, and the step if that program is the body."""
         self.nested, self._sizes = nested, sizes
         self.runs: dict[int, R] = {}
         """By step, in the order that they were taken."""
-        self._carries, matrices, wholes = nested.inputs(operands)
+        self.carries, matrices, wholes = nested.inputs(operands)
         shapes = [self._extents(each.shape) for each in nested.inputs(nested.body.inputs).rows]
         for step in self._order(operands):
             rows = (x[step].reshape(shape)[()] for x, shape in zip(matrices, shapes, strict=True))
-            arguments = [*self._carries, *rows, *wholes]
+            arguments = [*self.carries, *rows, *wholes]
             if isinstance(nested, While) and not run(_test(nested), arguments, None).outputs[0]:
                 break
+            if step == patience and is_solver(nested):
+                raise TooManyStepsError(nested.body.name)
             self.runs[step] = run(nested.body, arguments, step)
-            self._carries = self.runs[step].outputs[: nested.carries]
+            self.carries = self.runs[step].outputs[: nested.carries]
 
     def _extents(self, shape: Shape) -> tuple[int, ...]:
         return tuple(int(resize(size, self._sizes)) for size in shape)
@@ -56,7 +63,7 @@ class Steps(Generic[R]):
         if result.place == COUNT:
             return filled((), len(self.runs))[()]
         if result.group == "carries":
-            return self._carries[result.at]
+            return self.carries[result.at]
         position = self.nested.by_place(range(len(self.nested.body.outputs)))[result.place]
         own = {step: run.outputs[position] for step, run in self.runs.items()}
         zeros = filled(self._extents(result.shape))

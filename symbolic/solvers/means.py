@@ -11,6 +11,7 @@ from symkern.symbolic.programs.shapes import describe_shape, shape_of
 from symkern.symbolic.solvers.common import at_most, below, checked, detached
 from symkern.symbolic.solvers.roots import fixed_point
 from symkern.symbolic.tracing import Stack, as_array, record
+from symkern.symbolic.tracing.stack import axes_of
 
 
 def spd_mean(
@@ -20,14 +21,14 @@ def spd_mean(
     and in the weights. Those are a vector, not negative and not all 0, and only their ratios count.
     """
     if not isinstance(X, Stack) or X.shape[1] != X.shape[2]:
-        found = describe_shape(X.shape if isinstance(X, Stack) else shape_of(as_array(X)))
+        found = describe_shape(axes_of(X)) if isinstance(X, (Stack, sp.Basic)) else type(X).__name__
         raise DefinitionError(f"spd_mean needs a stack of square matrices, (k,n,n), got {found}")
     weights = record(sp.OneMatrix(X.shape[0], 1) if weights is None else as_array(weights))
     if shape_of(weights) != (X.shape[0], 1):
         found = describe_shape(shape_of(weights))
         raise DefinitionError(f"spd_mean needs a vector of {X.shape[0]} weights, got {found}")
-    least = arrays.min(weights)
-    shares = checked(weights / arrays.sum(weights), at_most(0, least), below(least, 0))
+    least, scaled = arrays.min(weights), weights / detached(arrays.max(weights))
+    shares = checked(scaled / arrays.sum(scaled), at_most(0, least), below(least, 0))
 
     def average(f: Any, zero: Any) -> Any:
         return loops.scan(lambda total, x: (total + x[0] * f(x[1]), None), zero, (shares, X))[0]

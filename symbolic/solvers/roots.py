@@ -27,7 +27,7 @@ from symkern.symbolic.solvers.common import (
     tolerance,
     unless,
 )
-from symkern.symbolic.solvers.implicit import implicitly
+from symkern.symbolic.solvers.sensitivity import implicitly
 from symkern.symbolic.tracing import as_array, reshape
 from symkern.symbolic.tracing.bodies import Subroutine
 
@@ -54,38 +54,51 @@ def root(f: Function, guess: Any, *, tol: float | None = None, max_steps: Any = 
     """
     residual = Subroutine("root", f, as_array(guess))
     chosen = 0.0 if tol is None else tolerance("tol", tol)
-    precise = epsilon() ** (2 / 3) if tol is None else sp.Max(chosen, epsilon())
 
     def advance(old: _Search) -> _Search:
         x = old.x - old.damping * old.step
         value = residual(x)
         remaining = size(value)
         step = either(at_most(remaining, 0), 0 * value, _divided_by_slope(residual, x, value))
-        length, earlier, is_first = size(step), size(old.step), at_most(sp.oo, old.residual)
-        # A shorter step is progress too, where one equation's noise hides another's residual.
-        progress = some(below(remaining, old.residual), below(2 * length, earlier))
-        accepted = some(is_first, every(progress, below(length, sp.oo)))
-        # Near a pole the steps are short as well, but they grow.
-        shrinks = some(at_most(remaining, 0), below(length, 0.9 * earlier))
-        floor = epsilon() ** 0.75 + 16 * epsilon() * size(old.x)
-        is_noise = _is_negligible(old.step, old.x, sp.sqrt(epsilon()), floor)
+        length, earlier = size(step), size(old.step)
+        progress = some(
+            below(remaining, old.residual),
+            # One equation's noise may hide another's residual, and rounding a steep start's fall.
+            every(below(2 * length, earlier), at_most(remaining, 2 * old.residual)),
+            every(below(4 * earlier, length), at_most(remaining, old.residual)),
+        )
+        accepted = some(at_most(sp.oo, old.residual), every(progress, below(length, sp.oo)))
+        # The next step would be shorter by at least this ratio again. Near a pole it is above 1.
+        ratio = length / (old.damping * earlier)
+        is_last = _is_negligible(
+            step * ratio if tol is None else step, x, sp.Max(chosen, epsilon())
+        )
+        has_arrived = some(at_most(remaining, 0), every(below(ratio, 0.9), is_last))
         return _Search(
             either(accepted, x, old.x),
             either(accepted, step, old.step),
             either(accepted, 1, old.damping / 2),
             either(accepted, remaining, old.residual),
-            _chosen(accepted, every(shrinks, _is_negligible(step, x, precise, 0)), is_noise),
+            _chosen(accepted, has_arrived, _is_at_noise(old)),
         )
 
     def goes_on(state: _Search) -> Any:
         return every(unless(state.converged), below(size(state.step), sp.oo))
 
     start = _Search(residual.start, _zeros_like(residual.start), 1.0, sp.oo, sp.false)
-    end = search(goes_on, advance, start, step_limit(max_steps) + 1, chosen)
-    x = checked(
-        end.x - end.step, end.converged, every(unless(end.converged), is_number(end.residual))
-    )
+    end = search("root", goes_on, advance, start, step_limit(max_steps) + 1, chosen)
+    x = end.x - either(below(end.damping, 1), 0, end.step)
+    x = checked(x, end.converged, every(unless(end.converged), is_number(end.residual)))
     return implicitly(x, residual, lambda at, change: -_divided_by_slope(residual, at, change))
+
+
+def _is_at_noise(state: _Search) -> Any:
+    """After a step that was no progress: whether it is short, and no part of it can be either.
+    An entry near 0 has no digits of its own, and gets a floor once ten halvings have failed."""
+    floor = epsilon() ** 0.75 + 16 * epsilon() * size(state.x)
+    is_short = _is_negligible(state.step, state.x, sp.sqrt(epsilon()), floor)
+    floor = either(below(state.damping, 1e-3), floor, 0)
+    return every(is_short, _is_negligible(state.damping * state.step, state.x, epsilon(), floor))
 
 
 def _chosen(test: Any, p: Any, q: Any) -> Any:
@@ -96,7 +109,7 @@ def _zeros_like(x: Any) -> Any:
     return sp.ZeroMatrix(*x.shape) if x.is_Matrix else sp.Float(0)
 
 
-def _is_negligible(step: Any, x: Any, relative: Any, absolute: Any) -> Any:
+def _is_negligible(step: Any, x: Any, relative: Any, absolute: Any = 0) -> Any:
     return at_most(largest(magnitudes(step) - relative * magnitudes(x)), absolute)
 
 
@@ -114,11 +127,13 @@ class _Iteration(NamedTuple):
     """The size of the last step."""
     least: Any
     """That of the shortest so far."""
+    anchor: Any
+    """x after that."""
     patience: Any
     """The steps that are left for a shorter one."""
     count: Any
     scale: Any
-    """The size of the first iterate, for a fixed point at 0."""
+    """The size of the first iterate, by which to know a fixed point at 0."""
 
 
 def fixed_point(f: Function, guess: Any, *, tol: float | None = None, max_steps: Any = 1000) -> Any:
@@ -137,26 +152,32 @@ def fixed_point(f: Function, guess: Any, *, tol: float | None = None, max_steps:
             x,
             change,
             either(is_shortest, change, old.least),
+            either(is_shortest, x, old.anchor),
             either(is_shortest, 8 + old.count / 4, old.patience - 1),
             old.count + 1,
             either(at_most(old.count, 0), size(x), old.scale),
         )
 
     def has_converged(state: _Iteration) -> Any:
-        scale, noise = size(state.x), sp.sqrt(epsilon())
-        is_short = at_most(
-            state.change, sp.Max(chosen, 16 * epsilon()) * (scale + noise * state.scale)
+        scale = size(state.x)
+        is_short = at_most(state.change, sp.Max(chosen, 16 * epsilon()) * scale)
+        # Steps that do not shrink are noise if they are small, and lead nowhere.
+        is_noise = every(
+            below(state.patience, 0),
+            at_most(state.change, sp.sqrt(epsilon()) * scale),
+            at_most(size(state.x - state.anchor), 3 * state.change),
         )
-        is_noise = every(below(state.patience, 0), at_most(state.change, noise * scale))
         return every(some(is_short, is_noise), below(scale, sp.oo))
 
     def goes_on(state: _Iteration) -> Any:
         return every(unless(has_converged(state)), is_number(state.change))
 
-    start = _Iteration(mapping.start, sp.oo, sp.oo, 8.0, 0.0, 0.0)
-    end = search(goes_on, advance, start, limit, chosen)
-    x, entries = checked(end.x, has_converged(end), goes_on(end)), entry_count(shape_of(end.x))
-    if entries.is_Integer and entries <= _LARGEST_DENSE:
+    start = _Iteration(mapping.start, sp.oo, sp.oo, mapping.start, 8.0, 0.0, 0.0)
+    end = search("fixed_point", goes_on, advance, start, limit, chosen)
+    has_vanished = below(size(end.x) + end.change, epsilon() ** 2 * end.scale)
+    is_good, entries = some(has_converged(end), has_vanished), entry_count(shape_of(end.x))
+    x = checked(end.x, is_good, every(unless(is_good), is_number(end.change)))
+    if entries.is_Integer and entries <= _LARGEST_DENSE and not mapping.is_complex:
         return implicitly(x, mapping, partial(_divided_by_slope, lambda at: at - mapping(at)))
     return implicitly(x, mapping, partial(_neumann_series, mapping, limit))
 
@@ -172,7 +193,9 @@ def _neumann_series(f: Function, limit: sp.Expr, x: Any, b: Any) -> Any:
         return below(sp.sqrt(epsilon()) / 16, size(state[0]))
 
     probe = 0 * x + generic(shape_of(x))
-    left, power = search(lingers, lambda s: (times_J(s[0]), s[1] + 1), (probe, 0), limit, 0.0)
+    left, power = search(
+        "series", lingers, lambda s: (times_J(s[0]), s[1] + 1), (probe, 0), limit, 0.0
+    )
     total, _ = scan(
         lambda s, _: (b + times_J(s), None), b, arange(2 * limit + 1), length=2 * power + 1
     )

@@ -12,6 +12,7 @@ import sympy as sp
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.lowering.closures import Closure, closure_of_several
 from symkern.symbolic.primitives.nested import kind_of
+from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.nesting import called
 from symkern.symbolic.programs.shapes import Shape, describe_shape
 from symkern.symbolic.programs.values import ANY_SOURCE, Value, Variable
@@ -153,8 +154,15 @@ def _settled(
         *map(builder.converted, nexts, carries),
         *(lowered(trace, x) for x in leaves(others)),
     ]
-    program, captured = closure_of_several(builder, [*carries, *arguments], results)
-    return Body(Closure(stabilised(program), captured), others)
+    return Body(_cut_out(builder, [*carries, *arguments], results), others)
+
+
+def _cut_out(builder: Builder, variables: Sequence[Variable], results: Sequence[Value]) -> Closure:
+    """Stabilised with the steps behind what it captures, so that log(exp(a) + exp(x)) is seen whole
+    although only x varies. What does not vary then stays outside again."""
+    program, captured = closure_of_several(builder, variables, results, context=True)
+    stable = builder.call(stabilised(program), *variables, *captured)
+    return closure_of_several(builder, variables, stable)
 
 
 def _form(tree: Any) -> str:
@@ -195,8 +203,12 @@ class Subroutine:
                 f"sy.{caller} starts from {describe_shape(shape)}, so its function must give that. "
                 f"It gives {_described(value)}."
             )
-        program, captured = closure_of_several(builder, variables, [builder.as_real(value)])
-        return Closure(stabilised(program), captured)
+        return _cut_out(builder, variables, [builder.as_real(value)])
+
+    def reads(self, position: int) -> bool:
+        program = self.closure.program
+        read = (*program.outputs, *(x for each in program.statements for x in each.operands))
+        return program.inputs[position] in read
 
     def __call__(self, *arguments: Any) -> Any:
         trace, (program, captured) = self._trace, self.closure

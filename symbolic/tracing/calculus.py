@@ -79,7 +79,8 @@ class _Point:
         if self.x in not_holomorphic_in(self.builder.finish("f", [self.y]), [self.y]):
             raise DefinitionError(
                 "the function is not holomorphic, so it has no complex derivative. Use sy.jvp or "
-                "sy.vjp, or list the input in `real`."
+                "sy.vjp, or list the input in `real`. For sy.root or a stiff sy.odeint, take the "
+                "real and imaginary parts as unknowns."
             )
 
     def record(self, outer: Builder, result: Value, x: Value, *seeds: Value) -> Value:

@@ -44,6 +44,8 @@ class Tracer(ABC):
         """Whether scalar operations are recorded at once, or stay SymPy's expressions."""
         self.rule_of: object = None
         """The blueprint whose derivative rule this records, if it records one."""
+        self.fixed_inputs = 0
+        """Those in which the op has no derivatives, one bit for each."""
         self._inlined: Counter[object] = Counter()
         self.reused: frozenset[object] = frozenset()
         """The blueprints that it calls, where it inlines others."""

@@ -74,7 +74,7 @@ def test_a_length_out_of_range_or_a_bad_step_is_reported_and_explained():
         with pytest.warns(RuntimeWarning, match="item 1"):
             final, ys = ragged(1.0, [1, 1], [2, count])
         assert_equal((final, ys), ([0.25, np.nan], [[1, 0.5**0.5], [np.nan] * 2]))
-    assert "length of its scan" in ragged.explain(1.0, [1, 1], 3)
+    assert "a scan whose length is" in ragged.explain(1.0, [1, 1], 3)
     inputs = 1.0, [1, 0.1, 1, np.nan], 3  # The NaN in its padding excuses nothing.
     with pytest.warns(RuntimeWarning):
         ragged(*inputs)

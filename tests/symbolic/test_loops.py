@@ -302,6 +302,7 @@ def counting(a, _):
             lambda v: sy.while_loop(lambda b: b > 0, sp.sin, v.a, max_steps=v.k),
             "max_steps is a size",
         ),
+        (lambda v: sy.while_loop(lambda b: b != 3, sp.sin, v.a, max_steps=9), r"sp\.Ne"),
         (lambda v: sy.root(lambda z: z[0], v.x), "its function must give that"),
         (lambda v: sy.root(sp.sin, 0, tol=v.a), "tol is a fixed number"),
         (lambda v: sy.odeint(lambda t, y: y, v.a, v.A), "times is a vector"),

@@ -74,7 +74,7 @@ def test_no_root_is_a_bad_item(name, m, guess):
     with pytest.warns(RuntimeWarning, match="item 1"):
         found = solved([4, m], [3, guess], which)
     assert_equal(found, [solved(4, 3, which), np.nan])
-    assert "max_steps, or cannot go on" in solved.explain(-1, 1, list(EQUATIONS).index("square"))
+    assert "It stems from sy.root, which" in solved.explain(m, guess, which)
 
 
 def test_where_newton_cycles_there_is_the_root_or_a_bad_item():
