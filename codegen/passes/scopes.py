@@ -63,10 +63,12 @@ def _in_order(
     """With what a loop reads before it, and no other change."""
     waiting: dict[Value, Statement] = {each.target: each for each in steps}
     ordered: list[Statement] = []
-    pending = list(reversed(steps))
+    pending, put_off = list(reversed(steps)), set[Value]()
     while pending:  # Without recursion: a chain of steps may be long.
         step = pending[-1]
         if step.target in waiting and (first := [waiting[x] for x in reads(step) if x in waiting]):
+            assert step.target not in put_off, f"{step.target} depends on itself"
+            put_off.add(step.target)
             pending += first[::-1]
         elif waiting.pop(pending.pop().target, None):
             ordered.append(step)

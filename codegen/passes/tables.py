@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from symkern.codegen.loop_steps import Row, Stacked, Start, Summed
+from symkern.codegen.passes.opening import live_steps
 from symkern.codegen.passes.strides import Strides
 from symkern.symbolic.differentiation.linearization import Linearization
 from symkern.symbolic.primitives import matrices, scalars
@@ -172,7 +173,7 @@ def terms_of(
         statement = producers.get(value) if value.shape else None
         if statement and isinstance(statement.primitive, Scatter):
             yield Term(strides, value.shape, statement.operands, tests)
-        elif statement and (parts := _parts(statement, strides, tests)):
+        elif statement and (parts := _parts(statement, strides, tests, producers)):
             pending += parts[::-1]
         else:
             yield Term(strides, value.shape, (value,), tests)
@@ -181,7 +182,7 @@ def terms_of(
 
 
 def _parts(
-    statement: Statement, strides: Strides, tests: _Tests
+    statement: Statement, strides: Strides, tests: _Tests, producers: Mapping[Value, Statement]
 ) -> list[tuple[Value, Strides, _Tests]]:
     """The operands whose sum a matrix is, each where it lies and with its tests."""
     target, primitive, operands = statement
@@ -189,6 +190,9 @@ def _parts(
         placed = zip(operands, primitive.placements, strict=True)
         return [(piece, strides.window(placement), tests) for piece, placement in placed]
     if isinstance(primitive, Summed):
+        behind = live_steps((x for x, _ in tests), list(producers.values())) if tests else ()
+        if any(each.target is operands[0] for each in behind):
+            return []  # A step cannot test what its own loop has yet to give.
         return [(operands[2], strides, (*tests, (operands[1], True)))]
     if primitive is matrices.TRANSPOSE:
         return [(operands[0], strides.transposed(), tests)]

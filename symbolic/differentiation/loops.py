@@ -163,7 +163,7 @@ class _Transposed:
         self._reached = Groups(*([at for at in group if at in reached] for group in roles))
 
     def rule(self, pull_back: PullBack) -> tuple[list[int], Program]:
-        """The operands' positions, and a program that gives a cotangent and its condition for each."""
+        """The operands' positions, and a program that gives each a cotangent and a condition."""
         carries = self._reached.carries
         flagged = [at for at in carries if self._first(at).condition != TRUE]
         while True:

@@ -33,6 +33,8 @@ class _Share(NamedTuple):
     """Where this is false the share is zero, whatever `value` holds."""
     placement: Placement | None = None
     """Where it goes, if it is the share of a piece only."""
+    is_masked: bool = False
+    """Whether `value` is known to be zero there, as a loop's results are."""
 
 
 def pull_back(
@@ -100,7 +102,8 @@ class _Transposer:
             if isinstance(operand, Variable) and operand.sources & self._linear:
                 with self._builder.naming(_gradient_name(operand), seeds, origin):
                     if (share := self._share(statement, position, cotangent)).value != ZERO:
-                        self.shares[operand].append(share)
+                        is_masked = cotangent.is_masked and len(statement.operands) == 1
+                        self.shares[operand].append(share._replace(is_masked=is_masked))
 
     def transpose_nested(self, statement: Statement) -> None:
         """Once, with the cotangents of all its results."""
@@ -114,7 +117,7 @@ class _Transposer:
                 given[place] = Cotangent(share.value, share.condition)
             found = cotangents_of(builder, statement, linear, given, _with_conditions)
         for at, cotangent in found.items():
-            self.shares[operands[at]].append(_Share(*cotangent))
+            self.shares[operands[at]].append(_Share(*cotangent, is_masked=True))
 
     def collect(self, tangent: Variable) -> _Share:
         """The sum of a tangent's shares."""
@@ -122,6 +125,7 @@ class _Transposer:
         if not shares:
             return _Share(builder.broadcast(ZERO, tangent.shape))
         conditions = list(dict.fromkeys(share.condition for share in shares))
+        is_masked = all(share.is_masked for share in shares)
         if len(conditions) > 1:
             shares = [share._replace(value=self.masked(share)) for share in shares]
         terms = [share.value for share in shares if share.placement is None]
@@ -132,9 +136,11 @@ class _Transposer:
         total = builder.total(terms)
         if not tangent.is_complex:
             total = builder.apply(scalars.REAL_PART, total)
-        return _Share(total, anywhere)
+        return _Share(total, anywhere, is_masked=is_masked)
 
     def masked(self, share: _Share) -> Value:
+        if share.is_masked:
+            return share.value
         return self._builder.apply(scalars.SELECT, share.condition, share.value, ZERO)
 
     def _share(self, statement: Statement, position: int, cotangent: _Share) -> _Share:

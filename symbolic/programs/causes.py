@@ -165,7 +165,9 @@ def _loop_behind(run: RoundedRun, statement: Statement) -> Statement | None:
         return None
     loop = producers[step.operands[0]]
     return (
-        loop if isinstance(loop.primitive, While) or getattr(loop.primitive, "counted", 0) else None
+        loop
+        if isinstance(loop.primitive, While) or getattr(loop.primitive, "counted", False)
+        else None
     )
 
 

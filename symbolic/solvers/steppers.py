@@ -14,7 +14,7 @@ from sympy import Rational as Q
 
 from symkern.symbolic.language.derivatives import jacobian, jvp
 from symkern.symbolic.language.functions import solve
-from symkern.symbolic.solvers.common import below, either, magnitudes
+from symkern.symbolic.solvers.common import below, either, magnitudes, size
 from symkern.symbolic.tracing import reshape
 
 Rates = Callable[[Any, Any], Any]
@@ -88,11 +88,13 @@ _C = (
 
 
 def rodas(f: Rates, t: Any, y: Any, h: Any) -> Stepper:
-    J = _finite(jacobian(lambda at: f(t, at), y))
-    W = sp.Identity(J.rows) - _GAMMA * h * J
+    # An infinite slope, as of √t at 0, counts as 0. Short steps of a lower order then get past it.
+    J = jacobian(lambda at: f(t, at), y)
+    W = sp.Identity(J.rows) - _GAMMA * h * either(below(magnitudes(J), sp.oo), J, 0)
 
     def step(rates: Rates, start: Any) -> Step:
-        drift = h * h * _finite(jvp(lambda at: rates(at, start), t, 1)[1])
+        trend = jvp(lambda at: rates(at, start), t, 1)[1]
+        drift = h * h * either(below(size(trend), sp.oo), trend, 0)
 
         def stage(c: float, d: float, at: Any, *coupling: Any) -> Any:
             terms = [h * rates(t + c * h, at), *coupling, *[d * drift] * bool(d)]
@@ -106,8 +108,3 @@ def rodas(f: Rates, t: Any, y: Any, h: Any) -> Stepper:
         return Step(at + ks[-1], ks[-1])
 
     return step
-
-
-def _finite(slopes: Any) -> Any:
-    """0 for an infinite one, as √t has at 0. Short steps of a lower order then get past it."""
-    return either(below(magnitudes(slopes), sp.oo), slopes, 0)

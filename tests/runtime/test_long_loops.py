@@ -198,7 +198,8 @@ def test_a_long_definition_is_compiled_once_for_all_its_calls(rng):
     chained = sk.define("(),()->()", dtypes=["float64"], modes=["vjp"])(
         lambda x, y: chain(long, x, y)
     )
-    assert source_of(chained).count("sin(") <= 2 * 60  # For the value, and for the vjp.
+    # For the value and for the vjp: one body, and each call's first function.
+    assert source_of(chained).count("sin(") <= 2 * (60 + 8)
     op, (x, y) = sk.compile(chained), rng.uniform(size=(2, 11))
     assert len(pickle.loads(pickle.dumps(chained.program())).bodies) == 1
 
@@ -211,3 +212,15 @@ def test_a_long_definition_is_compiled_once_for_all_its_calls(rng):
     with pytest.warns(RuntimeWarning, match="item 1"):
         op(0, [0, -400])
     assert "log(" in op.explain(0, -400)
+
+
+def test_a_spelling_is_stable_across_a_call_that_is_not_inlined():
+    long = sk.define("(),()->()")(lambda x, y: sp.exp(stirred(sp, x, y)[1] - 50))
+
+    def total(x):
+        return sum(sp.log(1 + long(x, x / turn)) for turn in range(1, 9))
+
+    called = sk.define("()->()")(total)
+    assert len(called.program().bodies) == 1
+    right = sum(np.exp(stirred(np, 0.5, 0.5 / turn)[1] - 50) for turn in range(1, 9))
+    assert called.evaluate(0.5) == pytest.approx(right, rel=1e-12, abs=0)

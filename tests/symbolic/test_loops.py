@@ -176,6 +176,36 @@ def steps_in_a_branch_not_taken(v):
     return sy.sum(sy.where(v.u > 0, logarithms, 0))
 
 
+@case("", lambda v: (v.u[:-1] ** 2).sum())
+def a_lookup_for_the_next_step(v):
+    return sy.sum(sy.scan(lambda c, at: (v.u[at + 1], c * c), v.u[0], sy.arange(v.u.rows - 1))[1])
+
+
+@case("", lambda v: (v.u * v.a).sin().sum())
+def a_carry_that_nothing_reads(v):
+    def step(state, y):
+        return (state[0] + sp.sin(y * v.a), sp.sqrt(state[1] - 9 - y * v.a)), None
+
+    return sy.scan(step, (0, v.a), v.u)[0][0]
+
+
+@case("", lambda v: v.u.sum() * v.a.log() if v.a > 0 else v.a)
+def a_loop_in_a_branch_not_taken(v):
+    total = sy.scan(lambda c, y: (c + y * sp.log(v.a), None), 0, v.u)[0]
+    return sp.Piecewise((total, v.a > 0), (v.a, True))
+
+
+@case("", lambda v: v.u[:1].sum() * v.a.sqrt() if v.a > 0 else 0 * v.a)
+def a_loop_without_steps(v):
+    count = sy.where(v.a > 0, 1, 0)
+    return sy.scan(lambda c, y: (c + y * sp.sqrt(v.a), None), 0, v.u, length=count)[0]
+
+
+@case("T", lambda v: torch.logaddexp(v.a, v.u))
+def a_spelling_that_starts_outside(v):
+    return sy.map(lambda y: sp.log(sp.exp(v.a + 800) + sp.exp(y + 800)) - 800, v.u)
+
+
 def newton(f, z, solve):
     """Far more steps than it takes, so that the derivatives of every order have settled too."""
     for _ in range(12):

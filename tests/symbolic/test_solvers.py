@@ -23,6 +23,7 @@ EQUATIONS = {
     "steep": lambda u, m: sp.sqrt(u) - m,
     "pole": lambda u, m: sp.tan(u) - m,
     "noisy": lambda u, m: sp.exp(u) * 3 - m,
+    "far": lambda u, m: sp.tanh(u - 2**20) - m,
 }
 
 
@@ -55,6 +56,9 @@ def root_and_slope(name, m, guess, dtype="float64"):
         ("logarithm", -3, 10, np.exp(-3), np.exp(-3)),  # The first steps leave the domain.
         ("arctangent", 1, 30, 1, 1),  # Without damping, the steps grow.
         ("pole", 1, 1.570796, np.pi / 4, 0.5),
+        ("far", 0, 2**20 + 2, 2**20, 1),  # Every step is short against the guess.
+        ("noisy", 3 * np.e, -2, 1, 1 / (3 * np.e)),  # The first step is far too long.
+        ("steep", 2, 1e-36, 4, 4),
     ],
 )
 def test_roots(name, m, guess, root, slope, dtype):
@@ -118,6 +122,13 @@ def test_an_iteration_that_diverges_is_a_bad_item():
             assert np.isnan(settled(factor * np.eye(6), np.ones(6), np.zeros(6))).all()
 
 
+def test_neither_a_drift_nor_a_huge_guess_passes_for_convergence():
+    assert_close(settled(np.eye(6) / 2, np.ones(6), np.full(6, 1e30)), np.full(6, 2.0))
+    assert_allclose(settled(np.eye(6) * 0.9, np.zeros(6), np.ones(6)), 0, atol=1e-30)
+    with pytest.warns(RuntimeWarning, match="settled"):
+        assert np.isnan(settled(np.eye(6), np.ones(6), np.full(6, 1e10))).all()
+
+
 def test_the_mean_of_a_stack(rng):
     mean = sk.jit(sk.define("(k,n,n),(k)->(n,n)")(lambda X, weights: sy.spd_mean(X, weights)))
 
@@ -131,6 +142,7 @@ def test_the_mean_of_a_stack(rng):
         ahead, behind = (by_pyriemann(X + h * dX, weights + h * dw) for h in (1e-4, -1e-4))
         slope = np.vdot(G, ahead - behind) / 2e-4
         assert np.vdot(g_X, dX) + g_weights @ dw == pytest.approx(slope, rel=1e-6)
+    assert_close(mean(dX, weights * 1.7e308), mean(dX, weights))
     with pytest.warns(RuntimeWarning):
         assert np.isnan(mean(X, weights - 0.5)).all()
 
@@ -154,6 +166,9 @@ def problems(m):
         ],
         "prothero": lambda t, y, p: [-p * (y[0] - m.sin(t)) + m.cos(t), 0, 0],
         "overflowing": lambda t, y, p: [-m.exp(p * y[0]) + 1, -(y[1] ** 9), 0],
+        "forced": lambda t, y, p: [p * m.sin(t), 0, 0],
+        "root of t": lambda t, y, p: [p * m.sqrt(t), 0, 0],
+        "switched on": lambda t, y, p: [p * (1 + m.sign(t - 1)), 0, 0],
         "blowing up": lambda t, y, p: [p * y[0] ** 2, 0, 0],
     }
 
@@ -232,9 +247,33 @@ def test_the_ends_and_repeated_times_have_derivatives(stiff):
     assert_allclose(solver(stiff)(*inputs)[:, 0], [0, *[0.21493594411073935] * 3], rtol=1e-8)
 
 
+@pytest.mark.parametrize("stiff", [False, True])
+@pytest.mark.parametrize(
+    ("name", "p", "integral"),
+    [("forced", 0, 1 - np.cos(30)), ("root of t", 1, 20 * 30**0.5), ("switched on", 1, 58)],
+)
+def test_a_forcing_that_is_zero_or_not_smooth(name, p, integral, stiff):
+    inputs = [0, 0, 0], p, [0, 30], list(problems(sp)).index(name)
+    slope = solver(stiff).vjp(inputs, [[0, 0, 0], [1, 0, 0]], wrt="p")[1]
+    assert_allclose([solver(stiff)(*inputs)[1, 0], slope], [p * integral, integral], rtol=1e-5)
+
+
+def test_an_ode_with_an_interpolated_control():
+    @sk.jit
+    @sk.define("(4)->()")
+    def area(heights):
+        return sy.odeint(lambda t, y: sy.interp(t, sy.arange(4), heights), 0, [0, 3])[1]
+
+    assert_allclose(area([1, 3, 2, 5]), 8, rtol=1e-6)
+    assert_allclose(area.vjp((np.zeros(4),), 1.0)[0], [0.5, 1, 1, 0.5], rtol=1e-5)
+
+
 def test_an_ode_in_single_precision_has_its_tolerance_raised():
     inputs = *(np.float32(each) for each in ([1, 1, 0], 1.5, [0, 5, 10])), 2
     assert_close(solver(False)(*inputs), by_scipy("predators", *inputs[:3], False)[0], 1e-4)
+    inputs = (np.float32(each) for each in ([0, 0, 0], 1, [0, 30]))
+    which = list(problems(sp)).index("switched on")
+    assert solver(False)(*inputs, which)[1, 0] == pytest.approx(58, rel=1e-4)
 
 
 def test_an_ode_that_blows_up_or_meets_nan():
