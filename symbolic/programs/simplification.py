@@ -8,6 +8,7 @@ from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
+from symkern.symbolic.primitives.integers import Count, Range
 from symkern.symbolic.programs.recording import Recording
 from symkern.symbolic.programs.values import (
     CONSTANT_DIGITS,
@@ -34,7 +35,9 @@ def simplified(builder: Recording, primitive: Primitive, operands: Sequence[Valu
             _of_parts(builder, primitive, operands[0])
             or _of_choices(builder, primitive, operands)
             or _of_arithmetic(builder, primitive, operands)
-            or _folded(primitive, operands)
+            or _folded(
+                primitive, [_known(builder, x) if primitive.boolean else x for x in operands]
+            )
         )
     if isinstance(primitive, Window) and not primitive.shape:
         return _entry(builder, operands[0], *primitive.placement.origin)
@@ -114,12 +117,21 @@ def _entry(builder: Recording, matrix: Value, row: sp.Expr, column: sp.Expr) -> 
         return builder.apply(Window(Placement((row, column)), ()), *operands)
     if isinstance(primitive, matrices.Fill):
         return operands[0]
+    if isinstance(primitive, Range) and row.is_Integer:
+        return builder.apply(Count(row))
     if isinstance(primitive, Assemble) and row.is_Integer and column.is_Integer:
         if primitive.by_origin is None or any(piece.shape for piece in operands):
             return None
         pieces = [operands[at] for at in primitive.by_origin.get((row, column), ())]
         return builder.as_field(builder.total(pieces or [ZERO]), matrix.is_complex)
     return None
+
+
+def _known(builder: Recording, value: Value) -> Value:
+    """A fixed integer as a literal."""
+    producer = builder.producer(value)
+    count = producer.primitive if producer else None
+    return Literal(count.extent) if type(count) is Count and count.extent.is_Integer else value
 
 
 def _folded(primitive: Elementwise, operands: Sequence[Value]) -> Literal | None:
