@@ -52,8 +52,9 @@ class BuildKernels(build_ext):
                 build_py: Any = self.get_finalized_command("build_py")
                 folder = Path(build_py.get_package_dir(package.name))
             try:
-                definitions = sources.definitions_in(sources.import_source(package.source))
-                packaging.write_package(definitions, folder.absolute(), _report)
+                module = sources.import_source(package.source)
+                definitions, deferred = sources.definitions_in(module), sources.deferred_in(module)
+                packaging.write_package(definitions, folder.absolute(), _report, deferred)
             except SymkernError as error:
                 raise BaseError(str(error)) from error
             for file in packaging.package_files(folder):

@@ -4,7 +4,7 @@ The shared routines are linked into each module that calls them, so a module nee
 """
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from pathlib import Path
@@ -31,8 +31,12 @@ class Unit(NamedTuple):
     dtype: str
     level: Level
     has_fixed: bool
-    flags: Flags
+    by_target: Mapping[Target, Flags]
     """Those of its libraries."""
+
+    @property
+    def flags(self) -> Flags:
+        return self.by_target[self.module.target]
 
     def own_flags(self, toolchain: tools.Toolchain) -> Flags:
         is_light = self.module.is_light and self.has_fixed  # The fallback is lighter.
@@ -64,7 +68,7 @@ class Workshop:
         """Starts on the C that they share, which can go on while other ops are generated."""
         self._start(tools.MODULE_SET_UP, self._toolchain.with_own(COMMON))
         for unit in units:
-            for flags in (unit.flags, unit.own_flags(self._toolchain)):
+            for flags in (*unit.by_target.values(), unit.own_flags(self._toolchain)):
                 self._start(tools.PRELUDE, flags)
             for source in _c_libraries(unit.module.target):
                 self._start(source, unit.flags)
@@ -73,11 +77,11 @@ class Workshop:
         """Writes each unit, which has been expected, into its folder."""
         modules = [unit.module for unit, _ in wanted]
         libraries = emit_libraries(modules)
-        needs = {
-            unit.flags: [each for each in libraries if each.target == unit.module.target]
-            for unit, _ in wanted
-        }
-        pairs = ((library, flags) for flags in needs for library in needs[flags])
+
+        def needs(unit: Unit) -> list[tuple[Library, Flags]]:
+            return [(x, unit.by_target[x.target]) for x in libraries if x.target in unit.by_target]
+
+        pairs = dict.fromkeys(pair for unit, _ in wanted for pair in needs(unit))
         missing = [
             (library, flags)
             for library, flags in pairs
@@ -87,7 +91,7 @@ class Workshop:
         for library, flags in missing:
             self._start(self._source(library), flags)
         running = {
-            self._pool.submit(self._make_module, unit, folder, needs[unit.flags]): unit
+            self._pool.submit(self._make_module, unit, folder, needs(unit)): unit
             for unit, folder in wanted
         }
         for count, finished in enumerate(as_completed(running), 1):
@@ -142,12 +146,14 @@ class Workshop:
         if (file := self._output(source, flags)) not in self._started:
             self._started[file] = self._pool.submit(run)
 
-    def _make_module(self, unit: Unit, folder: Path, libraries: Sequence[Library]) -> None:
+    def _make_module(
+        self, unit: Unit, folder: Path, libraries: Sequence[tuple[Library, Flags]]
+    ) -> None:
         own, output = folder / f"{unit.file}{OBJECT_SUFFIX}", folder / unit.file
         output.parent.mkdir(exist_ok=True)
         self._compile(self._source(unit.module), own, unit.own_flags(self._toolchain))
-        sources = (*_c_libraries(unit.module.target), *map(self._source, libraries))
-        shared = [self._finished(source, unit.flags) for source in sources]
+        shared = [self._finished(source, unit.flags) for source in _c_libraries(unit.module.target)]
+        shared += [self._finished(self._source(library), flags) for library, flags in libraries]
         set_up = self._finished(tools.MODULE_SET_UP, self._toolchain.with_own(COMMON))
         self._toolchain.link([own, set_up, *shared], output)
         own.unlink()

@@ -115,7 +115,7 @@ def _prepare(
             dtype,
             level,
             fixed,
-            toolchain.with_own(for_target(dtype, module.target, level, not fixed)),
+            {x: toolchain.with_own(for_target(dtype, x, level, not fixed)) for x in module.targets},
         )
         for module in modules
         for dtype in options.dtypes
@@ -127,7 +127,7 @@ def _prepare(
         recipe.to_json(),
         [(module.source, module.kernels) for module in modules],
         [text.source for module in modules for text in module.routines.values()],
-        [(unit.file, unit.flags, unit.module.is_light) for unit in units],
+        [(unit.file, [*unit.by_target.values()], unit.module.is_light) for unit in units],
         toolchain.identity(),
     )
     return _Job(recipe, modules, units, parent / name)

@@ -13,7 +13,14 @@ from symkern.codegen.passes.unrolling import unroll_jacobian
 from symkern.codegen.plan import make_plan, matrix_shapes, specialise
 from symkern.codegen.steps import Target
 from symkern.core.errors import DefinitionError
-from symkern.core.interface import BuildOptions, Interface, KernelRequest, Sizes, format_sizes
+from symkern.core.interface import (
+    BuildOptions,
+    Deferred,
+    Interface,
+    KernelRequest,
+    Sizes,
+    format_sizes,
+)
 from symkern.symbolic.definitions.blueprint import Blueprint
 from symkern.symbolic.definitions.failures import defining
 from symkern.symbolic.differentiation.linearization import Linearization
@@ -28,6 +35,7 @@ _LARGEST_FIXED = 2**31 - 1
 
 def generate(blueprint: Blueprint, wanted: BuildOptions | KernelRequest) -> list[Module]:
     """The modules of a whole op, or those of one kernel."""
+    wanted = wanted.at_once() if isinstance(wanted, Deferred) else wanted
     options = wanted.options if isinstance(wanted, KernelRequest) else wanted
     modules = []
     with defining(blueprint.name):

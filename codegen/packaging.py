@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -22,6 +22,7 @@ from symkern.codegen.flags import require_own_architecture
 from symkern.codegen.folders import ENTRY_PATTERN, LOCK_SUFFIX, writing_to
 from symkern.core import isa
 from symkern.core.errors import BuildError
+from symkern.core.interface import Deferred
 from symkern.core.manifest import FORMAT, INDEX_FILE
 from symkern.core.progress import Progress
 from symkern.symbolic.definitions.definition import Definition, blueprint_of
@@ -32,7 +33,10 @@ _MARK = "symkern.runtime.package"
 
 
 def write_package(
-    definitions: Sequence[Definition], folder: Path, progress: Progress | None = None
+    definitions: Sequence[Definition],
+    folder: Path,
+    progress: Progress | None = None,
+    deferred: Container[str] = (),
 ) -> list[Built]:
     """Build the definitions into a package. Other files in the folder are left alone."""
     for name, count in Counter(each.name for each in definitions).items():
@@ -45,7 +49,10 @@ def write_package(
     require_own_architecture()
     levels = Levels(full=isa.targets(), general=(isa.BASELINE,))
     with writing_to(kernels), FileLock(kernels / LOCK_SUFFIX):
-        requests = [(each, each.options) for each in map(blueprint_of, definitions)]
+        requests = [
+            (each, Deferred(*each.options) if each.name in deferred else each.options)
+            for each in map(blueprint_of, definitions)
+        ]
         built = build(requests, kernels, levels, progress)
         index = {each.name: each.folder.relative_to(folder).as_posix() for each in built}
         _replace(folder / INDEX_FILE, json.dumps({"format": FORMAT, "ops": index}, indent=2) + "\n")

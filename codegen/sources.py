@@ -27,6 +27,11 @@ def definitions_in(module: ModuleType) -> list[Definition]:
     return list(found)
 
 
+def deferred_in(module: ModuleType) -> list[str]:
+    """The names of the built-in ops that are built in part. A user's package needs no compiler."""
+    return module.__deferred__ if module.__name__ == BUILT_IN_SOURCE else []
+
+
 def import_source(source: str) -> ModuleType:
     """Import a path as Python would from its own folder or package, or else a module name."""
     path = Path(source)

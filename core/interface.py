@@ -113,6 +113,14 @@ class BuildOptions(NamedTuple):
         return self.sizes if field == "real" else self.complex_sizes
 
 
+class Deferred(BuildOptions):
+    """The options of an op whose complex and hvp kernels are built at their first use."""
+
+    def at_once(self) -> BuildOptions:
+        dtypes = tuple(each for each in self.dtypes if each in REAL_DTYPES)
+        return BuildOptions(self.sizes, dtypes, tuple(x for x in self.modes if x != Mode.HVP), ())
+
+
 class KernelRequest(NamedTuple):
     """One kernel of an op, which is all that a first use of ``sk.jit`` builds."""
 

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 from symkern.core import VERSION
 from symkern.core.errors import BuildError
 from symkern.core.interface import BuildOptions, CheckpointHint, Interface, Sizes, Slot
-from symkern.core.signature import Dim, is_name
+from symkern.core.signature import Dim, has_min, is_name
 
 FORMAT = 1
 """Versions the manifest, the package index, pickles and the calling convention in kernel.h."""
 
-FEATURES = frozenset({"integers", "loops", "polynomial sizes", "special functions", "tables"})
+FEATURES = frozenset(
+    {"integers", "loops", "min sizes", "polynomial sizes", "special functions", "tables"}
+)
 """The additions to FORMAT that this symkern reads. Stored data lists its own under "requires"."""
 
 MANIFEST_FILE = "manifest.json"
@@ -70,9 +72,14 @@ class Recipe(NamedTuple):
     def requires(self) -> list[str]:
         inputs, outputs = self.interface.inputs, self.interface.outputs
         dims = (dim for slot in inputs for dim in slot.dims)
+        stated = (
+            *self.interface.requirements,
+            *(dim for x in (*inputs, *outputs) for dim in x.dims),
+        )
         return _features(
             integers=any(slot.is_integer for slot in (*inputs, *outputs)),
             loops=self.interface.has_loops or any(len(x.dims) == 3 for x in (*inputs, *outputs)),
+            min_sizes=any(map(has_min, stated)),
             polynomial_sizes=any(isinstance(dim, str) and not is_name(dim) for dim in dims),
         )
 
@@ -192,10 +199,18 @@ class Manifest(NamedTuple):
     def requires(self) -> list[str]:
         """The FEATURES without which it cannot be read or run."""
         routines = (name for kernel in self.kernels for name in kernel.blas)
-        return self.recipe.requires + _features(
+        sizes = (x for each in self.kernels for x in (each.saved, each.scratch, each.work))
+        own = _features(
+            min_sizes=any(map(has_min, sizes)),
             special_functions=any(name.startswith(SPECIAL_PREFIX) for name in routines),
             tables=any(kernel.tables or kernel.table_gradients for kernel in self.kernels),
         )
+        return list(dict.fromkeys(self.recipe.requires + own))
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether it lacks the kernels that `Deferred` options leave out."""
+        return "hvp" in self.recipe.options.modes and all(x.order == 1 for x in self.kernels)
 
     def to_json(self) -> Json:
         return self.recipe.to_json() | {

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
@@ -10,15 +10,18 @@ from typing import Any, NamedTuple
 from symkern.core.errors import DefinitionError
 
 Dim = int | str
-"""An integer, a size name such as ``"n"``, or a polynomial such as ``"n + k"``."""
+"""An integer, a size name such as ``"n"``, or a polynomial such as ``"n + k"``, in which
+``min(m, n)`` may be a factor."""
 
 _POLYNOMIAL_NODES = (
     *(ast.Expression, ast.Name, ast.Load, ast.Constant, ast.BinOp, ast.UnaryOp),
-    *(ast.Add, ast.Sub, ast.Mult, ast.Pow, ast.USub),
+    *(ast.Add, ast.Sub, ast.Mult, ast.Pow, ast.USub, ast.Call),
 )
 # One argument's dimensions, which may hold one more level of parentheses.
 _GROUP = r"\(((?:[^()]|\([^()]*\))*)\)"
 _SIDE = rf"{_GROUP}(?:,{_GROUP})*"
+_SMALLEST = "#min"
+"""No size has this name, although one may be called min."""
 
 
 @lru_cache(maxsize=4096)
@@ -29,19 +32,28 @@ def _compile_polynomial(text: str) -> CodeType:
             isinstance(node, ast.Constant) and type(node.value) is not int
         ):
             raise SyntaxError(f"{text!r} is not a polynomial")
+        if isinstance(node, ast.Call):
+            if ast.unparse(node.func) != "min" or len(node.args) < 2:
+                raise SyntaxError(f"{text!r} has a call other than min(a, b)")
+            node.func = ast.copy_location(ast.Name(_SMALLEST, ast.Load()), node)
     return compile(tree, "<dimension>", "eval")
 
 
-def evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
-    """The value of a dimension. The sizes may be integers or SymPy symbols."""
+def evaluate(dim: Dim, sizes: Mapping[str, Any], smallest: Callable[..., Any] = min) -> Any:
+    """The value of a dimension. The sizes are integers, or symbols that `smallest` takes."""
     if isinstance(dim, int):
         return dim
-    return eval(_compile_polynomial(dim), {"__builtins__": {}}, sizes)
+    return eval(_compile_polynomial(dim), {"__builtins__": {}, _SMALLEST: smallest}, sizes)
 
 
 def names_in(dim: Dim) -> tuple[str, ...]:
     """The size names that a dimension mentions."""
-    return () if isinstance(dim, int) else _compile_polynomial(dim).co_names
+    names = () if isinstance(dim, int) else _compile_polynomial(dim).co_names
+    return tuple(name for name in names if name != _SMALLEST)
+
+
+def has_min(dim: Dim) -> bool:
+    return isinstance(dim, str) and _SMALLEST in _compile_polynomial(dim).co_names
 
 
 def is_name(dim: Dim) -> bool:
@@ -91,7 +103,7 @@ class Signature(NamedTuple):
 
 
 def _parse_dims(group: str, text: str) -> tuple[Dim, ...]:
-    parts = group.split(",") if group else []
+    parts = re.split(r",(?![^()]*\))", group) if group else []
     if len(parts) > 3:
         raise DefinitionError(
             f"signature {text!r}: an item is a scalar, a vector, a matrix or a stack of matrices, "
@@ -103,6 +115,7 @@ def _parse_dims(group: str, text: str) -> tuple[Dim, ...]:
             names_in(dim)
         except SyntaxError:
             raise DefinitionError(
-                f"signature {text!r}: {dim!r} is not a name, an integer or a polynomial in names"
+                f"signature {text!r}: {dim!r} is not a name, an integer or a polynomial in names "
+                "and their min"
             ) from None
     return dims

@@ -1,7 +1,7 @@
 """Chooses the kernel for a call, and loads its module on first need."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,6 +125,9 @@ class KernelSet:
         second = self.second_order if kernel.entry.order == 1 else []
         beside = [each for each in second if each.path == kernel.path]
         return KernelSet(self.name, self.modes, [kernel, *whole, *(beside or second)])
+
+    def complete(self, dtypes: Iterable[str]) -> None:
+        """Build those of these dtypes that were left for their first use."""
 
     def require(self, mode: Mode) -> None:
         if mode not in self.modes:

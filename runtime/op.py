@@ -22,6 +22,7 @@ from symkern.runtime.hooks import explainer, generator, on_dask
 from symkern.runtime.jacobian import Jacobian
 from symkern.runtime.kernels import Kernel, KernelInfo, KernelSet, Need
 from symkern.runtime.linearized import Linearized
+from symkern.runtime.on_demand import DeferredKernels
 from symkern.runtime.outputs import pack
 from symkern.runtime.requests import (
     HESSIAN,
@@ -49,7 +50,10 @@ class Op:
     def __init__(self, folder: str | os.PathLike[str], package: str | None = None) -> None:
         self._folder, self._package = os.path.abspath(folder), package
         manifest = Manifest.read(self._folder)
-        self._set_up(manifest.recipe, KernelSet.read(self._folder, manifest))
+        kernels = KernelSet.read(self._folder, manifest)
+        if package == _BUILT_IN_PACKAGE and manifest.is_deferred:
+            kernels = DeferredKernels(kernels, lambda: self._blueprint)
+        self._set_up(manifest.recipe, kernels)
 
     def _set_up(self, recipe: Recipe, kernels: KernelSet) -> None:
         self._checker = Checker(recipe, self._inside_definition)

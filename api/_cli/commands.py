@@ -36,7 +36,8 @@ def build(arguments: Namespace) -> Outcome:
     folder = Path(arguments.output or Path(built_in.origin).parent).absolute()
     with console.progress(f"Generating kernels in {folder}") as progress:
         module = sources.import_source(arguments.source or sources.BUILT_IN_SOURCE)
-        built = packaging.write_package(sources.definitions_in(module), folder, progress)
+        definitions, deferred = sources.definitions_in(module), sources.deferred_in(module)
+        built = packaging.write_package(definitions, folder, progress, deferred)
     return Outcome(
         "\n".join(f"{each.name}: {'up to date' if each.reused else 'built'}" for each in built),
         {

@@ -62,6 +62,7 @@ def verify(
     names = built if dtypes is None else list(map(dtype_name, as_list(dtypes)))
     for name in names:
         engine.checker.option("dtype", name, built)
+    engine.kernels.complete(names)
     every_kernel = engine.kernels.available
     if isinstance(op, Jit):  # One build has all modes, and far sooner than one for each would.
         added = None if sizes is None else requested_sizes(engine.interface, sizes)

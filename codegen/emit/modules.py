@@ -29,6 +29,12 @@ class Module(NamedTuple):
     """Whether it is as fast with less optimisation: it leans on routines, or is short and has no
     matrices."""
 
+    @property
+    def targets(self) -> list[Target]:
+        """Its own, and that of any routine which computes in another field."""
+        others = (text.routine.target for text in self.routines.values())
+        return list(dict.fromkeys((self.target, *others)))
+
 
 class Library(NamedTuple):
     """A family's shared routines, which are compiled once for all modules."""
@@ -119,7 +125,8 @@ def emit_module(
 def emit_libraries(modules: Iterable[Module]) -> list[Library]:
     texts: defaultdict[Target, dict[str, Text]] = defaultdict(dict)
     for module in modules:
-        texts[module.target] |= module.routines
+        for name, text in module.routines.items():
+            texts[text.routine.target][name] = text
     libraries = []
     for target, known in texts.items():
         families = defaultdict(list)

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symkern.codegen.tree.nodes import Expression, Infix, Symbol, product_of, sum_of
+from symkern.codegen.tree.nodes import Expression, Infix, Symbol, call, product_of, sum_of
 from symkern.codegen.tree.printer import WIDTH, print_expression
 
 _BREAKS = re.compile(r"(?<=,) | (?=[-+] |if |else )")
@@ -18,23 +18,33 @@ def polynomial(size: sp.Expr | int, symbol: Callable[[str], Expression]) -> Expr
     """An integer polynomial, with the node that `symbol` gives for each name."""
     if isinstance(size, int) or size.is_Integer:
         return int(size)
+
+    def factor(base: sp.Expr) -> Expression:
+        if base.is_Symbol:
+            return symbol(base.name)
+        return call("min", *(polynomial(each, symbol) for each in base.args))
+
     added: list[Expression] = []
     subtracted: list[Expression] = []
-    for names, coefficient in _terms(size):
-        term = product_of(abs(coefficient), *map(symbol, names))
+    for bases, coefficient in _terms(size):
+        term = product_of(abs(coefficient), *map(factor, bases))
         (subtracted if coefficient < 0 else added).append(term)
     return Infix("-", (sum_of(*added), *subtracted)) if subtracted else sum_of(*added)
 
 
 @lru_cache(maxsize=4096)
-def _terms(size: sp.Expr) -> list[tuple[list[str], int]]:
+def _terms(size: sp.Expr) -> list[tuple[list[sp.Expr], int]]:
     """Each one's factors and coefficient, in lexicographic order with the constant last."""
     terms = []
     for monomial, coefficient in sp.expand(size).as_coefficients_dict().items():
         powers = monomial.as_powers_dict().items() if monomial != 1 else ()
-        names = sorted(base.name for base, power in powers for _ in range(power))
-        terms.append((names, int(coefficient)))
-    return sorted(terms, key=lambda term: [*term[0], chr(sys.maxunicode)])
+        bases = sorted((base for base, power in powers for _ in range(power)), key=_name)
+        terms.append((bases, int(coefficient)))
+    return sorted(terms, key=lambda term: [*map(_name, term[0]), chr(sys.maxunicode)])
+
+
+def _name(base: sp.Expr) -> str:
+    return str(base.name if base.is_Symbol else base)
 
 
 def index(size: sp.Expr | int) -> str:

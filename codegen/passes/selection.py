@@ -10,7 +10,7 @@ from symkern.codegen.passes.opening import live_steps
 from symkern.codegen.passes.splitting import places
 from symkern.codegen.passes.strides import Strides
 from symkern.codegen.passes.tables import Tables, Term, terms_of
-from symkern.codegen.routines import exponential, hermitian, systems
+from symkern.codegen.routines import exponential, hermitian, orthogonal, schur, systems
 from symkern.codegen.routines.selector import Selector
 from symkern.codegen.steps import (
     AddToTable,
@@ -31,7 +31,7 @@ from symkern.symbolic.primitives.nested import Call
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.values import FALSE, ONE, TRUE, ZERO, Value, Variable
 
-ROUTINE_RULES = exponential.RULES | hermitian.RULES | systems.RULES
+ROUTINE_RULES = exponential.RULES | hermitian.RULES | orthogonal.RULES | schur.RULES | systems.RULES
 
 
 def select_steps(

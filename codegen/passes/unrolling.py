@@ -55,6 +55,9 @@ def unroll_jacobian(linearization: Linearization) -> Linearization | None:
         sides = (stage.sources.values(), stage.results.values())
         if not 0 < math.prod(sum(map(_size, side)) for side in sides) <= _MOST_ENTRIES:
             return None
+        seeds = sum(each.sources for each in stage.sources.values())
+        if mode == "vjp" and any(x.target.boolean and x.target.sources & seeds for x in statements):
+            continue  # It tests which eigenvectors or singular vectors are used.
         try:
             best = _unrolled(linearization, mode, limit)
         except _TooLongError:

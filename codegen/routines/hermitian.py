@@ -71,6 +71,11 @@ class Eigh(OfSquare):
         return 150 * self.n**2 + 700
 
 
+class RealPeak(OfSquare):
+    template = "real_peak"
+    any_size = private = True
+
+
 class Ordered(OfSquare):
     template = "eigh_ordered"
     any_size = True
@@ -83,6 +88,7 @@ class Ordered(OfSquare):
     def values(self) -> dict[str, Any]:
         return {
             "unordered": Eigh(self.target, self.n).state(),
+            "real_peak": RealPeak(self.target, self.n),
             "swap_values": SwapRows(self.target, self.n, sp.S.One),
             "swap_rows": SwapRows(self.target, self.n, self.n),
         }

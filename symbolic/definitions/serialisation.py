@@ -8,7 +8,7 @@ from typing import Any
 import sympy as sp
 
 from symkern.core.manifest import Json, require_known
-from symkern.symbolic.differentiation import matrix_functions
+from symkern.symbolic.differentiation import matrix_functions, nearest_rotation, singular_functions
 from symkern.symbolic.primitives import (
     columns,
     custom,
@@ -18,8 +18,12 @@ from symkern.symbolic.primitives import (
     integers,
     matrices,
     nested,
+    qr,
+    schur,
+    singular,
     systems,
     tables,
+    vectors,
 )
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import BY_NAME, Elementwise
@@ -33,6 +37,7 @@ _CLASSES: dict[str, type[Primitive]] = {
     for module in (
         *(columns, custom, exponential, hermitian, indexing, integers),
         *(matrices, matrix_functions, nested, systems, tables),
+        *(nearest_rotation, qr, schur, singular, singular_functions, vectors),
     )
     for each in vars(module).values()
     if isinstance(each, type) and issubclass(each, Primitive) and "name" in vars(each)
@@ -53,9 +58,12 @@ _STORED_FIELDS = {
     "result": ("group", "at", "shape", "kind"),
     "scan": (*_NESTED, "reverse", "counted"),
     "scatter": ("shape",),
+    "singular_values": ("alone",),
     "size": ("extent",),
     "solve_triangular": ("lower",),
     "spectral": ("function", "order"),
+    "spectral_svd": ("function", "order"),
+    "sylvester": ("discrete",),
     "triangle": ("lower", "diagonal"),
     "while": (*_NESTED, "tolerance"),
     "window": ("placement", "shape"),

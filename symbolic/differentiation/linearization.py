@@ -220,5 +220,6 @@ def _vjp(builder: Builder, jvp: Stage, interface: Interface, masks_absent: bool)
         (jvp.results[at], seed, builder.apply(Given(first + at)) if masked else TRUE)
         for at, seed in seeds.items()
     ]
-    gradients = pull_back(builder, list(builder.statements), list(jvp.sources.values()), pairs)
+    statements, tangents = list(builder.statements), list(jvp.sources.values())
+    gradients = pull_back(builder, statements, tangents, pairs, are_constants=True)
     return Stage(seeds, dict(zip(jvp.sources, gradients, strict=True)), has_gradients=True)

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import ClassVar
 
 import mpmath
 import numpy as np
@@ -50,6 +51,7 @@ class Spectral(Primitive):
     name = "spectral"
     holomorphic = False
     cost = FACTORIZATION_COST
+    variable: ClassVar[str] = "λ"
 
     function: Program
     order: int = 0
@@ -69,7 +71,7 @@ class Spectral(Primitive):
         if position == 0:
             if self.order == _HIGHEST_ORDER:
                 raise DefinitionError(
-                    f"spectral has derivatives in its matrix up to order {_HIGHEST_ORDER}, and "
+                    f"{self.name} has derivatives in its matrix up to order {_HIGHEST_ORDER}, and "
                     f"this needs order {_HIGHEST_ORDER + 1}. The modes jvp and vjp add one order "
                     "to those inside the definition, and hvp two: build fewer `modes`."
                 )
@@ -94,8 +96,8 @@ class Spectral(Primitive):
         vectors = apply(Eigenvectors(ordered=self.order == 2), matrix)
         adjoint = apply(scalars.CONJUGATE, apply(TRANSPOSE, vectors))
         if not self.order:
-            mapped = _outside_at_a_pole(
-                builder, values, _at(builder, self.function, values, arguments)
+            mapped = outside_at_a_pole(
+                builder, values, at_each(builder, self.function, values, arguments)
             )
             weights = apply(Window(BY_ROW, matrix.shape), mapped)
             return product([vectors, apply(scalars.MULTIPLY, weights, adjoint)])
@@ -106,7 +108,7 @@ class Spectral(Primitive):
         else:
             row, column = (apply(Window(by, matrix.shape), values) for by in (BY_ROW, BY_COLUMN))
             thirds = Scope(builder, {_a: row, _b: column}).lower(_a + scalars.SUBTRACT(_b, _a) / 3)
-            curvatures = _at(
+            curvatures = at_each(
                 builder, derivative(derivative(self.function, 0), 0), thirds, arguments
             )
             slopes = builder.fold(scalars.MULTIPLY, factors)
@@ -148,14 +150,14 @@ class Spectral(Primitive):
     def display(self, *operands: sp.Basic) -> sp.Basic:
         function, shown = self.function, sp.Symbol("f")
         if len(function) <= _LONGEST_SHOWN:
-            eigenvalue = sp.Symbol("λ", real=True)
+            eigenvalue = sp.Symbol(self.variable, real=True)
             given = (eigenvalue, *operands[1 + self.order :])
             known = dict(zip(map(function.symbol, function.inputs), given, strict=True))
             for line in function:
                 known[line.lhs] = line.rhs.xreplace(known)
             shown = sp.Lambda(eigenvalue, function.symbol(function.outputs[0]).xreplace(known))
             operands = operands[: 1 + self.order]
-        name = ("spectral", "spectral_derivative", "spectral_second_derivative")[self.order]
+        name = self.name + ("", "_derivative", "_second_derivative")[self.order]
         return nodes.call(name, self.record, operands[0].shape, shown, *operands)
 
 
@@ -174,12 +176,14 @@ SECOND_DIFFERENCES = SecondDifferences()
 _a, _b = sp.symbols("a b", real=True)
 
 
-def _at(builder: Builder, function: Program, points: Value, arguments: Sequence[Value]) -> Value:
+def at_each(
+    builder: Builder, function: Program, points: Value, arguments: Sequence[Value]
+) -> Value:
     (value,) = builder.call(function, points, *arguments)
     return builder.broadcast(value, points.shape)
 
 
-def _outside_at_a_pole(builder: Builder, values: Value, mapped: Value) -> Value:
+def outside_at_a_pole(builder: Builder, values: Value, mapped: Value) -> Value:
     """log 0 is -∞, but a singular matrix has no logarithm."""
     infinite = sp.Eq(sp.Abs(_b), sp.oo, evaluate=False)
     pole = Scope(builder, {_a: values, _b: mapped}).lower(scalars.AND(sp.Eq(_a, 0), infinite))
@@ -188,12 +192,17 @@ def _outside_at_a_pole(builder: Builder, values: Value, mapped: Value) -> Value:
 
 @lower_node.register(nodes.OnEigenvalues)
 def _lower(node: nodes.OnEigenvalues, scope: Scope) -> Walk[Value]:
-    """What does not depend on the eigenvalue stays outside f, and becomes an operand."""
     matrix = yield node.args[1]
+    f, arguments = with_arguments(node, scope)
+    return scope.builder.apply(Spectral(f), matrix, *arguments)
+
+
+def with_arguments(node: nodes.OnEigenvalues, scope: Scope) -> tuple[Program, list[Value]]:
+    """Its function. What does not depend on the value stays outside that, as further arguments."""
     f, inner = scope.closure(node.args[0], [ZERO]), Builder()
     f = f._replace(program=without_calls(f.program))
     if f.program.outputs[0].boolean or f.program.outputs[0].shape:
-        raise DefinitionError("spectral needs a function that gives one number for an eigenvalue")
+        raise DefinitionError(f"{node.caller} needs a function that gives one number for a value")
     for target, primitive, _ in f.program.statements:
         require_entrywise(target, primitive)
     arguments: list[Value] = []
@@ -210,4 +219,4 @@ def _lower(node: nodes.OnEigenvalues, scope: Scope) -> Walk[Value]:
 
     eigenvalue = inner.add_input("eigenvalue", ())
     outputs = inner.call(f.program, eigenvalue, *map(inside, f.captured))
-    return scope.builder.apply(Spectral(stabilised(inner.finish("f", outputs))), matrix, *arguments)
+    return stabilised(inner.finish("f", outputs)), arguments

@@ -8,7 +8,7 @@ results then gives Jᴴg.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import sympy as sp
@@ -20,6 +20,7 @@ from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
 from symkern.symbolic.primitives.nested import Place, Result
 from symkern.symbolic.primitives.tables import GATHER
+from symkern.symbolic.primitives.vectors import UsedInPart
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.values import FALSE, TRUE, ZERO, Literal, Value, Variable
@@ -37,37 +38,35 @@ class _Share(NamedTuple):
     """Whether `value` is known to be zero there, as a loop's results are."""
 
 
+_Seeds = Sequence[tuple[Value, Value, Value]]
+"""Output tangents, their cotangents, and the conditions under which those count."""
+
+
 def pull_back(
     builder: Builder,
     statements: Sequence[Statement],
     tangents: Sequence[Variable],
-    cotangents: Sequence[tuple[Value, Value, Value]],
+    cotangents: _Seeds,
+    are_constants: bool = False,
 ) -> list[Value]:
-    """The cotangent of each input tangent, from output tangents, their cotangents, and the
-    conditions under which those count."""
-    return [each.value for each in _with_conditions(builder, statements, tangents, cotangents)]
+    """The cotangent of each input tangent. A 0 in a constant cotangent leaves its entry unused."""
+    found = _with_conditions(builder, statements, tangents, cotangents, are_constants)
+    return [each.value for each in found]
 
 
 def _with_conditions(
     builder: Builder,
     statements: Sequence[Statement],
     tangents: Sequence[Variable],
-    cotangents: Sequence[tuple[Value, Value, Value]],
+    cotangents: _Seeds,
+    are_constants: bool = False,
 ) -> list[Cotangent]:
     """Each is masked, and has the scalar condition that any of its entries counts."""
     linear = sum(tangent.sources for tangent in tangents)
     seeds = sum(cotangent.sources for _, cotangent, _ in cotangents)
-    transposer = _Transposer(builder, linear)
-    for output, cotangent, condition in cotangents:
-        if output.sources & linear:
-            transposer.shares[output].append(
-                _Share(builder.apply(scalars.CONJUGATE, cotangent), condition)
-            )
-    for statement in reversed(statements):
-        if statement.target in transposer.of_results:
-            transposer.transpose_nested(statement)
-        elif statement.target in transposer.shares:
-            transposer.transpose(statement, seeds)
+    used = _used_entries(builder, statements, linear, cotangents, are_constants)
+    transposer = _Transposer(builder, linear, used)
+    transposer.run(statements, cotangents, seeds)
     gradients = []
     for tangent in tangents:
         with builder.naming(_gradient_name(tangent), seeds):
@@ -79,22 +78,63 @@ def _with_conditions(
     return gradients
 
 
+def _used_entries(
+    builder: Builder,
+    statements: Sequence[Statement],
+    linear: int,
+    cotangents: _Seeds,
+    are_constants: bool,
+) -> dict[Value, Value]:
+    """For the tangents that need it, the condition that an entry reaches an output.
+
+    A cotangent of 0 would not tell: V log(Λ) Vᵀ gives V one at the identity. So NaN is sent back,
+    which passes every factor.
+    """
+    later: dict[Value, Statement] = {}
+    for step in (each for each in statements if each.target.sources & linear):
+        if isinstance(step.primitive, UsedInPart) or later.keys() & step.operands:
+            later[step.target] = step
+    probes = []
+    for output, cotangent, condition in (each for each in cotangents if each[0] in later):
+        if are_constants:
+            is_given = builder.apply(scalars.NOT_EQUAL, cotangent, ZERO)
+            condition = builder.apply(scalars.AND, condition, is_given)
+        probes.append((output, builder.broadcast(Literal(sp.nan), output.shape), condition))
+    probe = _Transposer(builder, linear, {})
+    probe.run(list(later.values()), probes, 0)
+    return {at: builder.apply(scalars.NOT_EQUAL, x, x) for at, x in probe.arrived.items()}
+
+
 def _gradient_name(tangent: Variable) -> str:
     return "g_" + tangent.name.removeprefix("d_")
 
 
 class _Transposer:
-    def __init__(self, builder: Builder, linear: int) -> None:
+    def __init__(self, builder: Builder, linear: int, used: Mapping[Value, Value]) -> None:
         self.shares: defaultdict[Value, list[_Share]] = defaultdict(list)
         self.of_results: defaultdict[Value, dict[Place, _Share]] = defaultdict(dict)
-        self._builder = builder
-        self._linear = linear
+        self.arrived: dict[Value, Value] = {}
+        """The cotangents of what is used in part."""
+        self._builder, self._linear, self._used = builder, linear, used
+
+    def run(self, statements: Sequence[Statement], cotangents: _Seeds, seeds: int) -> None:
+        for output, cotangent, condition in cotangents:
+            if output.sources & self._linear:
+                conjugated = self._builder.apply(scalars.CONJUGATE, cotangent)
+                self.shares[output].append(_Share(conjugated, condition))
+        for statement in reversed(statements):
+            if statement.target in self.of_results:
+                self.transpose_nested(statement)
+            elif statement.target in self.shares:
+                self.transpose(statement, seeds)
 
     def transpose(self, statement: Statement, seeds: int) -> None:
         """Pass the target's cotangent on to the operands that are tangents."""
         origin = statement.target.origin
         with self._builder.naming(_gradient_name(statement.target), seeds, origin):
             cotangent = self.collect(statement.target)
+        if isinstance(statement.primitive, UsedInPart):
+            self.arrived[statement.target] = self.masked(cotangent)
         if isinstance(statement.primitive, Result):
             self.of_results[statement.operands[0]][statement.primitive.place] = cotangent
             return
@@ -164,6 +204,9 @@ class _Transposer:
         if isinstance(primitive, Assemble):  # It may have thousands of operands.
             piece = Window(primitive.placements[position], operands[position].shape)
             return cotangent._replace(value=builder.apply(piece, cotangent.value))
+        if isinstance(primitive, UsedInPart) and (used := self._used.get(statement.target)):
+            scope, symbols = bind_symbols(builder, used, cotangent.value, *operands)
+            return cotangent._replace(value=scope.lower(primitive.transpose_used(*symbols)))
         scope, symbols = bind_symbols(builder, cotangent.value, *operands)
         return cotangent._replace(value=scope.lower(primitive.transpose(position, *symbols)))
 

@@ -39,6 +39,12 @@ def auxiliary(expression: Any) -> Auxiliary:
     return Auxiliary(expression)
 
 
+def flag(name: str, given: Any) -> bool:
+    if not isinstance(given, (bool, np.bool_)):
+        raise DefinitionError(f"{name} is True or False, got {given!r}")
+    return bool(given)
+
+
 def expm(A: Any) -> sp.MatrixExpr:
     """The matrix exponential."""
     return record(EXPM(to_sympy(A)))
@@ -51,9 +57,7 @@ def solve(A: Any, B: Any) -> sp.MatrixExpr:
 
 def solve_triangular(A: Any, B: Any, lower: bool = True) -> sp.MatrixExpr:
     """The X with A X = B, from one triangle of A."""
-    if not isinstance(lower, (bool, np.bool_)):
-        raise DefinitionError(f"lower is True or False, got {lower!r}")
-    return record(systems.SolveTriangular(bool(lower))(to_sympy(A), to_sympy(B)))
+    return record(systems.SolveTriangular(flag("lower", lower))(to_sympy(A), to_sympy(B)))
 
 
 class SignedLogarithm(NamedTuple):
@@ -67,7 +71,7 @@ def slogdet(A: Any) -> SignedLogarithm:
     return SignedLogarithm(*(record_scalar(part(to_sympy(A))) for part in parts))
 
 
-def _hermitian_part(caller: str, X: Any) -> sp.MatrixExpr:
+def hermitian_part(caller: str, X: Any) -> sp.MatrixExpr:
     X = to_sympy(X)
     require_square(caller, shape_of(X))
     # Halved first, since the sum could overflow.
@@ -77,7 +81,7 @@ def _hermitian_part(caller: str, X: Any) -> sp.MatrixExpr:
 
 def cholesky(X: Any) -> sp.MatrixExpr:
     """The lower triangular L with L Lᴴ = (X + Xᴴ)/2."""
-    return record(hermitian.CHOLESKY(_hermitian_part("cholesky", X)))
+    return record(hermitian.CHOLESKY(hermitian_part("cholesky", X)))
 
 
 class Eigendecomposition(NamedTuple):
@@ -87,14 +91,14 @@ class Eigendecomposition(NamedTuple):
 
 def eigh(X: Any) -> Eigendecomposition:
     """Of (X + Xᴴ)/2. The eigenvalues ascend, and each column's largest entry is positive."""
-    X = _hermitian_part("eigh", X)
+    X = hermitian_part("eigh", X)
     return Eigendecomposition(record(hermitian.EIGENVALUES(X)), record(hermitian.EIGENVECTORS(X)))
 
 
 def spectral(f: Callable[[sp.Expr], Any], X: Any) -> sp.MatrixExpr:
     """V f(Λ) Vᴴ for (X + Xᴴ)/2 = V Λ Vᴴ. Its derivatives exist at repeated eigenvalues too."""
     function = abstracted(f, "eigenvalue", (), [sp.S.Zero])
-    return record(OnEigenvalues(function, _hermitian_part("spectral", X)))
+    return record(OnEigenvalues(function, hermitian_part("spectral", X)))
 
 
 def norm(A: Any) -> sp.Expr:

@@ -14,7 +14,7 @@ from symkern.symbolic.lowering.closures import Closure, closure
 from symkern.symbolic.primitives.matrices import Size
 from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.nodes import MatrixCall, ScalarCall, describe
-from symkern.symbolic.programs.shapes import shape_of, size_symbol, unclamped
+from symkern.symbolic.programs.shapes import Smallest, shape_of, size_symbol, unclamped
 from symkern.symbolic.programs.values import CONSTANT_DIGITS, Value, complex_literal, symbol_for
 
 T = TypeVar("T")
@@ -143,6 +143,11 @@ def _unbound(node: sp.Basic, scope: Scope) -> Value:
             "their kind too. Use the argument's own symbol."
         )
     raise DefinitionError(f"the free symbol {describe(node)} is not an argument. {hint}")
+
+
+@lower_node.register(Smallest)
+def _smallest(node: Smallest, scope: Scope) -> Value:
+    return scope.builder.apply(Size(unclamped(node)))
 
 
 @lower_node.register(sp.Subs)

@@ -8,7 +8,14 @@ import sympy as sp
 
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.programs import nodes
-from symkern.symbolic.programs.shapes import Shape, SizeMap, describe_shape, resize, shape_of
+from symkern.symbolic.programs.shapes import (
+    Shape,
+    SizeMap,
+    Smallest,
+    describe_shape,
+    resize,
+    shape_of,
+)
 
 Number = Any
 """An mpmath number or a bool; for a matrix, a NumPy object array of them."""
@@ -153,6 +160,23 @@ class OfSquare(Primitive):
 class ScalarOfSquare(OfSquare):
     def result_shape(self, *shapes: Shape) -> Shape:
         return super().result_shape(*shapes)[:0]
+
+
+class Thin(Primitive):
+    """A factor of an m×n matrix, whose inner size k is the smaller of the two."""
+
+    holomorphic = False
+    cost = FACTORIZATION_COST
+
+    def thin_shape(self, m: sp.Expr, k: sp.Expr, n: sp.Expr) -> Shape:
+        raise NotImplementedError
+
+    def result_shape(self, *shapes: Shape) -> Shape:
+        m, n = require_matrix(self.name, *shapes)
+        return self.thin_shape(m, Smallest(m, n), n)
+
+    def label(self, *names: str) -> str:
+        return self.noun or self.name
 
 
 def require_square(what: str, shape: Shape) -> Shape:

@@ -8,17 +8,29 @@ import numpy as np
 import sympy as sp
 
 from symkern.symbolic.primitives.base import Number, OfSquare, ScalarOfSquare
-from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, DIAGONAL, Triangle, Window
-from symkern.symbolic.primitives.matrices import MATMUL, Fill, Identity, adjoint, filled, is_finite
-from symkern.symbolic.primitives.scalars import (
-    ADD,
-    DIVIDE,
-    IMAGINARY_PART,
-    MULTIPLY,
-    REAL_PART,
-    SUBTRACT,
+from symkern.symbolic.primitives.columns import COLUMN_SUMS
+from symkern.symbolic.primitives.indexing import Triangle
+from symkern.symbolic.primitives.matrices import (
+    EPSILON,
+    MATMUL,
+    TRANSPOSE,
+    adjoint,
+    filled,
+    from_mpmath,
+    is_finite,
 )
+from symkern.symbolic.primitives.scalars import ABS, ADD, LESS, LESS_EQUAL, MULTIPLY, SUBTRACT
 from symkern.symbolic.primitives.systems import SolveTriangular
+from symkern.symbolic.primitives.vectors import (
+    PROJECTIONS,
+    UNDEFINED,
+    by_column,
+    pairs_of,
+    peak_phases,
+    phase_rates,
+    quotient_unless,
+    repeated_columns,
+)
 from symkern.symbolic.programs.shapes import Shape
 from symkern.symbolic.programs.values import ComplexMatrixSymbol
 
@@ -68,12 +80,8 @@ def _decomposed(entries: tuple[Number, ...], size: int, precision: int) -> tuple
     matrix = np.array(entries, dtype=object).reshape(size, size)
     if not size or not is_finite(matrix):
         return filled((size, 1), mpmath.nan), filled((size, size), mpmath.nan)
-    values, vectors = (
-        np.array(each.tolist(), dtype=object)
-        for each in mpmath.eigh(mpmath.matrix(matrix.tolist()))
-    )
-    peaks = vectors[np.abs(vectors).argmax(axis=0), range(size)]
-    return values, vectors * (np.abs(peaks) / peaks)
+    values, vectors = map(from_mpmath, mpmath.eigh(mpmath.matrix(matrix.tolist())))
+    return values, vectors * peak_phases(vectors)
 
 
 @dataclass(frozen=True)
@@ -81,11 +89,6 @@ class _Eigen(OfSquare):
     holomorphic = False
     ordered: bool = True
     """Otherwise the order and the phases are the kernel's own, which serves a matrix function."""
-
-    def _rotated(self, matrix: sp.Expr, tangent: sp.Expr) -> sp.Expr:
-        """Vᴴ dX V"""
-        vectors = EIGENVECTORS(matrix)
-        return MATMUL(MATMUL(adjoint(vectors), tangent), vectors)
 
     def label(self, *names: str) -> str:
         return self.name
@@ -103,7 +106,7 @@ class Eigenvalues(_Eigen):
 
     # dλ = diag(Vᴴ dX V). Giles, Collected matrix derivative results (2008), section 3.1.
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
-        return Window(DIAGONAL, result.shape)(self._rotated(operands[0], tangent))
+        return PROJECTIONS(EIGENVECTORS(*operands), tangent, EIGENVECTORS(*operands))
 
 
 class Eigenvectors(_Eigen):
@@ -115,19 +118,23 @@ class Eigenvectors(_Eigen):
     # dV = V K, with Kᵢⱼ = (Vᴴ dX V)ᵢⱼ / (λⱼ - λᵢ) off the diagonal (ibid.). A complex column
     # also turns by the phase that keeps its largest entry real.
     def jvp(self, position: int, tangent: sp.Expr, result: sp.Expr, *operands: sp.Expr) -> sp.Expr:
-        (matrix,), square = operands, result.shape
-        values = EIGENVALUES(matrix)
-        gaps = SUBTRACT(Window(BY_COLUMN, square)(values), Window(BY_ROW, square)(values))
-        gaps = ADD(gaps, Identity(result.rows)(sp.oo))
-        moved = MATMUL(result, DIVIDE(self._rotated(matrix, tangent), gaps))
-        if not isinstance(matrix, ComplexMatrixSymbol):
-            return moved
+        (matrix,), gaps = operands, SUBTRACT(*pairs_of(EIGENVALUES(*operands)))
+        ties = LESS_EQUAL(ABS(gaps), ADD(*pairs_of(_uncertainties(matrix))))
+        rotated = MATMUL(adjoint(result), MATMUL(tangent, result))
+        moved = MATMUL(result, quotient_unless(ties, rotated, gaps))
+        if isinstance(matrix, ComplexMatrixSymbol):
+            rates = phase_rates(LESS(sp.S.Zero, PEAKS(matrix)), result, moved)
+            moved = SUBTRACT(moved, MULTIPLY(result, by_column(rates, result)))
+        return UNDEFINED(moved, repeated_columns(ties, result))
 
-        def at_peak(entries: sp.Expr) -> sp.Expr:
-            return MATMUL(Fill(square)(sp.S.One), MULTIPLY(PEAKS(matrix), entries))
 
-        turn = DIVIDE(at_peak(IMAGINARY_PART(moved)), at_peak(REAL_PART(result)))
-        return SUBTRACT(moved, MULTIPLY(MULTIPLY(sp.I, result), turn))
+def _uncertainties(X: sp.Expr) -> sp.Expr:
+    """Of each eigenvalue: what rounding X's entries can do to it, and the error that Rayleigh's
+    quotient shows. A bound from the norm would tie the small eigenvalues of a graded matrix."""
+    V = EIGENVECTORS(X)
+    reach = MATMUL(TRANSPOSE(MULTIPLY(ABS(V), ABS(V))), COLUMN_SUMS(ABS(X)))
+    error = ABS(SUBTRACT(PROJECTIONS(V, X, V), EIGENVALUES(X)))
+    return ADD(MULTIPLY(MULTIPLY(sp.Integer(8), EPSILON()), reach), ADD(error, error))
 
 
 class Peaks(_Eigen):

@@ -26,6 +26,10 @@ def filled(shape: Sequence[int], entry: Number = 0) -> Number:
     return np.full(shape, mpmath.mpmathify(entry), dtype=object)
 
 
+def from_mpmath(matrix: mpmath.matrix) -> Number:
+    return np.array(matrix.tolist(), dtype=object)
+
+
 def is_finite(matrix: Number) -> bool:
     return all(map(mpmath.isfinite, matrix.flat))
 

@@ -2,13 +2,14 @@
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import mpmath
 import numpy as np
+import sympy as sp
 
 from symkern.core.interface import NOT_AN_INTEGER, Sizes
 from symkern.symbolic.primitives.base import Number
@@ -18,6 +19,7 @@ from symkern.symbolic.primitives.matrices import Transpose
 from symkern.symbolic.primitives.nested import Nested, Result
 from symkern.symbolic.primitives.scalars import STOP_GRADIENT
 from symkern.symbolic.primitives.tables import GATHER
+from symkern.symbolic.programs.builder import Builder
 from symkern.symbolic.programs.program import Program, Statement
 from symkern.symbolic.programs.shapes import resize
 from symkern.symbolic.programs.stepping import Steps
@@ -102,6 +104,15 @@ class Run:
             with mpmath.workprec(_INTEGER_BITS):
                 return np.frompyfunc(_checked, 1, 1)(primitive.evaluate(*operands))
         return self._typed(primitive.evaluate(*operands), statement.target)
+
+
+def evaluated(record: Callable[..., Value], operands: Sequence[Number]) -> Number:
+    """``record(builder, *values)`` in mpmath, for a primitive that is made of others."""
+    builder = Builder()
+    for each in operands:
+        is_complex = any(isinstance(x, mpmath.mpc) for x in np.ravel(each))
+        builder.add_input("x", tuple(map(sp.Integer, np.shape(each))), is_complex)
+    return Run(builder.finish("f", [record(builder, *builder.inputs)]), {}, operands).outputs[0]
 
 
 # mpmath has no signed zero, and its own ideas of infinity. NumPy has C's, as the kernels do.

@@ -155,16 +155,22 @@ class Entrywise(_Matrix):
 class OnEigenvalues(_Matrix):
     """A Lambda of a scalar, applied to the eigenvalues of a Hermitian matrix."""
 
+    caller = "spectral"
+
     @property
     def shape(self) -> Shape:
         return tuple(self.args[1].shape)
 
     def _sympystr(self, printer: Any) -> str:
-        return f"spectral({printer.stringify(self.args, ', ')})"
+        return f"{self.caller}({printer.stringify(self.args, ', ')})"
 
     def _latex(self, printer: Any) -> str:
         function, matrix = map(printer._print, self.args)
         return rf"{function}\left({matrix}\right)"
+
+
+class OnSingularValues(OnEigenvalues):
+    caller = "spectral_svd"
 
 
 class Select(sp.Expr):

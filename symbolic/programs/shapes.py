@@ -25,6 +25,30 @@ def size_symbol(name: str) -> sp.Symbol:
     return SizeSymbol(name, integer=True, nonnegative=True)
 
 
+class Smallest(sp.Function):
+    """The least of some extents. Unlike SymPy's Min, it counts as a factor of a polynomial."""
+
+    is_integer = is_nonnegative = True
+
+    @classmethod
+    def eval(cls, *extents: sp.Expr) -> sp.Expr | None:
+        flat = {x for each in extents for x in (each.args if isinstance(each, cls) else [each])}
+        least = [x for x in flat if not any(sp.expand(x - y).is_nonnegative for y in flat - {x})]
+        least.sort(key=sp.default_sort_key)
+        if len(least) == 1:
+            return least[0]
+        return None if tuple(least) == extents else cls(*least)
+
+    def _eval_is_polynomial(self, symbols: set[sp.Symbol]) -> bool:
+        return True
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"min({printer.stringify(self.args, ', ')})"
+
+    def _latex(self, printer: Any, **details: Any) -> str:
+        return str(printer._print(sp.Min(*self.args, evaluate=False), **details))
+
+
 def extent(value: Any) -> sp.Expr:
     """A size or an index in canonical form, so that equal ones compare equal."""
     value = sp.sympify(value, strict=True)
@@ -74,7 +98,7 @@ def resize(value: sp.Expr, sizes: SizeMap) -> sp.Expr:
 
 
 def from_dim(dim: Dim) -> sp.Expr:
-    return extent(evaluate(dim, {name: size_symbol(name) for name in names_in(dim)}))
+    return extent(evaluate(dim, {name: size_symbol(name) for name in names_in(dim)}, Smallest))
 
 
 def to_dim(value: sp.Expr) -> Dim:
@@ -99,5 +123,7 @@ def entry_count(shape: Shape) -> sp.Expr:
 def describe_shape(shape: Shape) -> str:
     if not shape:
         return "a scalar"
-    sizes = "×".join(str(size) if size.is_Atom else f"({size})" for size in shape)
+    sizes = "×".join(
+        str(size) if size.is_Atom or size.is_Function else f"({size})" for size in shape
+    )
     return f"a {sizes} {'matrix' if len(shape) == 2 else 'stack'}"

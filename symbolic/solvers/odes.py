@@ -8,6 +8,7 @@ import sympy as sp
 from symkern.core.errors import DefinitionError
 from symkern.symbolic.language.arrays import arange
 from symkern.symbolic.language.derivatives import jvp
+from symkern.symbolic.language.functions import flag
 from symkern.symbolic.language.loops import iterate, step_limit
 from symkern.symbolic.primitives import scalars
 from symkern.symbolic.primitives.tables import Scatter
@@ -89,8 +90,7 @@ def odeint(
     times = as_array(times)
     if 1 not in shape_of(times):
         raise DefinitionError(f"times is a vector, and got {describe_shape(shape_of(times))}")
-    if not isinstance(stiff, bool):
-        raise DefinitionError(f"stiff is True or False, got {stiff!r}")
+    stiff = flag("stiff", stiff)
     times, rtol = real("times", reshape(times, -1)), tolerance("rtol", rtol)
     rates, count = Subroutine("odeint", f, times[0], as_array(y0)), shape_of(times)[0]
     attempt, shape = _attempts(rates, rtol, tolerance("atol", atol), stiff), shape_of(rates.start)

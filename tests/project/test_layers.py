@@ -42,6 +42,7 @@ STAGES = [
     {"language"},
     {"solvers"},
     {"definitions"},
+    {"library"},
     {"ops", "_former_names"},
 ]
 

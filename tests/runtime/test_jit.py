@@ -13,7 +13,7 @@ from support import assert_close, python, run_script
 import symkern as sk
 from symkern import _generating
 from symkern import symbolic as sy
-from symkern.runtime.jit import MOST_FIXED_SIZES
+from symkern.runtime.on_demand import MOST_FIXED_SIZES
 
 
 @sk.define("(n),()->()", sizes=[{"n": 2}])
