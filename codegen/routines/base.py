@@ -129,9 +129,10 @@ class Routine:
 
     @property
     def name(self) -> str:
-        """Tells its text from every other of the target."""
+        """Tells its text from every other of the layout. A module may link both fields."""
         label = "x".join("n" if name in self.passed else str(x) for name, x in self.sizes.items())
-        stem = "shared_" * self.shared_anyway + self.stem
+        is_marked = self.target.parts == 2 and self.is_shared
+        stem = "shared_" * self.shared_anyway + self.stem + "_complex" * is_marked
         return f"_{stem}" if self.passed == self.sizes else f"_{stem}_{label}"
 
     def from_inside(self) -> Self:
