@@ -10,6 +10,8 @@ from symkern.codegen.routines.hermitian import RealPeak
 from symkern.codegen.routines.selector import Rules, Selector
 from symkern.codegen.routines.systems import SwapRows
 from symkern.symbolic.primitives import qr, singular
+from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.primitives.matrices import TRANSPOSE
 from symkern.symbolic.programs.shapes import Smallest
 from symkern.symbolic.programs.values import Value, Variable
 
@@ -71,43 +73,52 @@ class Svd(_Thin):
     def work(self) -> sp.Expr:
         m, k, n = self.m, self.k, self.n
         if self.target.in_lanes:
-            return 10 * k**2 * (2 * m + 2 * n + 15) + 800 * k
+            return 20 * k**2 * (m + n + 8) + 800 * k
         return (4 if self.values_only else 12) * k * m * n
 
     def overhead(self) -> sp.Expr:
-        return (100 if self.values_only else 400) * self.k**2 + 10 * self.m * self.n + 2000
+        return (130 if self.values_only else 400) * self.k**2 + 10 * self.m * self.n + 2000
+
+
+class Reflect(Routine):
+    template = "reflect"
+    private = True
 
 
 class Qr(_Thin):
     template = "qr"
 
     def state(self) -> Layout:
-        """Q's columns are rows."""
-        return self.as_state(rows=array("num", self.k, self.m), R=array("num", self.k, self.n))
+        """R, and the reflections, whose vectors are in the columns' places."""
+        columns, each = array("num", self.n, self.m), array("num", self.k)
+        return self.as_state(
+            R=array("num", self.k, self.n), columns=columns, taus=each, phases=each
+        )
 
     def scratch(self) -> Layout:
-        room = sp.S.Zero if self.target.in_lanes else _BLOCK * self.n + 1
-        return self.as_scratch(
-            columns=array("num", self.n, self.m),
-            taus=array("num", self.k),
-            phases=array("num", self.k),
-            scales=array("vec", self.n),
-            work=array("num", room),
-        )
+        if self.target.in_lanes:
+            return self.as_scratch(scales=array("vec", self.n))
+        return self.as_scratch(work=array("num", _BLOCK * self.n + 1))
 
     def values(self) -> dict[str, Any]:
         return {
             "k": self.k,
+            "factored": Qr(self.target, self.m, self.n).state(),
+            "reflect": Reflect(self.target),
             "geqrf": lapack(self.target, "geqrf", "iixixxii"),
             "orgqr": lapack(self.target, ("orgqr", "ungqr")[self.target.parts - 1], "iiixixxii"),
             "tiny": ByPrecision(2.0**-100, 2.0**-960),  # A smaller square counts as 0.
         }
 
     def work(self) -> sp.Expr:
-        return 2 * self.k * self.m * self.n + 10 * self.m * self.n + 100 * self.k
+        return self.k * self.m * self.n + 5 * self.m * self.n + 50 * self.k
 
     def overhead(self) -> sp.Expr:
-        return 20 * self.m * self.n + 500 * self.k
+        return 10 * self.m * self.n + 250 * self.k
+
+
+class QrVectors(Qr):
+    template = "qr_vectors"
 
 
 def _svd(select: Selector, matrix: Value, alone: bool = False) -> Variable:
@@ -120,10 +131,16 @@ def _qr(select: Selector, matrix: Value) -> Variable:
     return select.state(Qr(select.target, *matrix.shape), matrix)
 
 
+def _orthonormal(select: Selector, _: Primitive, matrix: Value) -> Variable:
+    m, routine = matrix.shape[0], QrVectors(select.target, *matrix.shape)
+    rows = select.matrix((routine.k, m), routine, _qr(select, matrix))
+    return select.step("Q", (m, routine.k), TRANSPOSE, rows)
+
+
 RULES: Rules = {
     singular.SingularValues: lambda s, p, A: s.field(_svd(s, A, p.alone), "values"),
     singular.LeftVectors: lambda s, _, A: s.field(_svd(s, A), "left", True),
     singular.RightVectors: lambda s, _, A: s.field(_svd(s, A), "right"),
-    qr.Orthonormal: lambda s, _, A: s.field(_qr(s, A), "rows", True),
+    qr.Orthonormal: _orthonormal,
     qr.Triangular: lambda s, _, A: s.field(_qr(s, A), "R"),
 }

@@ -1,6 +1,7 @@
-"""The complex Schur form, and what is solved on it. Work and overheads are fitted to timings.
+"""The complex Schur form, and what is solved on it where a quicker attempt has failed.
 
 These routines compute in complex arithmetic even for a real kernel, which sees only their vectors.
+Their work is not counted, since most blocks skip it.
 """
 
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 
 import sympy as sp
 
+from symkern.codegen.routines.attempts import RootAttempt, SylvesterAttempt
 from symkern.codegen.routines.base import ByPrecision, External, Field, Layout, Routine, array
 from symkern.codegen.routines.products import Product
 from symkern.codegen.routines.selector import Rules, Selector
@@ -37,9 +39,8 @@ class _InComplex(Routine):
     def values(self) -> dict[str, Any]:
         return {"form": self.form(self.n), "element": Entry(self.target, self.real)}
 
-    def in_vectors(self, work: sp.Expr) -> sp.Expr:
-        """Complex work, which the planner counts by itself only in a complex kernel."""
-        return work * (4 if self.real else 1)
+    def work(self) -> sp.Expr:
+        return self.n**2
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,6 @@ class Schur(_InComplex):
             "most_sweeps": 300,  # An eigenvalue takes about four, and a defective one dozens.
         }
 
-    def work(self) -> sp.Expr:
-        return self.in_vectors((14 if self.target.in_lanes else 4) * self.n**3 + 60 * self.n**2)
-
-    def overhead(self) -> sp.Expr:
-        return (8 if self.real else 30) * self.n**3 + 400 * self.n**2 + 2000
-
 
 @dataclass(frozen=True)
 class Flipped(_InComplex):
@@ -92,9 +87,6 @@ class Flipped(_InComplex):
     def state(self) -> Layout:
         return self.form(self.n)
 
-    def work(self) -> sp.Expr:
-        return self.in_vectors(self.n**2)
-
 
 @dataclass(frozen=True)
 class Root(_InComplex):
@@ -106,12 +98,6 @@ class Root(_InComplex):
 
     def values(self) -> dict[str, Any]:
         return super().values() | {"product": self.product(self.n, self.n, self.n)}
-
-    def work(self) -> sp.Expr:
-        return self.in_vectors(2 * self.n**3 + 10 * self.n**2)
-
-    def overhead(self) -> sp.Expr:
-        return self.n**3
 
 
 @dataclass(frozen=True)
@@ -130,18 +116,12 @@ class Sylvester(_InComplex):
             "from_right": self.product(self.m, self.n, self.n),
         }
 
-    def work(self) -> sp.Expr:
-        return self.in_vectors(self.m * self.n * (3 * self.m + 3 * self.n + 10))
-
-    def overhead(self) -> sp.Expr:
-        return 3 * self.m * self.n * (self.m + self.n)
-
 
 def _arithmetic(select: Selector) -> tuple[Target, bool]:
     return select.target._replace(field="complex"), select.target.parts == 1
 
 
-def _schur(select: Selector, matrix: Value) -> Variable:
+def _schur(select: Selector, matrix: Value, attempt: Value) -> Variable:
     """A matrix, its transpose and their conjugates share one factorization."""
     n, transposed, conjugated = matrix.shape[0], False, False
     while step := select.steps.get(matrix):
@@ -150,21 +130,24 @@ def _schur(select: Selector, matrix: Value) -> Variable:
             break
         transposed, conjugated = transposed ^ is_transpose, conjugated ^ (not is_transpose)
         matrix = step.operands[0]
-    form = select.state(Schur(*_arithmetic(select), n), matrix)
+    form = select.state(Schur(*_arithmetic(select), n), matrix, attempt)
     if transposed or conjugated:
-        return select.state(Flipped(*_arithmetic(select), n, transposed, conjugated), form)
+        return select.state(Flipped(*_arithmetic(select), n, transposed, conjugated), form, attempt)
     return form
 
 
 def _root(select: Selector, _: Primitive, matrix: Value) -> Variable:
     routine = Root(*_arithmetic(select), matrix.shape[0], not matrix.is_complex)
-    return select.matrix(matrix.shape, routine, _schur(select, matrix))
+    attempt = select.state(RootAttempt(select.target, matrix.shape[0]), matrix)
+    return select.matrix(matrix.shape, routine, _schur(select, matrix, attempt), attempt)
 
 
 def _sylvester(select: Selector, equation: schur.Sylvester, *operands: Value) -> Variable:
     A, B, Q = operands
-    routine = Sylvester(*_arithmetic(select), B.shape[0], A.shape[0], equation.discrete)
-    return select.matrix(Q.shape, routine, _schur(select, A), _schur(select, B), Q)
+    arguments = B.shape[0], A.shape[0], equation.discrete
+    attempt = select.state(SylvesterAttempt(select.target, *arguments), *operands)
+    forms = (_schur(select, each, attempt) for each in (A, B))
+    return select.matrix(Q.shape, Sylvester(*_arithmetic(select), *arguments), *forms, Q, attempt)
 
 
 RULES: Rules = {schur.PrincipalRoot: _root, schur.Sylvester: _sylvester}

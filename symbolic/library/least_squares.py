@@ -6,12 +6,14 @@ from typing import Any
 
 import sympy as sp
 
+from symkern.symbolic.language import arrays
 from symkern.symbolic.language.functions import solve_triangular, where
 from symkern.symbolic.language.loops import search
 from symkern.symbolic.library.defining import defined, with_tangent
 from symkern.symbolic.library.factorizations import qr, spectral_svd, svd
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
 from symkern.symbolic.primitives.matrices import LARGEST_ENTRY, Size
+from symkern.symbolic.programs.shapes import Smallest
 from symkern.symbolic.solvers.common import (
     at_most,
     below,
@@ -20,10 +22,11 @@ from symkern.symbolic.solvers.common import (
     epsilon,
     every,
     exactly,
+    magnitudes,
     tolerance,
     unless,
 )
-from symkern.symbolic.tracing import elementwise
+from symkern.symbolic.tracing import elementwise, hstack
 
 Product = Callable[[Any], Any]
 
@@ -51,22 +54,27 @@ def _checked(rtol: Any) -> Any:
 
 @defined("(m,n),(m,k)->(n,k)", name="lstsq")
 def _lstsq(A: Any, B: Any) -> Any:
-    solution = _solution(detached(A), lambda M: M * detached(B))
+    # The R of [A B] holds Qᴴ B, so Q is never formed.
+    R, k = qr(detached(hstack(A, B))).R, Smallest(*A.shape)
+    projected = exactly(Window(Placement((sp.S.Zero, A.cols)), (k, B.cols)), R)
+    solution = _solution(detached(A), R, projected, lambda M: M * detached(B))
     return with_tangent(solution, _lstsq_tangent, A, B)
 
 
 @defined("(m,n)->(n,m)", name="pinv")
 def _pinv(A: Any) -> Any:
-    return with_tangent(_solution(detached(A), lambda M: M), _pinv_tangent, A)
+    Q, R = qr(detached(A))
+    return with_tangent(_solution(detached(A), R, Q.H, lambda M: M), _pinv_tangent, A)
 
 
-def _solution(A: Any, times_B: Product) -> Any:
-    """By QR where that shows the columns to be independent, and else by the slower SVD."""
-    (Q, R), (m, n) = qr(A), (exactly(Size(size)) for size in A.shape)
-    rtol, square = sp.Max(m, n) * epsilon(), exactly(Window(Placement(), (R.rows, R.rows)), R)
-    condition = square.norm() * solve_triangular(square, sp.Identity(R.rows), lower=False).norm()
-    is_solved = every(at_most(n, m), below(2 * rtol * condition, 1))
-    X = solve_triangular(square, times_B(Q.H), lower=False)
+def _solution(A: Any, R: Any, projected: Any, times_B: Product) -> Any:
+    """R⁻¹ Qᴴ B where R shows the columns to be independent, and else by the slower SVD."""
+    m, n, k = *(exactly(Size(size)) for size in A.shape), projected.rows
+    rtol, square = sp.Max(m, n) * epsilon(), exactly(Window(Placement(), (k, k)), R)
+    inverse, X = (solve_triangular(square, x, lower=False) for x in (sp.Identity(k), projected))
+    # These bound the two norms, and are quicker.
+    bounds = [arrays.sum(magnitudes(each), axis=0).norm() for each in (square, inverse)]
+    is_solved = every(at_most(n, m), below(bounds[0] * bounds[1] * rtol, 0.5))
     X = either(is_solved, exactly(Assemble((Placement(),), (A.cols, X.cols)), X), 0)
 
     # A loop of at most one step, which runs only if some item beside this one needs it.

@@ -27,7 +27,11 @@ def _near_identity(rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
     return np.eye(*shape) + _contraction(rng, shape)
 
 
-@_op("(m,n)->(m,min(m,n)),(min(m,n)),(min(m,n),n)", outputs=("U", "s", "Vh"))
+@_op(
+    "(m,n)->(m,min(m,n)),(min(m,n)),(min(m,n),n)",
+    outputs=("U", "s", "Vh"),
+    sizes=[*_SQUARES, {"m": 8, "n": 8}],
+)
 def svd(A: MatrixExpr) -> Matrices:
     """The thin A = U diag(s) Vh, with s descending."""
     return sy.svd(A)

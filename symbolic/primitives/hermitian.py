@@ -11,7 +11,6 @@ from symkern.symbolic.primitives.base import Number, OfSquare, ScalarOfSquare
 from symkern.symbolic.primitives.columns import COLUMN_SUMS
 from symkern.symbolic.primitives.indexing import Triangle
 from symkern.symbolic.primitives.matrices import (
-    EPSILON,
     MATMUL,
     TRANSPOSE,
     adjoint,
@@ -30,6 +29,7 @@ from symkern.symbolic.primitives.vectors import (
     phase_rates,
     quotient_unless,
     repeated_columns,
+    tie_width,
 )
 from symkern.symbolic.programs.shapes import Shape
 from symkern.symbolic.programs.values import ComplexMatrixSymbol
@@ -134,7 +134,7 @@ def _uncertainties(X: sp.Expr) -> sp.Expr:
     V = EIGENVECTORS(X)
     reach = MATMUL(TRANSPOSE(MULTIPLY(ABS(V), ABS(V))), COLUMN_SUMS(ABS(X)))
     error = ABS(SUBTRACT(PROJECTIONS(V, X, V), EIGENVALUES(X)))
-    return ADD(MULTIPLY(MULTIPLY(sp.Integer(8), EPSILON()), reach), ADD(error, error))
+    return MULTIPLY(sp.Integer(2), ADD(tie_width(reach), error))
 
 
 class Peaks(_Eigen):

@@ -41,6 +41,11 @@ def multiplied(left: Number, right: Number) -> Number:
     return product
 
 
+def _scaled(factor: sp.Expr, matrix: sp.MatrixExpr) -> sp.MatrixExpr:
+    """SymPy's product with NaN would be a scalar."""
+    return sp.MatMul(factor, matrix) if factor is sp.nan else factor * matrix
+
+
 class MatMul(Primitive):
     name = "matmul"
     node = sp.MatMul
@@ -180,7 +185,7 @@ class Fill(Linear):
         return SUM(cotangent)
 
     def display(self, *operands: sp.Basic) -> sp.Basic:
-        return operands[0] * sp.OneMatrix(*self.shape)
+        return _scaled(operands[0], sp.OneMatrix(*self.shape))
 
 
 @dataclass(frozen=True)
@@ -203,7 +208,7 @@ class Identity(Linear):
         return sp.Trace(cotangent)
 
     def display(self, *operands: sp.Basic) -> sp.Basic:
-        return operands[0] * sp.Identity(self.size)
+        return _scaled(operands[0], sp.Identity(self.size))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import sympy as sp
 from symkern.symbolic.primitives.base import Number, Thin
 from symkern.symbolic.primitives.columns import COLUMN_MAXIMA
 from symkern.symbolic.primitives.matrices import (
-    EPSILON,
     LARGEST_ENTRY,
     MATMUL,
     Size,
@@ -42,6 +41,7 @@ from symkern.symbolic.primitives.vectors import (
     phase_rates,
     quotient_unless,
     repeated_columns,
+    tie_width,
 )
 from symkern.symbolic.programs.shapes import Shape
 from symkern.symbolic.programs.values import ComplexMatrixSymbol
@@ -73,8 +73,8 @@ def factors_of(A: sp.Expr) -> tuple[sp.Expr, sp.Expr, sp.Expr]:
 
 def rounding_of(A: sp.Expr) -> sp.Expr:
     """Singular values that differ by no more are equal to rounding."""
-    roundings = MULTIPLY(sp.Integer(8), SQRT(Size(A.rows + A.cols)()))
-    return MULTIPLY(MULTIPLY(roundings, EPSILON()), LARGEST_ENTRY(SINGULAR_VALUES(A)))
+    width = tie_width(LARGEST_ENTRY(SINGULAR_VALUES(A)))
+    return MULTIPLY(SQRT(Size(4 * (A.rows + A.cols))()), width)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from symkern.core.errors import DefinitionError
 from symkern.symbolic.primitives.base import Number, Primitive, require_matrix, require_shapes
 from symkern.symbolic.primitives.columns import COLUMN_SUMS
 from symkern.symbolic.primitives.indexing import BY_COLUMN, BY_ROW, Window
-from symkern.symbolic.primitives.matrices import MATMUL, TRANSPOSE, Identity, Size
+from symkern.symbolic.primitives.matrices import EPSILON, MATMUL, TRANSPOSE, Identity, Size
 from symkern.symbolic.primitives.scalars import (
     AND,
     CONJUGATE,
@@ -25,6 +25,7 @@ from symkern.symbolic.primitives.scalars import (
     MULTIPLY,
     REAL_PART,
     SELECT,
+    SQRT,
 )
 from symkern.symbolic.programs.shapes import Shape
 from symkern.symbolic.programs.values import Literal
@@ -123,6 +124,12 @@ class Projections(UsedInPart):
 
 
 UNDEFINED, MOVING_WHERE, PROJECTIONS = Undefined(), MovingWhere(), Projections()
+
+
+def tie_width(scale: sp.Expr) -> sp.Expr:
+    """ε^⅞ of a scale: 90 roundings, or 7 in float32. It leaves room for those that made the matrix,
+    and a derivative that divides by so small a gap would have two digits."""
+    return MULTIPLY(DIVIDE(EPSILON(), SQRT(SQRT(SQRT(EPSILON())))), scale)
 
 
 def by_column(entries: sp.Expr, like: sp.Expr) -> sp.Expr:

@@ -9,7 +9,6 @@ import numpy as np
 from symkern.core.interface import as_numbers
 from symkern.symbolic.primitives.base import Number
 from symkern.symbolic.primitives.elementwise import Elementwise
-from symkern.symbolic.primitives.hermitian import EIGENVECTORS
 from symkern.symbolic.primitives.integers import FLOOR_DIVIDE
 from symkern.symbolic.primitives.nested import Call, Place, Result, While, is_solver
 from symkern.symbolic.primitives.scalars import ADD, RESTRICT, SELECT, SUBTRACT
@@ -19,6 +18,19 @@ from symkern.symbolic.programs.shapes import resize
 from symkern.symbolic.programs.values import Literal, Value, Variable
 
 Index = tuple[int, ...]
+
+_NO_VECTORS = "are equal to rounding, where their vectors have no derivative"
+_NO_DERIVATIVE = {
+    "eigenvectors": f"two eigenvalues {_NO_VECTORS} (sy.spectral has)",
+    **dict.fromkeys(
+        ("left_vectors", "right_vectors"),
+        f"two singular values, or one and 0, {_NO_VECTORS} (sy.spectral_svd has)",
+    ),
+    **dict.fromkeys(("qr_orthonormal", "qr_triangular"), "the leading columns are dependent"),
+    "spectral_svd": "f or its slope is not finite, or a singular value is 0 and f is not 0 there",
+    "nearest_rotation": "more than one rotation is nearest",
+}
+"""By primitive, why its derivative can be NaN where its value is not."""
 
 
 class Entry(NamedTuple):
@@ -147,8 +159,8 @@ def _reason(run: RoundedRun, steps: Program, index: Index) -> str:
         (result,) = Run(steps, run.sizes, [to_mpmath(run[each]) for each in steps.inputs]).outputs
     if mpmath.isfinite(unbounded := np.asarray(result)[index]):
         return f"it overflows {run.precision.dtype}"
-    if last.target.origin.derivative_of == EIGENVECTORS.name:
-        return "two eigenvalues are equal, where eigenvectors have no derivative (sy.spectral has)"
+    if reason := _NO_DERIVATIVE.get(last.target.origin.derivative_of or ""):
+        return reason
     where = "outside its domain" if mpmath.isnan(unbounded) else "at a pole"
     return last.primitive.failure or f"it is {where}"
 

@@ -6,14 +6,32 @@ from support import compile64, propagate
 import symkern as sk
 from symkern import symbolic as sy
 from symkern.codegen.passes import unrolling
+from symkern.core.interface import Deferred
+from symkern.runtime.kernels import KernelSet
 from symkern.runtime.op import engine_of
+from symkern.symbolic import ops
 from symkern.symbolic.primitives import exponential, matrices
 from symkern.symbolic.programs.values import MINUS_ONE
 
 
+def as_installed(op):
+    """Without what is built at its first use, which test_factorizations.py has in two modules."""
+    if op.name not in ops.__deferred__:
+        return op
+    engine, part = engine_of(op), object.__new__(sk.Op)
+    options = Deferred(*engine.options).at_once()
+    own = (x for x in engine.kernels.available if x.binary.dtype in options.dtypes)
+    kernels = [x._replace(modes=options.modes) for x in (*own, *engine.kernels.with_jacobians)]
+    vars(part).update(vars(op))
+    part._set_up(
+        engine.recipe._replace(options=options), KernelSet(op.name, options.modes, kernels)
+    )
+    return part
+
+
 @pytest.mark.parametrize("name", sk.ops.names())
 def test_every_built_in_kernel(name):
-    op = sk.ops.get(name)
+    op = as_installed(sk.ops.get(name))
     report = sk.verify(op)
     report.raise_on_failure()
     checked = {(tuple(row.size.items()), row.dtype, row.mode) for row in report.rows}
@@ -21,7 +39,7 @@ def test_every_built_in_kernel(name):
         for dtype in ("float32", "float64"):
             assert {(tuple(size.items()), dtype, mode) for mode in op.modes} <= checked
     assert len(report.rows) == len(engine_of(op).kernels.available) * len(op.modes)
-    assert {row.mode for row in report.symbolic} == {"jvp", "vjp", "hvp"}
+    assert {row.mode for row in report.symbolic} == set(op.modes[1:])
 
 
 def fresh_exponential(monkeypatch, tmp_path):

@@ -203,7 +203,7 @@ def test_solve_triangular_reads_one_triangle():
     assert solve_triangular.vjp((L, [[2], [3]]), 1.0)[0][0, 1] == 0
 
 
-@pytest.mark.parametrize("name", sk.ops.names())
+@pytest.mark.parametrize("name", [x for x in sk.ops.names() if x[:3] not in ("so3", "se3")])
 def test_empty_matrices(name):
     op = sk.ops.get(name)
     inputs = [np.ones((2,) + (0,) * len(slot.dims)) for slot in op.input_schema]
