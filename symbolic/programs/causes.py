@@ -237,7 +237,7 @@ def _with_conditions(statement: Statement, statements: Sequence[Statement]) -> l
 
 def _suspects(run: RoundedRun, statement: Statement, index: Index) -> Iterator[Entry]:
     """The operands' non-finite entries, less those that an elementwise step does not read."""
-    _, primitive, operands = statement
+    target, primitive, operands = statement
     if not isinstance(primitive, Elementwise):
         yield from (each for operand in operands for each in non_finite(run, operand))
         return
@@ -252,12 +252,15 @@ def _suspects(run: RoundedRun, statement: Statement, index: Index) -> Iterator[E
         operands = (operands[1 if number(operands[0]) else 2],)
     elif primitive is RESTRICT:
         operands = operands[:1] if number(operands[1]) else ()
-    if primitive in (SELECT, RESTRICT) and all(isinstance(each, Literal) for each in operands):
+    is_own = all(isinstance(each, Literal) for each in operands)
+    if (
+        primitive in (SELECT, RESTRICT)
+        and is_own
+        and target.origin.derivative_of not in _NO_DERIVATIVE
+    ):
         # It gave a NaN of its own, perhaps because its condition met one.
         tests = _with_conditions(statement, run.program.statements)[:-1]
-        compared = (
-            x for test in tests for x in test.operands if x.shape in ((), statement.target.shape)
-        )
+        compared = (x for test in tests for x in test.operands if x.shape in ((), target.shape))
         operands = tuple(each for each in compared if np.isnan(number(each)))
     yield from (entry(each) for each in operands if not _is_finite(number(each)))
 

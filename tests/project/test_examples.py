@@ -10,6 +10,7 @@ import scipy.linalg
 import scipy.optimize
 import scipy.stats
 from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
 from statsmodels.discrete.discrete_model import Probit
 from statsmodels.tools.numdiff import approx_fprime_cs, approx_hess3
 from statsmodels.tsa.statespace.structural import UnobservedComponents
@@ -67,6 +68,15 @@ def test_pharmacokinetics_agrees_with_rs_nls(run_example):
     *data, observed = module.load()
     covariance = scipy.optimize.curve_fit(closed_form, data, observed, theta)[1]
     assert_allclose(errors, np.sqrt(np.diag(covariance)), rtol=1e-4)
+
+
+def test_the_alignment_agrees_with_scipy_and_finds_the_noise(run_example):
+    module, (weights, total) = run_example("alignment")
+    (model, seen, truth), noise = module.simulate()
+    model, seen = model - weights @ model, seen - (weights @ seen)[:, None]
+    found = Rotation.concatenate([Rotation.align_vectors(x, model, weights)[0] for x in seen])
+    assert_allclose(((Rotation.from_matrix(truth).inv() * found).magnitude() ** 2).sum(), total)
+    assert np.corrcoef(np.log(weights), np.log(noise))[0, 1] < -0.95
 
 
 def test_the_probit_regression_agrees_with_statsmodels(run_example):

@@ -316,9 +316,19 @@ def every_loop(v):
     return sy.root(lambda u: u**3 - grown, 1) * ys[1]
 
 
+@sk.define("(3,2)->(),()")
+def every_factorization(A):
+    square = A[:2, :]
+    root, rotation = sy.principal_sqrtm(square), sy.nearest_rotation(square)
+    parts = *sy.svd(A), *sy.qr(A), rotation, sy.solve_discrete_lyapunov(root, square)
+    return sum(each[0, 0] for each in parts), sy.polar(A).U[0, 0]
+
+
 def test_every_primitive_is_closed_under_jvp_and_transposition():
     reached = primitives_reached(every_array_primitive.program(), 3)
     reached |= primitives_reached(every_loop.program(), 3)
+    for output in 0, 1:
+        reached |= primitives_reached(single(every_factorization.program(), output, 0), 2)
     builder = Builder()
     call = builder.apply(
         Call(every_loop.program()), builder.copy_input(*every_loop.program().inputs)
