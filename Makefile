@@ -26,7 +26,8 @@ lint: install
 
 bench: install
 	$(BIN)/python -m pip install --quiet --only-binary heyoka --editable '.[bench]'
-	set -e; for name in speed factorizations user_ops applications loops scaling overhead generation accuracy; do \
+	set -e; for name in speed factorizations user_ops applications loops \
+		scaling overhead generation accuracy hard_points; do \
 		$(BIN)/python benchmarks/$$name.py; echo; done
 
 install: $(VENV)/.generated

@@ -1,7 +1,7 @@
 """Aligns point sets with `nearest_rotation`, and learns how far to trust each landmark.
 
-The data are synthetic: a flat marker's landmarks, seen in random poses, each with its own noise. A flat
-set has a singular value of 0, and a symmetric one two that are equal, but the rotation is smooth there.
+The data are synthetic: a flat marker's landmarks, seen in random poses, each with its own noise.
+A flat set has a singular value of 0, and a symmetric one two equal ones, yet the fit is smooth.
 """
 
 import time

@@ -8,8 +8,8 @@ from symkern.core.errors import ParamError, ShapeError, choices
 from symkern.core.interface import MODES, Interface, Mode, Slot
 from symkern.core.signature import format_dims
 from symkern.runtime.hooks import generator
-from symkern.runtime.jit import KernelsOnDemand
 from symkern.runtime.kernels import KernelSet
+from symkern.runtime.on_demand import KernelsOnDemand
 from symkern.runtime.op import Op, blueprint_behind, engine_of, is_from_a_package
 from symkern.runtime.stepwise import StepwiseKernels
 

@@ -24,7 +24,7 @@ def _contraction(rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
 
 
 def _near_identity(rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
-    return np.eye(*shape) + _contraction(rng, shape)
+    return np.eye(shape[0]) + _contraction(rng, shape)
 
 
 @_op(
