@@ -37,7 +37,11 @@ class _InComplex(Routine):
         return Product(self.target, rows, inner, columns, is_complex=True)
 
     def values(self) -> dict[str, Any]:
-        return {"form": self.form(self.n), "element": Entry(self.target, self.real)}
+        return {
+            "form": self.form(self.n),
+            "element": Entry(self.target, self.real),
+            "enlarged": Enlarged(self.target),
+        }
 
     def work(self) -> sp.Expr:
         return self.n**2
@@ -48,6 +52,11 @@ class Entry(Routine):
     template = "schur_entry"
     private = True
     real: bool
+
+
+class Enlarged(Routine):
+    template = "enlarged"
+    private = True
 
 
 class Schur(_InComplex):
@@ -88,10 +97,8 @@ class Flipped(_InComplex):
         return self.form(self.n)
 
 
-@dataclass(frozen=True)
 class Root(_InComplex):
     template = "schur_root"
-    real_valued: bool
 
     def scratch(self) -> Layout:
         return self.as_scratch(U=array("num", self.n, self.n), half=array("num", self.n, self.n))
@@ -137,7 +144,7 @@ def _schur(select: Selector, matrix: Value, attempt: Value) -> Variable:
 
 
 def _root(select: Selector, _: Primitive, matrix: Value) -> Variable:
-    routine = Root(*_arithmetic(select), matrix.shape[0], not matrix.is_complex)
+    routine = Root(*_arithmetic(select), matrix.shape[0])
     attempt = select.state(RootAttempt(select.target, matrix.shape[0]), matrix)
     return select.matrix(matrix.shape, routine, _schur(select, matrix, attempt), attempt)
 

@@ -17,6 +17,7 @@ from symkern.symbolic.programs.shapes import Smallest
 from symkern.symbolic.solvers.common import (
     at_most,
     below,
+    checked,
     detached,
     either,
     epsilon,
@@ -36,15 +37,15 @@ def lstsq(A: Any, B: Any, *, rtol: Any = None) -> sp.MatrixExpr:
 
     Singular values up to `rtol` times the largest count as 0. By default that is max(m, n)·ε.
     """
-    return _lstsq(A, B) if rtol is None else _truncated_lstsq(A, B, rtol=_checked(rtol))
+    return _lstsq(A, B) if rtol is None else _truncated_lstsq(A, B, rtol=_rtol(rtol))
 
 
 def pinv(A: Any, *, rtol: Any = None) -> sp.MatrixExpr:
     """The pseudo-inverse, with `rtol` as in `lstsq`."""
-    return _pinv(A) if rtol is None else _truncated_pinv(A, rtol=_checked(rtol))
+    return _pinv(A) if rtol is None else _truncated_pinv(A, rtol=_rtol(rtol))
 
 
-def _checked(rtol: Any) -> Any:
+def _rtol(rtol: Any) -> Any:
     return (
         rtol
         if isinstance(rtol, sp.Basic) and not isinstance(rtol, Real)
@@ -90,9 +91,13 @@ def _by_svd(A: Any, times_B: Product, rtol: Any) -> Any:
     return Vh.H * elementwise(lambda x, value: where(value > cut, x / value, 0), times_B(U.H), s)
 
 
+def _unit_of(A: Any) -> Any:
+    return detached(either(below(0, A.norm()), A.norm(), 1))
+
+
 def _scaled(A: Any, dA: Any, inverse: Any) -> tuple[Any, Any]:
     """dAᴴ and A⁺ᴴ, for A scaled to a norm of 1, so that their products keep in range."""
-    norm = detached(either(below(0, A.norm()), A.norm(), 1))
+    norm = _unit_of(A)
     return dA.H / norm, inverse.H * norm
 
 
@@ -115,12 +120,15 @@ def _pinv_tangent(P: Any, A: Any, dA: Any) -> Any:
 @defined("(m,n)->(n,m)", name="pinv")
 def _truncated_pinv(A: Any, *, rtol: Any = 0) -> Any:
     """The formula above would take the values that are dropped for 0. This one does not."""
-    s = detached(svd(A).s)
+    norm = _unit_of(A)  # The slope of 1/σ would leave the range long before σ does.
+    s = detached(svd(A / norm).s)
     is_kept = below(rtol * exactly(LARGEST_ENTRY, s), s)
     # In the middle of the gap, where no rounding takes a value across.
     above, under = (exactly(LARGEST_ENTRY, either(is_kept, *x)) for x in ((-s, -sp.oo), (0, s)))
     cut = detached(under / 2 - above / 2)
-    return spectral_svd(lambda value: where(value > cut, 1 / value, 0), A).H
+    return spectral_svd(lambda value: where(value > cut, 1 / value, 0), A / norm).H / checked(
+        norm, at_most(0, rtol), below(rtol, 0)
+    )
 
 
 @defined("(m,n),(m,k)->(n,k)", name="lstsq")

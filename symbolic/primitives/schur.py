@@ -28,7 +28,7 @@ from symkern.symbolic.primitives.scalars import ABS, AND, LESS, NEGATE, NOT, NOT
 from symkern.symbolic.programs.shapes import Shape
 
 ROUNDINGS = 4
-"""An eigenvalue is uncertain by this many of the norm, unless the matrix is upper triangular."""
+"""An eigenvalue is uncertain by this many of the norm, unless the matrix is triangular."""
 
 
 def _schur(matrix: Number) -> tuple[Number, Number, Number]:
@@ -41,8 +41,11 @@ def _decomposed(entries: tuple[Number, ...], n: int, precision: int) -> tuple[Nu
     matrix = np.array(entries, dtype=object).reshape(n, n)
     if not np.tril(matrix, -1).any():
         return filled((n, n)) + np.eye(n), matrix, 0
-    norm = NORM.evaluate(matrix)
-    Z, T = map(from_mpmath, mpmath.schur(mpmath.matrix((matrix / norm).tolist())))
+    if not np.triu(matrix, 1).any():
+        return filled((n, n)) + np.eye(n)[::-1], matrix[::-1, ::-1], 0
+    with mpmath.workprec(4 * precision):  # A defective eigenvalue keeps only a share of the digits.
+        norm = NORM.evaluate(matrix)
+        Z, T = map(from_mpmath, mpmath.schur(mpmath.matrix((matrix / norm).tolist())))
     return Z, T * norm, ROUNDINGS * mpmath.eps * norm
 
 

@@ -288,6 +288,11 @@ def test_roots_of_permutations_and_of_defective_matrices(n, rng):
 
 
 OUTSIDE = [[[0, 3], [0, 0]], [[1, 1], [1, 1]], -np.eye(2), [[1, 2], [3, 1]], np.zeros((2, 2))]
+OUTSIDE += [
+    [[-2, -1], [1, 0]],
+    [[5, 4, 7], [5, 4, 7], [4, 5, 7]],
+    [[1, 0, 0], [1, -1, 0], [1, 2, -1]],
+]
 
 
 @pytest.mark.parametrize(
@@ -297,6 +302,7 @@ OUTSIDE = [[[0, 3], [0, 0]], [[1, 1], [1, 1]], -np.eye(2), [[1, 2], [3, 1]], np.
         ("principal_sqrtm", [[2, 0, 1e5], [0, 3, 0], [1e-9, 7, -1e-3]]),
         ("solve_continuous_lyapunov", [[0, 2], [-2, 0]]),
         ("solve_continuous_lyapunov", [[-1, 1], [1, -1]]),
+        ("solve_continuous_lyapunov", [[-1, 0, 0], [-1, 1, 0], [-1, -1, 1]]),
         ("solve_discrete_lyapunov", [[0.6, 0.8], [-0.8, 0.6]]),
     ],
 )
@@ -308,6 +314,28 @@ def test_outside_the_domain_is_a_bad_item(name, A):
         assert np.isfinite(found[0]).all() and np.isnan(found[1]).all()
     if np.any(A):
         assert "to rounding" in sk.ops.get(name).explain(A, *others)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("n", [3, 4, 8])
+def test_no_exactly_singular_problem_slips_through(n, dtype, rng):
+    P = (rng.multinomial(16, np.full(n, 1 / n), (2000, n)) / 16).astype(dtype)
+    twice, identity = P[:, [0, *range(n - 1)]], np.eye(n, dtype=dtype)
+    problems = {"solve_discrete_lyapunov": (P, identity), "principal_sqrtm": (twice,)}
+    for name, inputs in (problems | {"solve_continuous_lyapunov": (P - identity, 0 * P)}).items():
+        for op in kernels(name, inputs, dtype):
+            with pytest.warns(RuntimeWarning):
+                assert np.isnan(op(*inputs)).all()
+
+
+def test_badly_scaled_problems_that_are_well_posed():
+    chain = np.array([[1e8, 0, 0], [-1e8, 1, 0], [0, -1, 1e-8]])
+    assert_allclose(sk.ops.principal_sqrtm(chain), scipy.linalg.sqrtm(chain.T).T, 1e-13)
+    A, scales = np.array([[0.5, 0.3], [-0.4, 0.6]]), np.array([1, 1e9])
+    found = sk.ops.solve_discrete_lyapunov(A * np.outer(scales, 1 / scales), np.diag(scales**2))
+    assert_close(
+        found / np.outer(scales, scales), scipy.linalg.solve_discrete_lyapunov(A, np.eye(2))
+    )
 
 
 @pytest.mark.parametrize(

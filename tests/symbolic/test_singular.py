@@ -172,6 +172,13 @@ def test_where_there_is_none_it_is_nan(name, A):
         assert np.isfinite(value).all() and all(np.isnan(each).any() for each in derivatives)
 
 
+@pytest.mark.parametrize("scale", [1e170, 1e-170])
+def test_a_truncated_inverse_has_its_derivative_at_any_scale(scale):
+    A = scale * matrix(2, 1, 0.01)
+    value, slope, *_ = modes(compiled(), "truncated", A, A, E)
+    assert_close(np.array([value, -slope]), [np.linalg.pinv(A, 0.1)] * 2)
+
+
 def test_an_op_knows_unused_vectors_by_their_cotangents():
     X, g = np.diag([1.0, 1, 3]), np.outer([1, 1, 1], [0, 0, 1])
     assert_close(
