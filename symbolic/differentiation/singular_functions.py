@@ -106,10 +106,14 @@ class SpectralSvd(Spectral):
         (m, n), s = A.shape, SINGULAR_VALUES(A)
         corner = Placement((_0, m))
         dilation = Assemble((corner, Placement((m, _0))), (sp.expand(m + n),) * 2)
-        matrices = (dilation(each, adjoint(each)) for each in (A, *others[: self.order]))
+        # In units of σ₁, since second differences of f would leave the range long before f does.
+        unit = SELECT(LESS(_0, LARGEST_ENTRY(s)), LARGEST_ENTRY(s), _1)
+        scaled = (DIVIDE(each, unit) for each in (A, *others[: self.order]))
+        matrices = (dilation(each, adjoint(each)) for each in scaled)
         is_zero = LESS_EQUAL(s, rounding_of(A))
         floor = SELECT(ANY(is_zero), _0, MULTIPLY(-sp.S.Half, LARGEST_ENTRY(NEGATE(s))))
-        whole = Spectral(_odd(self.function), self.order)(*matrices, *others[self.order :], floor)
+        arguments = *others[self.order :], unit, floor
+        whole = Spectral(_odd(self.function), self.order)(*matrices, *arguments)
         spoilt = SELECT(ANY(AND(is_zero, _is_sizeable(f, f))), sp.nan, _1)
         return scope.lower(MULTIPLY(spoilt, Window(corner, (m, n))(whole)))
 
@@ -153,11 +157,12 @@ def _first_derivative(
 
 
 def _odd(f: Program) -> Program:
-    """sign(x) f(|x|), but 0 where |x| is below a further argument."""
+    """sign(x) f(|x|), but 0 where |x| is below a floor. It takes x in a unit, and then both."""
     builder = Builder()
     apply, (x, *arguments) = builder.apply, map(builder.copy_input, f.inputs)
-    floor, is_negative = builder.add_input("floor", ()), apply(LESS, x, ZERO)
-    size = apply(SELECT, is_negative, apply(NEGATE, x), x)
+    unit, floor = (builder.add_input(name, ()) for name in ("unit", "floor"))
+    is_negative = apply(LESS, x, ZERO)
+    size = apply(MULTIPLY, unit, apply(SELECT, is_negative, apply(NEGATE, x), x))
     (y,) = builder.call(f, size, *arguments)
     signed = apply(SELECT, is_negative, apply(NEGATE, y), y)
     return builder.finish(f.name, [apply(SELECT, apply(LESS, size, floor), ZERO, signed)])

@@ -21,9 +21,11 @@ Index = tuple[int, ...]
 
 _NO_VECTORS = "are equal to rounding, where their vectors have no derivative"
 _NO_DERIVATIVE = {
-    "eigenvectors": f"two eigenvalues {_NO_VECTORS} (sy.spectral has)",
     **dict.fromkeys(
-        ("left_vectors", "right_vectors"),
+        ("eigenvalues", "eigenvectors"), f"two eigenvalues {_NO_VECTORS} (sy.spectral has)"
+    ),
+    **dict.fromkeys(
+        ("singular_values", "left_vectors", "right_vectors"),
         f"two singular values, or one and 0, {_NO_VECTORS} (sy.spectral_svd has)",
     ),
     **dict.fromkeys(("qr_orthonormal", "qr_triangular"), "the leading columns are dependent"),

@@ -39,9 +39,6 @@ class Smallest(sp.Function):
             return least[0]
         return None if tuple(least) == extents else cls(*least)
 
-    def _eval_is_polynomial(self, symbols: set[sp.Symbol]) -> bool:
-        return True
-
     def _sympystr(self, printer: Any) -> str:
         return f"min({printer.stringify(self.args, ', ')})"
 
@@ -55,7 +52,8 @@ def extent(value: Any) -> sp.Expr:
     if value.is_Integer:
         return value
     renamed = _in_sizes(value)
-    if not (renamed.is_polynomial() and renamed.is_integer):
+    plain = renamed.xreplace({each: sp.Add(*each.args) for each in renamed.atoms(Smallest)})
+    if not (plain.is_polynomial() and renamed.is_integer):
         raise DefinitionError(f"a size or an index is a polynomial in the sizes, got {value}")
     return sp.expand(renamed)
 

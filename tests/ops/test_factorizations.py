@@ -199,6 +199,20 @@ def test_factors_stay_orthonormal_at_deficient_rank(shape, rng):
         assert (R.diagonal(0, 1, 2) >= 0).all() and not np.tril(R, -1).any()
 
 
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("shape", [(3, 3), (4, 3), (6, 6)])
+def test_the_sweeps_end_only_when_all_pairs_are_orthogonal(shape, dtype, rng):
+    """On sparse and graded matrices, and on nearly orthogonal ones with two equal values."""
+    size, eps = (20_000, *shape), np.finfo(dtype).eps
+    sparse = rng.normal(size=size) * eps ** rng.random(size) * (rng.random(size) < 0.6)
+    turns, nudge = np.linalg.qr(rng.normal(size=size)).Q, np.zeros(size)
+    nudge[..., -1] = turns[..., -1] + turns[..., 1] * eps ** rng.uniform(0.5, 1, (size[0], 1))
+    A = np.concatenate([sparse, turns + nudge]).astype(dtype)
+    U, s, Vh = sk.ops.svd(A)
+    assert abs(U.mT @ U - np.eye(shape[1])).max() < 20 * eps
+    assert (abs(U * s[:, None] @ Vh - A).max(axis=(1, 2)) <= 20 * eps * s[:, 0]).all()
+
+
 @pytest.mark.parametrize("shape", [(4, 4), (6, 3), (3, 6)])
 @pytest.mark.parametrize("name", ["lstsq", "pinv"])
 def test_derivatives_hold_the_rank_constant(name, shape, rng):
@@ -400,6 +414,14 @@ def test_second_derivatives_and_complex_values(shape, dtype, rng):
                 pairing(kernel.hvp(inputs, first, alone), second),
             )
             assert_allclose(found, [pairing(g, each[at]) for each in (slopes, curvatures)], 1e-9)
+
+
+def test_a_subnormal_complex_entry_leaves_q_unitary():
+    A = np.array([[1e-160 + 1e-160j, 0], [1e163, 1]])
+    for kernel in each_kernel(together("complex128")[1], "complex128"):
+        with np.errstate(invalid="ignore"):
+            Q = kernel(A, 2 * np.eye(2), np.eye(2))[6]
+        assert_close(abs(Q), [[0, 1], [1, 0]])
 
 
 def test_complex_and_hvp_kernels_are_built_at_their_first_use(rng):

@@ -173,10 +173,14 @@ def test_where_there_is_none_it_is_nan(name, A):
 
 
 @pytest.mark.parametrize("scale", [1e170, 1e-170])
-def test_a_truncated_inverse_has_its_derivative_at_any_scale(scale):
+def test_derivatives_of_functions_at_any_scale(scale):
     A = scale * matrix(2, 1, 0.01)
     value, slope, *_ = modes(compiled(), "truncated", A, A, E)
     assert_close(np.array([value, -slope]), [np.linalg.pinv(A, 0.1)] * 2)
+    bent = (
+        modes(compiled(), "orthonormal", c * matrix(3, 2, 1), c * E, E.T)[3] * c for c in (scale, 1)
+    )
+    assert_close(*bent)
 
 
 def test_an_op_knows_unused_vectors_by_their_cotangents():
@@ -228,6 +232,16 @@ def test_plain_symbols_and_min_in_a_signature(rng):
     assert_close(found[0], np.linalg.svdvals(X) / 2)
     assert_close(found[2], np.linalg.pinv(X))
     assert_close(found[3], scipy.linalg.logm(X.T @ X + np.eye(3)))
+
+
+def test_slices_along_the_min_of_a_size_and_a_number(rng):
+    parts = sk.define("(m,3)->(3),(3)")(lambda A: (sy.svdvals(A)[:3], sy.svd(A).Vh[-1, :].T))
+    A = normal(rng, 5, 3)
+    s, v = parts.evaluate(A)
+    assert_close(s, np.linalg.svdvals(A))
+    assert np.linalg.norm(A @ v) == pytest.approx(s[-1])
+    with pytest.raises(sk.ShapeError, match=r"needs min\(3, m\) - 3 >= 0"):
+        parts.evaluate(A[:2])
 
 
 @pytest.mark.parametrize(
