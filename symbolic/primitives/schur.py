@@ -27,8 +27,9 @@ from symkern.symbolic.primitives.matrices import (
 from symkern.symbolic.primitives.scalars import ABS, AND, LESS, NEGATE, NOT, NOT_EQUAL, OR
 from symkern.symbolic.programs.shapes import Shape
 
-ROUNDINGS = 4
-"""An eigenvalue is uncertain by this many of the norm, unless the matrix is triangular."""
+ROUNDINGS = 4, 16
+"""The Schur form is that of a matrix this near: in roundings of the norm, plus those of the largest
+eigenvalue. A triangular matrix is its own, exactly."""
 
 
 def _schur(matrix: Number) -> tuple[Number, Number, Number]:
@@ -46,7 +47,8 @@ def _decomposed(entries: tuple[Number, ...], n: int, precision: int) -> tuple[Nu
     with mpmath.workprec(4 * precision):  # A defective eigenvalue keeps only a share of the digits.
         norm = NORM.evaluate(matrix)
         Z, T = map(from_mpmath, mpmath.schur(mpmath.matrix((matrix / norm).tolist())))
-    return Z, T * norm, ROUNDINGS * mpmath.eps * norm
+    sizes = 1, np.abs(T.diagonal()).max()
+    return Z, T * norm, mpmath.fdot(ROUNDINGS, sizes) * mpmath.eps * norm
 
 
 def _in_field_of(result: Number, *operands: Number) -> Number:
