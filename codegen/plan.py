@@ -20,7 +20,7 @@ from symkern.codegen.passes.selection import select_steps
 from symkern.codegen.passes.sizes import bind_sizes
 from symkern.codegen.passes.tables import Tables, find_tables
 from symkern.codegen.routines.base import RoutineCall
-from symkern.codegen.steps import AddToTable, Load, Product, Store, Target, vector_count
+from symkern.codegen.steps import VALUE, AddToTable, Load, Product, Store, Target, vector_count
 from symkern.core.interface import Interface, Sizes
 from symkern.symbolic.differentiation.linearization import (
     Linearization,
@@ -87,11 +87,21 @@ class Plan:
 
     @cached_property
     def _works(self) -> dict[str, sp.Expr]:
-        return {x: sp.expand(sp.Add(*map(self._work, self.steps(x)))) for x in self.stages}
+        return {x: sp.expand(sp.Add(*map(self._work, self._counted(x)))) for x in self.stages}
+
+    def _counted(self, stage: str) -> list[Statement]:
+        """Without a factorization that only derivatives need, so the layout suits the value."""
+        gives_values = stage == "forward" and self.linearization.stages[stage].results
+
+        def is_spared(step: Statement) -> bool:
+            is_long = isinstance(step.primitive, RoutineCall) and step.primitive.routine.long
+            return is_long and not self.guards[step.target].feeds & VALUE
+
+        return [each for each in self.steps(stage) if not (gives_values and is_spared(each))]
 
     def overhead(self) -> sp.Expr:
         """What the forward stage takes for one item at a time, beside its work in vectors."""
-        return sp.expand(sp.Add(*map(self._overhead, self.steps("forward"))))
+        return sp.expand(sp.Add(*map(self._overhead, self._counted("forward"))))
 
     @cached_property
     def leans_on_routines(self) -> bool:

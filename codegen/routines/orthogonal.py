@@ -77,7 +77,7 @@ class Svd(_Thin):
         return (4 if self.values_only else 12) * k * m * n
 
     def overhead(self) -> sp.Expr:
-        return (130 if self.values_only else 400) * self.k**2 + 10 * self.m * self.n + 2000
+        return (140 if self.values_only else 300) * self.k**2 + 10 * self.m * self.n + 2000
 
 
 class Reflect(Routine):

@@ -14,8 +14,10 @@ from symkern.symbolic.primitives.schur import PRINCIPAL_ROOT, Sylvester
 from symkern.symbolic.programs.shapes import shape_of
 from symkern.symbolic.solvers.common import (
     at_most,
+    below,
     checked,
     detached,
+    either,
     every,
     is_number,
     unless,
@@ -76,7 +78,8 @@ def logm(A: Any) -> sp.MatrixExpr:
         return (X, cayley(X), 2 * state[2]), None
 
     # By a power of two, which leaves a matrix near the identity as it is.
-    exponent = detached(sp.floor(sp.log(A.norm() / sp.sqrt(A.rows), 2) + 0.5))
+    typical = either(below(0, A.norm()), A.norm() / sp.sqrt(A.rows), 1)
+    exponent = detached(sp.floor(sp.log(typical, 2) + 0.5))
     X = A / 2**exponent
     state, _ = iterate("logm", is_far, halved, (X, cayley(X), 1.0), sp.Integer(_MOST_ROOTS), 0.0)
     W, square = state[1], state[1] * state[1]

@@ -326,8 +326,7 @@ def test_outside_the_domain_is_a_bad_item(name, A):
         with pytest.warns(RuntimeWarning, match="item 1"):
             found = op([2 * np.eye(len(A)), A], *others)
         assert np.isfinite(found[0]).all() and np.isnan(found[1]).all()
-    if np.any(A):
-        assert "to rounding" in sk.ops.get(name).explain(A, *others)
+    assert "to rounding" in sk.ops.get(name).explain(A, *others)
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
