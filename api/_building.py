@@ -46,6 +46,7 @@ def compile(
         chosen = (own if new is None else new for new, own in zip(given, current, strict=True))
         options = blueprint.buildable(build_options(blueprint.interface, *chosen))
     if type(definition_or_op) is Op and options == current:
+        engine_of(definition_or_op).kernels.complete(options.dtypes)
         return definition_or_op
     return built_from(blueprint, build_cached(blueprint, options))
 
