@@ -46,11 +46,8 @@ def pinv(A: Any, *, rtol: Any = None) -> sp.MatrixExpr:
 
 
 def _rtol(rtol: Any) -> Any:
-    return (
-        rtol
-        if isinstance(rtol, sp.Basic) and not isinstance(rtol, Real)
-        else tolerance("rtol", rtol)
-    )
+    is_symbolic = isinstance(rtol, sp.Basic) and not isinstance(rtol, Real)
+    return rtol if is_symbolic else tolerance("rtol", rtol)
 
 
 @defined("(m,n),(m,k)->(n,k)", name="lstsq")
@@ -126,9 +123,8 @@ def _truncated_pinv(A: Any, *, rtol: Any = 0) -> Any:
     # In the middle of the gap, where no rounding takes a value across.
     above, under = (exactly(LARGEST_ENTRY, either(is_kept, *x)) for x in ((-s, -sp.oo), (0, s)))
     cut = detached(under / 2 - above / 2)
-    return spectral_svd(lambda value: where(value > cut, 1 / value, 0), A / norm).H / checked(
-        norm, at_most(0, rtol), below(rtol, 0)
-    )
+    inverse = spectral_svd(lambda value: where(value > cut, 1 / value, 0), A / norm).H
+    return inverse / checked(norm, at_most(0, rtol), below(rtol, 0))
 
 
 @defined("(m,n),(m,k)->(n,k)", name="lstsq")

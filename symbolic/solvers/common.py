@@ -1,4 +1,4 @@
-"""What solvers need beside the public language. Each function takes a scalar or a matrix."""
+"""What solvers and the library need beside the public language, for scalars and matrices."""
 
 import math
 from functools import reduce
