@@ -25,8 +25,8 @@ class DeferredKernels(KernelSet):
     """Those of a built-in op that was installed without its complex and its hvp kernels."""
 
     def __init__(self, installed: KernelSet, source: Callable[[], Any]) -> None:
-        super().__init__(installed.name, installed.modes, installed.kernels, installed.folder)
-        self._source = source
+        self._source, self._known = source, list(installed.kernels)
+        super().__init__(installed.name, installed.modes, self._known, installed.folder)
 
     def choose(self, need: Need, sizes: Sizes, items: int) -> Kernel:
         self._provide(np.dtype(need.code).name, 2 if need.mode is Mode.HVP else 1)
@@ -41,7 +41,8 @@ class DeferredKernels(KernelSet):
         if not any((x.binary.dtype, x.entry.order) == (dtype, order) for x in self.kernels):
             request = KernelRequest(dtype, None, DEFAULT_MODES if order == 1 else ("hvp",))
             built = (x._replace(modes=self.modes) for x in _built(self._source(), request).kernels)
-            self.kernels = [*self.kernels, *(x for x in built if x not in self.kernels)]
+            # In place, so that no thread loses what another has built meanwhile.
+            self._known.extend([each for each in built if each not in self._known])
 
 
 class KernelsOnDemand(KernelSet):

@@ -1,4 +1,4 @@
-"""The SVD and QR. Work and overheads are fitted to timings."""
+"""The SVD and QR. The SVD's work and overhead are fitted to timings."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -129,7 +129,7 @@ def _arithmetic(select: Selector) -> tuple[Target, bool]:
 
 
 def _schur(select: Selector, matrix: Value, attempt: Value) -> Variable:
-    """A matrix, its transpose and their conjugates share one factorization."""
+    """Within one equation, a matrix and its transpose or conjugate share a factorization."""
     n, transposed, conjugated = matrix.shape[0], False, False
     while step := select.steps.get(matrix):
         is_transpose = select.untransposed(matrix)[1]

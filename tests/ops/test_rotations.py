@@ -90,6 +90,29 @@ def test_quaternions_follow_scipy(length, rng):
         assert_close(ours, theirs, 1e-14)
 
 
+def test_derivatives_of_the_quaternion_functions(rng):
+    @sk.jit
+    @sk.define("(4),(3)->(3),(3,3)")
+    def turned(q, w):
+        both = sy.quat_multiply(sy.quat_conjugate(q), sy.quat_exp(w))
+        again = sy.quat_exp(sy.quat_log(sy.quat_from_matrix(sy.quat_to_matrix(both))))
+        return sy.quat_rotate(q, w), sy.quat_to_matrix(again)
+
+    def by_matrices(q, w):
+        K = np.cross(np.eye(3, dtype=object), q[:3])
+        R = np.eye(3) + 2 * (q[3] * K + K @ K) / (q @ q)
+        return R @ w, R.T @ motion(np.r_[w, w])[:3, :3]
+
+    x, first, second = ([rng.normal(size=4), rng.normal(size=3)] for _ in range(3))
+    slopes, curvatures = (derivative(by_matrices, x, *each) for each in ([first], [first, second]))
+    g = [rng.normal(size=each.shape) for each in slopes]
+    for found, right in zip(turned.jvp(x, first)[1], slopes, strict=True):
+        assert_close(found, right)
+    pairs = (turned.vjp(x, g), first, slopes), (turned.hvp(x, first, g), second, curvatures)
+    for found, along, right in pairs:
+        assert sum(map(np.vdot, found, along)) == pytest.approx(sum(map(np.vdot, g, right)), 1e-11)
+
+
 @pytest.mark.parametrize("angle", [0, 1e-8, 1.36, 2, 3.1])
 def test_the_logarithm_undoes_the_exponential_to_second_order(angle, rng):
     xi, along, g = twist(angle, rng), *rng.normal(size=(2, 6))
