@@ -54,8 +54,12 @@ setup(
         Extension(
             "symkern.runtime._driver",
             ["runtime/_driver.pyx"],
-            depends=["core/kernel.h", *map(str, Path("runtime").glob("*.pxi"))],
-            include_dirs=["core", np.get_include()],
+            depends=[
+                "core/kernel.h",
+                "runtime/scattering.h",
+                *map(str, Path("runtime").glob("*.pxi")),
+            ],
+            include_dirs=["core", "runtime", np.get_include()],
             define_macros=[
                 ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
                 ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),

@@ -25,14 +25,17 @@ if _typing.TYPE_CHECKING:
     from symkern._statistics import spd_mean
     from symkern._verification.checks import verify
     from symkern.core.interface import CheckpointHint
+    from symkern.runtime.assembly import Assembly
     from symkern.runtime.jacobian import Jacobian
     from symkern.runtime.linearized import Linearized
     from symkern.runtime.op import Op
+    from symkern.runtime.taken import take
     from symkern.runtime.threads import get_num_threads, set_num_threads
     from symkern.symbolic.definitions.definition import Definition
     from symkern.symbolic.definitions.frontend import define, from_sympy
 
 __all__ = [
+    "Assembly",
     "BuildError",
     "CheckpointHint",
     "DTypeError",
@@ -56,6 +59,7 @@ __all__ = [
     "set_num_threads",
     "spd_mean",
     "symbolic",
+    "take",
     "to_jax",
     "to_torch",
     "verify",
@@ -63,6 +67,7 @@ __all__ = [
 
 _SUBMODULES = ("generated", "ops", "symbolic")
 _HOMES = {
+    "Assembly": "runtime.assembly",
     "CheckpointHint": "core.interface",
     "Definition": "symbolic.definitions.definition",
     "Jacobian": "runtime.jacobian",
@@ -76,6 +81,7 @@ _HOMES = {
     "scan": "_scanning",
     "set_num_threads": "runtime.threads",
     "spd_mean": "_statistics",
+    "take": "runtime.taken",
     "to_jax": "_bridges",
     "to_torch": "_bridges",
     "verify": "_verification.checks",

@@ -30,7 +30,7 @@ def evaluate(
     program = for_interpreter(program_for(dtype=inputs.dtype))
     arrays = [
         np.broadcast_to(array, shapes.batch + item)
-        for array, item in zip(inputs.arrays, shapes.inputs, strict=True)
+        for array, item in zip(inputs.gathered(), shapes.inputs, strict=True)
     ]
     outputs = []
     for slot, shape in zip(interface.outputs, shapes.outputs, strict=True):

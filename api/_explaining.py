@@ -47,6 +47,7 @@ def explain(
     """The work of ``Op.explain``."""
     checker.option("mode", mode, list(_PROGRAMS))
     checked = checker.inputs(inputs, params)
+    checked = checked._replace(arrays=[*checked.gathered()])
     question = _Question(op, blueprint, mode, checker.wrt(wrt), params)
     texts: dict[tuple[int, ...], str] = {}
     # A warning is about a NaN from finite inputs, which may follow an item that is quietly bad.
@@ -85,7 +86,7 @@ def _part(inputs: Inputs, items: Array, keeps_shared: bool) -> list[Array]:
     """These items of each input, in the dtype of the call."""
     batch, part = inputs.shapes.batch or (1,), []
     indices = np.unravel_index(items, batch)
-    described = zip(inputs.arrays, inputs.shapes.inputs, inputs.interface.inputs, strict=True)
+    described = zip(inputs.gathered(), inputs.shapes.inputs, inputs.interface.inputs, strict=True)
     for array, item, slot in described:
         is_kept = keeps_shared and array.shape == item
         own = array if is_kept else np.broadcast_to(array, batch + item)[indices]
@@ -97,7 +98,7 @@ def _suspects(question: _Question, inputs: Inputs, only_nan: bool) -> Iterator[A
     """Runs of items that are short enough for each to have a copy of what the batch shares. Where
     that is a large table, longer runs are first ruled out without the copies."""
     shapes, total = inputs.shapes, math.prod(inputs.shapes.batch)
-    pairs = zip(inputs.arrays, shapes.inputs, strict=True)
+    pairs = zip(inputs.gathered(), shapes.inputs, strict=True)
     entries = 1 + sum(map(math.prod, (*shapes.inputs, *shapes.outputs)))
     own = entries - sum(array.size for array, item in pairs if array.shape == item)
     short = 1 + _ENTRIES_AT_ONCE // entries ** (1 if question.mode in MODES else 2)

@@ -8,11 +8,13 @@ cpdef enum Role:
     RESULT
     TOTAL  # in double precision, added to; its first axis has a partial sum for each segment
     CONJUGATED  # a result that gets the conjugates of what the kernel writes
+    SCATTERED  # what only a scatter uses: sums in double precision, or their places
 
 cpdef enum Owner:
     # Those beside the arguments and the results, which are numbered from 0.
     PARTIAL_SUMS = -1
     NOBODY = -2  # The array is absent or empty, or a constant of the job.
+    WORKER = -3  # It is a result that each worker holds for one segment, to scatter it.
 
 cdef enum Move:
     READ, READ_CONVERTED, READ_INTEGER, WRITE, WRITE_SWAPPED, WRITE_SWAPPED_INTEGER, ADD
@@ -48,6 +50,11 @@ cdef struct Array:
     Py_ssize_t vectors  # where a recurrence keeps it in lanes; 0 if it has a time axis
     Py_ssize_t sums  # where it has doubles for those lanes, if it is a gradient that needs them
     Py_ssize_t buffer  # where its staging area or its lane totals start in a workspace
+    # For a taken array, whose matrices, rows, columns and `packed` are then those of one pick.
+    int index  # how many arrays further on its index is; 0 if it has none
+    Py_ssize_t picks  # the entries of the index for one item, each of which picks a row of the table
+    Py_ssize_t table_rows, table_stride
+    Py_ssize_t offsets  # where the offsets of a tile's picks are in a workspace
 
 
 cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, bint directed, bint timed) except -1:
@@ -90,13 +97,7 @@ cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, 
         kept += 1
     array.shared = array.role != RESULT and array.evenly_spaced and array.item_stride == 0
 
-    array.packed = (
-        array.role != TOTAL and not array.conjugated
-        and is_exact(array, batch.real_bytes)
-        and (array.columns == 1 or array.column_stride == array.entry_bytes)
-        and (array.rows == 1 or array.row_stride == array.columns * array.entry_bytes)
-        and (array.matrices == 1 or array.matrix_stride == array.rows * array.columns * array.entry_bytes)
-    )
+    array.packed = array.role != TOTAL and not array.conjugated and is_packed(array, batch.real_bytes)
     array.in_place = (
         array.packed and array.evenly_spaced and layout.aligned
         and array.item_stride % batch.real_bytes == 0
@@ -104,6 +105,44 @@ cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, 
     )
     array.step = array.item_stride // batch.real_bytes
     return 0
+
+
+cdef int describe_index(Array* array, tuple operand, tuple shape, const Batch* batch, bint timed, Array** spare) except -1:
+    # If the array is taken. Its index then gets the next of the spare descriptions.
+    layout, rank = operand[:2]
+    cdef Array* index = spare[0]
+    if layout.rows is None or not array.size:
+        return 0
+    spare[0] += 1
+    describe(index, (layout.rows.indices, rank, SOURCE, "i"), shape, batch, False, timed)
+    array.index, array.picks = index - array, index.size // index.parts
+    array.table_rows, array.table_stride = layout.rows.table[0], layout.rows.stride
+    array.matrices //= index.matrices
+    array.rows //= index.rows
+    array.columns //= index.columns
+    array.packed, array.in_place = is_packed(array, batch.real_bytes), False
+    array.shared = array.shared and index.shared and array.role == SOURCE
+    return 0
+
+
+cdef int describe_address(Array* array, layout) except -1:
+    array.role, array.owner, array.offset = SCATTERED, layout.owner, layout.offset
+    return 0
+
+
+cdef inline Py_ssize_t row_at(int64_t index, Py_ssize_t rows) noexcept nogil:
+    # The call has checked the index, but another thread may be changing it.
+    index += rows if index < 0 else 0
+    return index if <uint64_t> index < <uint64_t> rows else 0
+
+
+cdef bint is_packed(const Array* array, int real_bytes) noexcept:
+    return (
+        is_exact(array, real_bytes)
+        and (array.columns == 1 or array.column_stride == array.entry_bytes)
+        and (array.rows == 1 or array.row_stride == array.columns * array.entry_bytes)
+        and (array.matrices == 1 or array.matrix_stride == array.rows * array.columns * array.entry_bytes)
+    )
 
 
 cdef inline bint is_exact(const Array* array, int real_bytes) noexcept nogil:
@@ -119,6 +158,12 @@ cdef inline Py_ssize_t offset_of(const Array* array, const Batch* batch, Py_ssiz
         offset += item % batch.shape[axis] * array.strides[axis]
         item //= batch.shape[axis]
     return offset
+
+
+cdef inline Py_ssize_t entry_offset(const Array* array, Py_ssize_t entry) noexcept nogil:
+    # Within an item, or a pick.
+    cdef Py_ssize_t row = entry // array.columns
+    return entry % array.columns * array.column_stride + row % array.rows * array.row_stride + row // array.rows * array.matrix_stride
 
 
 cdef int describe_batch(Batch* batch, tuple shape, int real_bytes) except -1:

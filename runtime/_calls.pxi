@@ -2,41 +2,55 @@
 # call with the same layouts as an earlier one goes straight to that one's job.
 
 cdef enum:
-    KEY_WORDS = 512
+    KEY_WORDS = 768
 
 cdef object FLOAT64 = np.float64
 
 
 cpdef object layout_key(tuple groups):
-    # None unless each is an array that the driver reads as it is, a plain number, or None.
+    # None unless each is an array that the driver reads as it is, a take of such, a plain number, or None.
     cdef Py_ssize_t[KEY_WORDS] words
-    cdef int axis, count = 0
-    cdef cnp.ndarray array
+    cdef int count = 0
     for group in groups:
         if not isinstance(group, (tuple, list)):
             return None
         words[count] = len(group)
         count += 1
         for argument in group:
-            if count > KEY_WORDS - 2 * MAX_AXES - 1 - len(groups):
+            if count > KEY_WORDS - 4 * MAX_AXES - 3 - len(groups):
                 return None
-            if type(argument) is cnp.ndarray and cnp.PyArray_TYPE(argument) not in (
-                cnp.NPY_FLOAT16, cnp.NPY_LONGDOUBLE, cnp.NPY_CLONGDOUBLE
-            ):
-                array = <cnp.ndarray> argument
-                words[count] = (
-                    (cnp.PyArray_TYPE(array) << 16) + (array.ndim << 8) + (cnp.PyArray_ISWRITEABLE(array) << 2)
-                    + (cnp.PyArray_ISNOTSWAPPED(array) << 1) + cnp.PyArray_ISALIGNED(array)
-                )
-                for axis in range(array.ndim):
-                    words[count + 1], words[count + 2] = array.shape[axis], array.strides[axis]
-                    count += 2
-            elif argument is None or is_number(argument):
-                words[count] = -<Py_ssize_t> Py_TYPE(argument)
-            else:
-                return None
+            if is_readable(argument):
+                count += add_layout(words + count, <cnp.ndarray> argument)
+                continue
+            words[count] = -<Py_ssize_t> Py_TYPE(argument)
             count += 1
+            if type(argument) is Taken:
+                table, index = argument.table, argument.index
+                if not (is_readable(table) and is_readable(index)):
+                    return None
+                count += add_layout(words + count, <cnp.ndarray> table)
+                count += add_layout(words + count, <cnp.ndarray> index)
+            elif not (argument is None or is_number(argument)):
+                return None
     return PyBytes_FromStringAndSize(<char*> words, count * sizeof(Py_ssize_t))
+
+
+cdef inline bint is_readable(value) noexcept:
+    return type(value) is cnp.ndarray and cnp.PyArray_TYPE(value) not in (
+        cnp.NPY_FLOAT16, cnp.NPY_LONGDOUBLE, cnp.NPY_CLONGDOUBLE
+    )
+
+
+cdef inline int add_layout(Py_ssize_t* words, cnp.ndarray array) noexcept:
+    # Returns how many words it takes.
+    cdef int axis
+    words[0] = (
+        (cnp.PyArray_TYPE(array) << 16) + (array.ndim << 8) + (cnp.PyArray_ISWRITEABLE(array) << 2)
+        + (cnp.PyArray_ISNOTSWAPPED(array) << 1) + cnp.PyArray_ISALIGNED(array)
+    )
+    for axis in range(array.ndim):
+        words[1 + 2 * axis], words[2 + 2 * axis] = array.shape[axis], array.strides[axis]
+    return 1 + 2 * array.ndim
 
 
 cdef bint is_number(value) noexcept:
@@ -59,14 +73,16 @@ cdef (char*, char*) bounds(cnp.ndarray array) noexcept:
     return low, high
 
 
-cdef bint may_overlap(first, second) noexcept:
+cdef bint may_overlap(first, second):
+    if type(first) is Taken:
+        return may_overlap(first.table, second) or may_overlap(first.index, second)
     if not (cnp.PyArray_Check(first) and cnp.PyArray_Check(second)):
         return False
     cdef (char*, char*) one = bounds(<cnp.ndarray> first), other = bounds(<cnp.ndarray> second)
     return one[0] < other[1] and other[0] < one[1]
 
 
-cdef bint is_same_view(cnp.ndarray first, cnp.ndarray second):
+cpdef bint is_same_view(cnp.ndarray first, cnp.ndarray second):
     return (
         cnp.PyArray_BYTES(first) == cnp.PyArray_BYTES(second) and first.descr == second.descr
         and cnp.PyArray_SAMESHAPE(first, second) and not memcmp(first.strides, second.strides, first.ndim * sizeof(cnp.npy_intp))
@@ -78,13 +94,16 @@ cdef object apart(caller, sources, out, tuple overwritable):
     # position may be that very array, since each item then overwrites only itself.
     for target in out:
         for at, source in enumerate(sources):
-            if may_overlap(source, target) and not (at in overwritable and is_same_view(source, target)):
+            if may_overlap(source, target) and not (
+                at in overwritable and type(source) is not Taken and is_same_view(source, target)
+            ):
                 sources = (*sources[:at], caller.copy(source), *sources[at + 1 :])
     return sources
 
 
 cdef class Calls:
-    """The calls of one op. A subclass provides `first_time`, `copy`, `require_disjoint`, `thread_limit` and `report`."""
+    """The calls of one op. A subclass provides `first_time`, `copy`, `require_disjoint`,
+    `require_in_range`, `thread_limit` and `report`."""
 
     # Not typed, since Cython's `get` for a dict borrows the job, which another thread may drop.
     cdef readonly object jobs
@@ -97,7 +116,8 @@ cdef class Calls:
         self.positions = {name: at for at, name in enumerate(params)}
 
     def call(self, request, inputs, dict params, cotangents=(), tangents=(), wrt=None, out=None, retained=()):
-        """The request's results, each an array or None. `retained` has what an earlier call retained."""
+        """The request's results, each an array or None. `retained` has what an earlier call
+        retained, or the places of a sparse matrix."""
         cdef tuple settings = self.settings(params) if params else self.defaults
         if self.integers and isinstance(inputs, (tuple, list)):  # Other plain numbers go as doubles.
             inputs = [np.array(x) if type(x) is int and at in self.integers else x for at, x in enumerate(inputs)]

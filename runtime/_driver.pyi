@@ -13,6 +13,7 @@ class Role(IntEnum):
 
 class Owner(IntEnum):
     PARTIAL_SUMS = -1
+    WORKER = -3
 
 class PreparedSweep:
     workspace_bytes: int
@@ -46,17 +47,24 @@ class Launcher:
         retained: object,
         recurrence: tuple[Any, ...] | None,
         columns: tuple[tuple[int, ...], int] | None,
+        scattering: object,
     ) -> PreparedSweep: ...
 
 class Job:
     useful_threads: int
     def __init__(
-        self, sweeps: list[Any], totals: list[Any], partial_bytes: int, results: list[Any]
+        self,
+        sweeps: list[Any],
+        totals: list[Any],
+        partial_bytes: int,
+        results: list[Any],
+        taken: tuple[int, ...],
     ) -> None: ...
     def run(self, caller: Calls, request: object, arguments: Any, out: Any) -> list[Any]: ...
     def entry_point(self) -> tuple[int, int]: ...
 
 def allocate(lengths: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]: ...
+def is_same_view(first: NDArray[Any], second: NDArray[Any]) -> bool: ...
 def layout_key(groups: tuple[Any, ...]) -> bytes | None: ...
 
 class Calls:

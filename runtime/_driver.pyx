@@ -11,18 +11,21 @@ from cpython.ref cimport Py_INCREF
 from libc.math cimport isfinite, isnan
 from libc.stdint cimport INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memmove, memset, strcpy
+from posix.unistd cimport usleep
 
 from kernel cimport CAPSULE_NAME, EVERY_BLOCK, IN_DOUBLES, IN_LANES, LAST_OPERAND, VALUE, WATCHED, Call, Kernel, Operand, Set, Stage
 
 import numpy as np
 
 from symkern.core.interface import Mode
+from symkern.runtime.taken import Taken
 
 cnp.import_array()
 
 include "_arrays.pxi"
 include "_pools.pxi"
 include "_workers.pxi"
+include "_scattering.pxi"
 include "_nans.pxi"
 include "_recurrence.pxi"
 include "_jobs.pxi"
@@ -102,7 +105,7 @@ cdef class Launcher:
 
     def prepare(
         self, tuple shape, list passes, Py_ssize_t segment_items, int useful_threads,
-        retained, tuple recurrence, tuple columns,
+        retained, tuple recurrence, tuple columns, scattering,
     ):
         """These passes over a batch that is not empty.
 
@@ -110,10 +113,14 @@ cdef class Launcher:
         fills `retained`, if given; with others it is skipped, and they read that.
         A recurrence is (steps, the sequence inputs, each carry's input and real numbers, sparse).
         `columns` is for a kernel that writes Jacobians: each input's first or -1, and the width.
+        `scattering` is None, or says where the results that the workers hold are added.
         """
         cdef PreparedSweep prepared = PreparedSweep.__new__(PreparedSweep)
         cdef Sweep* sweep = &prepared.sweep
-        sweep.array_count = sum([len(each[1]) + len(each[2]) for each in passes])
+        operands = [operand for each in passes for operand in (*each[1], *each[2])]
+        # After the passes' own arrays come their indices, and two for each scatter.
+        sweep.array_count = len(operands) + sum([bool(each and each[0].rows) for each in operands])
+        sweep.array_count += 2 * len(scattering.scatters) if scattering else 0
         sweep.description_bytes = len(passes) * sizeof(Pass) + sweep.array_count * sizeof(Array)
         cdef Memory descriptions = zeroed(sweep.description_bytes)
         prepared.kept = [self, descriptions, passes]
@@ -126,7 +133,14 @@ cdef class Launcher:
         sweep.call.sizes, sweep.call.blas = <ptrdiff_t*> self.sizes.start, <void**> self.blas.start
         sweep.call.saved_step = self.saved if retained is not None or len(passes) > 1 else 0
         sweep.passes, sweep.pass_count = <Pass*> descriptions.start, len(passes)
-        self.describe_passes(sweep, passes, shape, recurrence)
+        cdef Array* spare = <Array*> (sweep.passes + sweep.pass_count)
+        for at in range(sweep.array_count):
+            spare[<int> at].owner = NOBODY
+        spare += <int> len(operands)
+        self.describe_passes(sweep, passes, shape, recurrence, &spare)
+        sweep.sum_count = sweep.batch.items
+        if scattering:
+            prepared.kept += describe_scatters(sweep, scattering, shape, &spare)
         if recurrence is not None:
             prepared.kept.append(describe_recurrence(sweep, recurrence))
         if columns is not None:
@@ -140,7 +154,7 @@ cdef class Launcher:
         prepared.workspace_bytes = sweep.workspace_bytes = self.lay_out(sweep)
         return prepared
 
-    cdef int describe_passes(self, Sweep* sweep, list passes, tuple shape, tuple recurrence) except -1:
+    cdef int describe_passes(self, Sweep* sweep, list passes, tuple shape, tuple recurrence, Array** spare) except -1:
         cdef Array* arrays = <Array*> (sweep.passes + sweep.pass_count)
         cdef Pass* forward = sweep.passes
         cdef Pass* current = sweep.passes
@@ -153,13 +167,13 @@ cdef class Launcher:
             current.is_forward, current.reverse = mode is Mode.FORWARD, mode is Mode.VJP
             for at, operand in enumerate([*sources, *results]):
                 if operand is None:
-                    arrays[at].owner = NOBODY
                     continue
                 position = at if at < current.sources else at - current.sources
                 of_input = (at < current.sources) != current.reverse
                 if recurrence is not None:
                     timed = position in recurrence[1] if of_input else position >= len(recurrence[2])
                 describe(arrays + at, operand, shape, &sweep.batch, directions is not None, timed)
+                describe_index(arrays + at, operand, shape, &sweep.batch, timed, spare)
                 if arrays[at].role == TOTAL:
                     is_table = arrays[at].in_doubles = arrays[at].shared and position in self.table_gradients
                 else:
@@ -214,12 +228,18 @@ cdef class Launcher:
                 size += aligned(arrays[at].size * vector_bytes)
             elif arrays[at].in_place:
                 items = self.lanes if self.lanes > 1 and not arrays[at].shared else 0  # for a partial block
+            elif arrays[at].role == SCATTERED:
+                items = 0
             elif arrays[at].role == TOTAL and arrays[at].shared:
                 items = 0 if arrays[at].in_doubles else self.lanes * arrays[at].directions
             else:
                 items = 1 if arrays[at].shared else sweep.tile_items
             arrays[at].buffer = size
-            size += aligned(items * arrays[at].size * self.real_bytes)
+            arrays[at].offsets = size = size + aligned(items * arrays[at].size * self.real_bytes)
+            items = sweep.tile_items if arrays[at].role == SCATTERED else items
+            size += aligned(items * arrays[at].picks * sizeof(ptrdiff_t))
+        sweep.held_offset = size
+        size += aligned(sweep.held_numbers * sizeof(double))
         size = lay_out_sums(sweep, size) if sweep.recurrence else size
         sweep.tape_offset = size
         size += sweep.tape_bytes

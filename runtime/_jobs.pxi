@@ -7,7 +7,7 @@ cdef enum:
 
 cdef struct Total:
     # A result that is summed over the batch, from a partial sum in double precision for each
-    # segment. With no segments it is zero.
+    # segment. With no segments it is made zero before the sweeps, which may scatter into it.
     Array result
     Batch entries
     Py_ssize_t segments, offset
@@ -28,21 +28,24 @@ cdef Status execute(const Steps* job, char** addresses, int threads, Suspects* s
     cdef char* partial = memory + job.description_bytes
     cdef Status status = DONE, own
     cdef Sweep sweep
-    cdef bint has_nan = False
     cdef int at
     if not memory:
         return NO_MEMORY
     memset(partial, 0, job.partial_bytes)
+    for at in range(job.total_count):
+        if not job.totals[at].segments:
+            clear(&job.totals[at], addresses)
     for at in range(job.sweep_count):
         if status <= INVALID:
             point_at(&sweep, job.sweeps[at], addresses, memory, partial)
             own = launch(sweep, min(threads, sweep.useful_threads), suspects + at if suspects else NULL)
             status = max(status, own)
     for at in range(job.total_count):
-        has_nan |= add_up(&job.totals[at], partial, addresses)
+        if job.totals[at].segments and add_up(&job.totals[at], partial, addresses):
+            status = max(status, NAN_IN_SUM)
     # Infinite gradients of opposite signs make a NaN, though no item has one of its own.
-    if has_nan and status == DONE and all_are_finite(&sweep):
-        status = INVALID
+    if status == NAN_IN_SUM:
+        status = INVALID if all_are_finite(&sweep) else DONE
     give_back(&workspace_pool, memory, size)
     return status
 
@@ -61,7 +64,8 @@ cdef void point_at(Sweep* sweep, const Sweep* planned, char** addresses, char* m
         sweep.passes[at].arrays = arrays + sweep.passes[at].first_array
     for at in range(sweep.array_count):
         if arrays[at].owner != NOBODY:
-            arrays[at].data = (partial if arrays[at].owner == PARTIAL_SUMS else addresses[arrays[at].owner]) + arrays[at].offset
+            # A held result's address is the worker's own, and `data` then only says that it is there.
+            arrays[at].data = (partial if arrays[at].owner < 0 else addresses[arrays[at].owner]) + arrays[at].offset
     cdef char* output = arrays[sweep.passes[0].sources].data  # Only a sole one can be an input.
     for at in range(sweep.passes[0].sources if output else 0):
         sweep.call.overwrites |= arrays[at].data == output
@@ -69,9 +73,17 @@ cdef void point_at(Sweep* sweep, const Sweep* planned, char** addresses, char* m
         sweep.retained = <char*> aligned(<Py_ssize_t> addresses[sweep.retained_owner])
 
 
+cdef void clear(const Total* total, char** addresses) noexcept nogil:
+    cdef const Array* result = &total.result
+    if result.evenly_spaced and result.item_stride == result.entry_bytes:
+        memset(addresses[result.owner], 0, total.entries.items * result.entry_bytes)
+    else:
+        add_up(total, NULL, addresses)
+
+
 cdef bint add_up(const Total* total, const char* partial, char** addresses) noexcept nogil:
     # In the order of the segments, so that the thread count does not show. Returns whether NaN is among the sums.
-    cdef const double* terms = <const double*> (partial + total.offset)
+    cdef const double* terms = <const double*> (partial + total.offset) if partial else NULL
     cdef double[SUMMED_AT_ONCE] sums, staged
     cdef int parts = total.result.parts, real_bytes = total.entries.real_bytes
     cdef Py_ssize_t segment, at, count, first = 0, size = total.entries.items * parts
@@ -106,7 +118,8 @@ cdef class PreparedSweep:
 
 
 cdef class Job:
-    """The owners of addresses are the arguments, and then the results that are not None.
+    """The owners of addresses are the arguments, the indices of those at the positions `taken`,
+    and then the results that are not None.
 
     A sweep comes with the batch of the caller's items, and how many of its own make one of those.
     A total is a result's Layout, its segments, and where their partial sums start.
@@ -114,12 +127,13 @@ cdef class Job:
 
     cdef Steps steps
     cdef list sweeps, results
+    cdef tuple taken
     cdef Memory memory
     cdef readonly int useful_threads
 
-    def __init__(self, list sweeps, list totals, Py_ssize_t partial_bytes, list results):
+    def __init__(self, list sweeps, list totals, Py_ssize_t partial_bytes, list results, tuple taken):
         cdef PreparedSweep prepared
-        self.sweeps, self.results, self.useful_threads = sweeps, results, 1
+        self.sweeps, self.results, self.taken, self.useful_threads = sweeps, results, taken, 1
         self.memory = zeroed(len(totals) * sizeof(Total) + len(sweeps) * sizeof(Sweep*))
         cdef Total* own = <Total*> self.memory.start
         self.steps = Steps(<const Sweep**> (own + <Py_ssize_t> len(totals)), own, len(sweeps), len(totals), 0, partial_bytes)
@@ -136,7 +150,7 @@ cdef class Job:
     cpdef list run(self, caller, request, tuple arguments, out):
         """On arguments and `out` arrays of the layouts that it was planned for."""
         cdef list results = list(out) if out else [None] * len(self.results)
-        cdef Py_ssize_t at, count = len(arguments) + len(results), sweeps = self.steps.sweep_count
+        cdef Py_ssize_t at, count = len(arguments) + len(self.taken) + len(results), sweeps = self.steps.sweep_count
         cdef Memory memory = zeroed(count * (sizeof(char*) + sizeof(double)) + sweeps * sizeof(Suspects))
         cdef double* numbers = <double*> memory.start
         cdef char** addresses = <char**> (numbers + count)
@@ -146,9 +160,15 @@ cdef class Job:
         for at, argument in enumerate(arguments):
             if cnp.PyArray_Check(argument):
                 addresses[at] = cnp.PyArray_BYTES(argument)
+            elif type(argument) is Taken:
+                addresses[at] = cnp.PyArray_BYTES(argument.table)
             elif argument is not None:
                 numbers[at], addresses[at] = argument, <char*> &numbers[at]
         count = len(arguments)
+        for at in self.taken:
+            caller.require_in_range(at, arguments[at])
+            addresses[count] = cnp.PyArray_BYTES(arguments[at].index)
+            count += 1
         for at, planned in enumerate(self.results):
             if planned is not None:
                 if results[at] is None:
@@ -176,13 +196,13 @@ cdef class Job:
 
     cdef Py_ssize_t search(self, const Sweep* planned, char** addresses, Suspects suspects) except -1:
         # A stage says only that some item is bad, so halve the suspects by running them again.
-        # That writes the same results, and adds to partial sums that nobody reads.
+        # That writes the same results, adds to partial sums that nobody reads, and scatters nothing.
         cdef Memory memory = Memory(self.steps.description_bytes + self.steps.partial_bytes)
         cdef Suspects unused
         cdef Status status
         cdef Sweep sweep
         point_at(&sweep, planned, addresses, memory.start, memory.start + self.steps.description_bytes)
-        sweep.next_segment = suspects.first // sweep.segment_items
+        sweep.next_segment, sweep.scatter_count = suspects.first // sweep.segment_items, 0
         if sweep.retained:  # It is in whole blocks.
             sweep.retained, sweep.replays, sweep.tile_items = NULL, True, sweep.lanes
         while suspects.count > 1:

@@ -50,21 +50,34 @@ cdef bint has_finite_sources(const Sweep* sweep, Py_ssize_t item, bint shared) n
     for at in range(sweep.array_count):
         array = &sweep.passes[0].arrays[at]
         if array.data and array.role == SOURCE and array.shared == shared:
-            if not is_finite(array, array.data + offset_of(array, &sweep.batch, item)):
+            if not is_finite(array, &sweep.batch, item):
                 return False
     return True
 
 
-cdef bint is_finite(const Array* array, const char* item) noexcept nogil:
-    cdef Py_ssize_t direction, row, column
+cdef bint is_finite(const Array* array, const Batch* batch, Py_ssize_t item) noexcept nogil:
+    cdef const Array* index = array + array.index
+    cdef Py_ssize_t direction, pick, row
     cdef const char* start
-    cdef int part
+    cdef const char* rows
     for direction in range(array.directions):
-        for row in range(array.matrices * array.rows):
-            start = item + direction * array.direction_stride
-            start += row // array.rows * array.matrix_stride + row % array.rows * array.row_stride
-            for column in range(array.columns):
-                for part in range(array.parts):
-                    if not isfinite(read_number(array, start + column * array.column_stride, part)):
-                        return False
+        start = array.data + offset_of(array, batch, item) + direction * array.direction_stride
+        rows = index.data + offset_of(index, batch, item) + direction * index.direction_stride
+        for pick in range(array.picks if array.index else 1):
+            row = row_at(read_integer(index, rows + entry_offset(index, pick)), array.table_rows) if array.index else 0
+            if not has_finite_entries(array, start + row * array.table_stride):
+                return False
+    return True
+
+
+cdef bint has_finite_entries(const Array* array, const char* start) noexcept nogil:
+    cdef Py_ssize_t row, column
+    cdef const char* entries
+    cdef int part
+    for row in range(array.matrices * array.rows):
+        entries = start + entry_offset(array, row * array.columns)
+        for column in range(array.columns):
+            for part in range(array.parts):
+                if not isfinite(read_number(array, entries + column * array.column_stride, part)):
+                    return False
     return True

@@ -127,7 +127,7 @@ cdef void enter_lanes(Worker* worker, const Pass* current, const Tile* tile) noe
             continue
         operands[at] = Operand(worker.workspace + array.vectors, IN_LANES if at < current.sources else 0)
         if array.data and at < current.sources:
-            transfer(array, &sweep.batch, array.data, tile.first, tile.count, worker.workspace + array.buffer)
+            stage(worker, array, 0, tile)
             transpose(worker, array, <char*> operands[at].data, tile.count)
         else:
             memset(operands[at].data, 0, array.size * sweep.lanes * sweep.batch.real_bytes)
@@ -150,7 +150,7 @@ cdef void leave_lanes(Worker* worker, const Pass* current, const Tile* tile) noe
         if array.data and array.vectors:
             watch_lanes(worker, array, <char*> operands[at].data)
             transpose(worker, array, <char*> operands[at].data, tile.count)
-            transfer(array, &sweep.batch, start_of(array, 0, tile), tile.first, tile.count, worker.workspace + array.buffer)
+            transfer(array, &sweep.batch, start_of(worker, array, 0, tile), tile.first, tile.count, worker.workspace + array.buffer)
 
 
 cdef void transpose(Worker* worker, const Array* array, char* vectors, Py_ssize_t count) noexcept nogil:

@@ -16,6 +16,8 @@ cdef extern from * nogil:
     #endif
     #define sk_atomic_add(counter, step) __atomic_fetch_add(counter, step, __ATOMIC_RELAXED)
     #define sk_atomic_read(counter) __atomic_load_n(counter, __ATOMIC_RELAXED)
+    #define sk_acquire(counter) __atomic_load_n(counter, __ATOMIC_ACQUIRE)
+    #define sk_publish(counter, value) __atomic_store_n(counter, value, __ATOMIC_RELEASE)
 
     static double sk_seconds(void) {
         struct timespec now;
@@ -33,13 +35,15 @@ cdef extern from * nogil:
     """
     Py_ssize_t atomic_add "sk_atomic_add"(Py_ssize_t* counter, Py_ssize_t step)
     Py_ssize_t atomic_read "sk_atomic_read"(Py_ssize_t* counter)
+    Py_ssize_t acquire "sk_acquire"(Py_ssize_t* counter)
+    void publish "sk_publish"(Py_ssize_t* counter, Py_ssize_t value)
     double seconds "sk_seconds"()
     bint signal_raised "sk_signal_raised"()
 
 cdef double SIGNAL_INTERVAL = 0.1
 
 cdef enum Status:
-    DONE, INVALID, INTERRUPTED, NO_MEMORY
+    DONE, NAN_IN_SUM, INVALID, INTERRUPTED, NO_MEMORY
 
 
 cdef struct Pass:
@@ -77,9 +81,15 @@ cdef struct Sweep:
     Py_ssize_t shared_offset, saved_offset, scratch_offset  # in a workspace, after its operands
     Recurrence* recurrence  # NULL for a plain op
     Py_ssize_t tape_offset, tape_bytes, next_segment, interrupted
+    Py_ssize_t sum_count  # Segments use the partial sums in rotation, if there are fewer of those.
+    const Scatter* scatters
+    int scatter_count
+    Py_ssize_t held_numbers, held_offset  # the results of one segment that wait to be scattered
+    Py_ssize_t turn  # the segment that scatters next
+    bint made_nan  # in a scatter
 
 cdef struct Tile:
-    Py_ssize_t segment, first, count
+    Py_ssize_t partial_sum, first, count
 
 cdef struct Suspects:
     # The first bad item is one of these.
@@ -96,6 +106,7 @@ cdef struct Worker:
     Py_ssize_t passes_to_check
     ptrdiff_t patience  # the work until a loop asks whether to stop
     const Tile* tile
+    Py_ssize_t first_held  # the first item of its segment
     # Items whose NaN is not reported: some lanes of the block that starts at this item, or all.
     Py_ssize_t excused_block
     unsigned excused_lanes
@@ -129,7 +140,7 @@ cdef Status launch(Sweep sweep, int threads, Suspects* suspects) noexcept nogil:
         # With its input overwritten, a tile cannot be run again to search it.
         suspects[0] = Suspects(earliest.faulty - 1, 1) if sweep.call.overwrites else earliest.suspects
     give_back(&workspace_pool, memory, size)
-    return INTERRUPTED if sweep.interrupted else INVALID if earliest else DONE
+    return INTERRUPTED if sweep.interrupted else INVALID if earliest else NAN_IN_SUM if sweep.made_nan else DONE
 
 
 cdef void* work(void* argument) noexcept nogil:
@@ -153,15 +164,18 @@ cdef void* work(void* argument) noexcept nogil:
         stop = min((segment + 1) * sweep.segment_items, sweep.stop)
         if first >= stop:
             return NULL
+        worker.first_held = first
         while first < stop:
-            if not run_chunk(worker, &call, segment, first, min(first + sweep.chunk_items, stop)):
+            if not run_chunk(worker, &call, segment % sweep.sum_count, first, min(first + sweep.chunk_items, stop)):
                 return NULL
             first += sweep.chunk_items
+        if sweep.scatter_count and not scatter_in_turn(worker, segment, worker.first_held, stop):
+            return NULL
         if segment == 0 and sweep.replays and sweep.retained:
             memcpy(sweep.retained, call.shared, sweep.saved_bytes)
 
 
-cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t segment, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t partial_sum, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     # Returns False if the sweep has been interrupted.
     cdef Sweep* sweep = worker.sweep
     cdef Py_ssize_t count, direction
@@ -176,7 +190,7 @@ cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t segment, Py_ssize_t f
         call.live = min(count, sweep.lanes)
         if sweep.retained:
             call.saved = sweep.retained + (1 + (first >> sweep.lanes_shift)) * sweep.saved_bytes
-        tile = Tile(segment, first, count)
+        tile = Tile(partial_sum, first, count)
         if sweep.recurrence:
             run_recurrence(worker, call, &tile)
         for at in range(not sweep.replays, 0 if sweep.recurrence else sweep.pass_count):
@@ -190,7 +204,7 @@ cdef bint run_chunk(Worker* worker, Call* call, Py_ssize_t segment, Py_ssize_t f
             worker.suspects = Suspects(first, count)
         call.first = False
         first += count
-    add_lane_totals(worker, segment)
+    add_lane_totals(worker, partial_sum)
     return True
 
 
@@ -239,19 +253,24 @@ cdef void run_pass(Worker* worker, Call* call, const Pass* current, Py_ssize_t d
         if operands[at].data != buffer or not array.data or array.shared or array.role == SOURCE:
             continue
         if array.in_place and tile.count == 1:
-            memcpy(start_of(array, direction, tile) + tile.first * array.item_stride, buffer, array.size * sweep.batch.real_bytes)
+            memcpy(start_of(worker, array, direction, tile) + tile.first * array.item_stride, buffer, array.size * sweep.batch.real_bytes)
         else:
-            transfer(array, &sweep.batch, start_of(array, direction, tile), tile.first, tile.count, buffer)
+            transfer(array, &sweep.batch, start_of(worker, array, direction, tile), tile.first, tile.count, buffer)
 
 
-cdef inline char* start_of(const Array* array, Py_ssize_t direction, const Tile* tile) noexcept nogil:
-    return array.data + direction * array.direction_stride + tile.segment * array.segment_stride
+cdef inline char* start_of(const Worker* worker, const Array* array, Py_ssize_t direction, const Tile* tile) noexcept nogil:
+    # Where item 0 is, or for a held result would be.
+    cdef Py_ssize_t offset = direction * array.direction_stride
+    if array.owner == WORKER:
+        return worker.workspace + (worker.sweep.held_offset + array.offset + offset - worker.first_held * array.item_stride)
+    return array.data + offset + tile.partial_sum * array.segment_stride
 
 
 cdef inline Operand bind(Worker* worker, const Array* array, Py_ssize_t direction, const Tile* tile, bint first) noexcept nogil:
     # Where the kernel finds a tile of an array: in place, or in its staging area.
     cdef Sweep* sweep = worker.sweep
-    cdef char* data = start_of(array, direction, tile)
+    cdef char* data = start_of(worker, array, direction, tile)
+    cdef Tile only = Tile(0, 0, 1)
     cdef char* buffer = worker.workspace + array.buffer
     cdef Py_ssize_t spare, item_bytes = array.size * sweep.batch.real_bytes
     if not array.data:
@@ -265,17 +284,17 @@ cdef inline Operand bind(Worker* worker, const Array* array, Py_ssize_t directio
     if array.role == TOTAL and array.shared:
         buffer += direction * sweep.lanes * item_bytes
     elif array.role == SOURCE and not array.shared:
-        transfer(array, &sweep.batch, data, tile.first, tile.count, buffer)
+        stage(worker, array, direction, tile)
         # Spare lanes repeat a real item, so that they neither fail nor take longer.
         for spare in range(tile.count, sweep.lanes):
             memcpy(buffer + spare * item_bytes, buffer, item_bytes)
-    elif array.role == SOURCE and (first or array.direction_stride):
-        transfer(array, &sweep.batch, data, 0, 1, buffer)
+    elif array.role == SOURCE and (first or array.directions > 1):
+        stage(worker, array, direction, &only)
     return Operand(buffer, 0 if array.shared else array.size)
 
 
-cdef void add_lane_totals(Worker* worker, Py_ssize_t segment) noexcept nogil:
-    # Add the lanes of each shared input's gradient to a segment's partial sum. With -1, clear them.
+cdef void add_lane_totals(Worker* worker, Py_ssize_t partial_sum) noexcept nogil:
+    # Add the lanes of each shared input's gradient to a partial sum. With -1, clear them.
     cdef Sweep* sweep = worker.sweep
     cdef const Array* array
     cdef double* partial
@@ -288,11 +307,11 @@ cdef void add_lane_totals(Worker* worker, Py_ssize_t segment) noexcept nogil:
         if not (array.data and array.shared and array.role == TOTAL) or array.vectors or array.in_doubles:
             continue
         lanes = worker.workspace + array.buffer
-        if segment < 0:
+        if partial_sum < 0:
             memset(lanes, 0, array.directions * array.size * sweep.lanes * real_bytes)
             continue
         for direction in range(array.directions):
-            partial = <double*> (array.data + segment * array.segment_stride + direction * array.direction_stride)
+            partial = <double*> (array.data + partial_sum * array.segment_stride + direction * array.direction_stride)
             for entry in range(array.size):
                 total = 0
                 for lane in range(sweep.lanes):

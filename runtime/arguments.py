@@ -1,7 +1,7 @@
 """Checks and converts what a caller passes: arrays, shapes, dtypes, parameters and `wrt`."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import takewhile, zip_longest
 from numbers import Integral, Real
@@ -16,8 +16,10 @@ from symkern.core.manifest import Recipe
 from symkern.core.signature import evaluate, format_dims, is_name, names_in
 from symkern.runtime.memory import copy_of, require_countable
 from symkern.runtime.requests import Request
+from symkern.runtime.taken import Taken, as_index
 
 Array = NDArray[Any]
+Argument = Array | Taken
 Shape = tuple[int, ...]
 
 WEAK_TYPES = (bool, int, float, complex)
@@ -37,12 +39,16 @@ class Shapes(NamedTuple):
 class Inputs(NamedTuple):
     """The checked inputs of one call."""
 
-    arrays: list[Array]
+    arrays: list[Argument]
     params: list[Array]
     dtype: np.dtype[Any]
     shapes: Shapes
     interface: Interface
     """The one for this dtype."""
+
+    def gathered(self) -> list[Array]:
+        """For what does not go through the driver."""
+        return list(map(np.asarray, self.arrays))
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -52,6 +58,10 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         (length,) = set(axis) - {1} or {1}  # A ValueError if they differ.
         lengths.append(length)
     return tuple(reversed(lengths))
+
+
+def _as_numbers(value: Any) -> Array:
+    return np.asarray(float(value) if type(value) is int else value)
 
 
 class Checker:
@@ -94,22 +104,29 @@ class Checker:
             f"{self._name}: expected a tuple of {expected}, got {type(values).__name__}"
         )
 
-    def input(self, slot: Slot, value: Any) -> Array:
+    def input(self, slot: Slot, value: Any) -> Argument:
         if not slot.is_integer:
             return self.array(slot.name, value)
         if type(value) is int and not -(2**63) <= value < 2**63:
             raise DTypeError(f"{self._name}: {slot.name} does not fit in 64 bits")
         return self.array(slot.name, np.array(value) if type(value) is int else value)
 
-    def array(self, name: str, value: Any) -> Array:
-        array = value if type(value) is np.ndarray else self._convert(name, value)
+    def array(self, name: str, value: Any) -> Argument:
+        if type(value) is not Taken:
+            return self._numbers(name, value)
+        index = self._convert(f"the index of {name}", value.index, as_index)
+        table = self._numbers(f"the table of {name}", value.table)
+        return Taken(table, index).checked(self._name, name)
+
+    def _numbers(self, name: str, value: Any) -> Array:
+        array = value if type(value) is np.ndarray else self._convert(name, value, _as_numbers)
         if array.dtype.kind not in "fiubc":
             self._refuse_symbolic(name, array.flat if array.dtype == object else ())
             found = array.dtype if array.dtype != object or array.ndim else type(value).__name__
             raise DTypeError(f"{self._name}: {name} must hold numbers, got {found}")
         return array
 
-    def _convert(self, name: str, value: Any) -> Array:
+    def _convert(self, name: str, value: Any, convert: Callable[[Any], Array]) -> Array:
         masked = sys.modules.get("numpy.ma")
         if masked and isinstance(value, masked.MaskedArray):
             raise DTypeError(
@@ -118,14 +135,16 @@ class Checker:
             )
         self._refuse_symbolic(name, [value])
         try:
-            return np.asarray(float(value) if type(value) is int else value)
+            return convert(value)
         except ValueError as error:
             raise ShapeError(f"{self._name}: {name} is not a rectangular array: {error}") from error
         except (TypeError, OverflowError, RuntimeError) as error:
             raise DTypeError(f"{self._name}: cannot convert {name} to an array: {error}") from error
 
-    def _readable(self, array: Array) -> Array:
+    def _readable(self, array: Argument) -> Argument:
         """The driver converts every dtype on the fly but half and extended precision."""
+        if isinstance(array, Taken):
+            return Taken(self._readable(array.table), array.index)
         if array.dtype.char not in _READABLE:
             return array
         with np.errstate(over="ignore"):
@@ -245,49 +264,58 @@ class Checker:
 
     def seeds(
         self, request: Request, inputs: Inputs, cotangents: Any, tangents: Any
-    ) -> tuple[list[Array | None], list[Array | None]]:
+    ) -> tuple[list[Argument | None], list[Argument | None]]:
         """The cotangents and the tangents that the request takes, with whole items."""
         mode, interface, shapes = request.mode, inputs.interface, inputs.shapes
         batches, pulled, pushed = {"the inputs": shapes.batch}, [], []
         if mode.takes_cotangents and not request.is_jacobian:
-            pulled = self._seeds(
-                "cotangent", cotangents, interface.outputs, shapes.outputs, batches
-            )
+            self.count("cotangents", cotangents, interface.outputs)
+            pulled = [
+                self._seed("cotangent", *each, batches)
+                for each in zip(interface.outputs, cotangents, shapes.outputs, strict=True)
+            ]
         if mode.takes_tangents and not request.is_matrix:
-            pushed = self._seeds("tangent", tangents, interface.inputs, shapes.inputs, batches)
+            self.count("tangents", tangents, interface.inputs)
+            described = zip(interface.inputs, tangents, shapes.inputs, inputs.arrays, strict=True)
+            pushed = [
+                self._seed("tangent", slot, value, item, batches, x)
+                for slot, value, item, x in described
+            ]
         self._broadcast(batches)
         return pulled, pushed
 
-    def _seeds(
+    def _seed(
         self,
         what: str,
-        values: Any,
-        slots: Sequence[Slot],
-        items: Sequence[Shape],
+        slot: Slot,
+        value: Any,
+        item: Shape,
         batches: dict[str, Shape],
-    ) -> list[Array | None]:
-        self.count(f"{what}s", values, slots)
-        seeds: list[Array | None] = []
-        for slot, value, item in zip(slots, values, items, strict=True):
-            if value is None or not slot.differentiable:
-                seeds.append(None)
-                continue
-            name = f"the {what} of {slot.name}"
-            seed = self._readable(self.array(name, value))
-            if slot.is_real and seed.dtype.kind == "c":
-                raise DTypeError(f"{self._name}: {name} must hold real numbers, got {seed.dtype}")
-            batches[name] = seed.shape[: max(seed.ndim - len(item), 0)]
-            if seed.shape != batches[name] + item:
-                require_countable(self._name, name, batches[name] + item)
-                try:
-                    seed = np.broadcast_to(seed, batches[name] + item)
-                except ValueError:
-                    whole = batches["the inputs"] + item
-                    raise ShapeError(
-                        f"{self._name}: {name} must broadcast to {whole}, got {seed.shape}"
-                    ) from None
-            seeds.append(seed)
-        return seeds
+        primal: Argument | None = None,
+    ) -> Argument | None:
+        """It adds its batch to `batches`. A taken input's tangent has a whole table for an item."""
+        if value is None or not slot.differentiable:
+            return None
+        name, inner = f"the {what} of {slot.name}", tuple[int, ...]()
+        seed, whole = self._readable(self.array(name, value)), str(batches["the inputs"] + item)
+        if slot.is_real and seed.dtype.kind == "c":
+            raise DTypeError(f"{self._name}: {name} must hold real numbers, got {seed.dtype}")
+        if isinstance(primal, Taken) and not isinstance(seed, Taken):
+            inner, item = primal.shape[: len(primal.shape) - len(item)], primal.table.shape
+            whole = f"its table's shape {item}"
+        batch = seed.shape[: max(len(seed.shape) - len(item), 0)]
+        batches[name] = batch + inner
+        if seed.shape == batch + item:
+            return seed
+        if isinstance(seed, Taken):
+            raise ShapeError(f"{self._name}: {name} must end in the shape {item}, got {seed.shape}")
+        require_countable(self._name, name, batch + item)
+        try:
+            return np.broadcast_to(seed, batch + item)
+        except ValueError:
+            raise ShapeError(
+                f"{self._name}: {name} must broadcast to {whole}, got {seed.shape}"
+            ) from None
 
     def out(self, request: Request, out: Any) -> list[Array | None]:
         """An array or None for each result. Planning checks their shapes and dtypes."""

@@ -10,13 +10,14 @@ from symkern.core.errors import ParamError
 from symkern.core.manifest import Recipe
 from symkern.runtime import threads
 from symkern.runtime._driver import Calls, Job, layout_key
-from symkern.runtime.arguments import Array, Checker, Shape
+from symkern.runtime.arguments import Argument, Array, Checker, Shape
 from symkern.runtime.kernels import KernelSet
 from symkern.runtime.layouts import Layouts
 from symkern.runtime.memory import copy_of
 from symkern.runtime.planning import plan
 from symkern.runtime.reporting import report_invalid
 from symkern.runtime.requests import HESSIAN, RETAINED_VALUE, VALUE, Request
+from symkern.runtime.taken import Taken
 
 _MOST_JOBS = 64
 
@@ -107,13 +108,20 @@ class Engine(Calls):
                 self.jobs[key] = job
         return job.run(self, request, tuple(chain(*groups)), out)
 
-    def copy(self, array: Array) -> Array:
+    def copy(self, array: Argument) -> Argument:
+        if isinstance(array, Taken):
+            return Taken(self.copy(array.table), self.copy(array.index))
         return copy_of(self.interface.name, array, array.dtype)
 
     def require_disjoint(self, request: Request, first: Array, second: Array) -> None:
         """For two `out` arrays whose bounds overlap. Unwanted outputs may share a place."""
         if request is not VALUE and np.shares_memory(first, second):
             raise ParamError(f"{self.interface.name}: two arrays of out share memory")
+
+    def require_in_range(self, position: int, taken: Taken) -> None:
+        slots = self.interface.inputs
+        name = slots[position].name if position < len(slots) else "a tangent or a cotangent"
+        taken.require_in_range(self.interface.name, name)
 
     def report(self, request: Request, bad: list[tuple[int, Shape]]) -> None:
         position, batch = min(bad, default=(0, ()))

@@ -7,6 +7,8 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from symkern.runtime.taken import parts_of
+
 
 def generator() -> Any:
     """SymPy and the compiler, for ``definition``, ``sk.jit`` and unpickling."""
@@ -23,7 +25,8 @@ def on_dask(
     """A call's results as Dask arrays, or None unless one of its arguments is one."""
     dask, groups = sys.modules.get("dask.array"), (inputs, cotangents, tangents)
     values = (each for group in groups if isinstance(group, (tuple, list)) for each in group)
-    if dask is None or not any(isinstance(each, dask.Array) for each in values):
+    arrays = (x for each in values for x in parts_of(each))
+    if dask is None or not any(isinstance(each, dask.Array) for each in arrays):
         return None
     bridge = import_module("symkern._bridges.for_dask")
     return bridge.lazy_results(engine, request, inputs, params, cotangents, tangents, wrt)

@@ -105,6 +105,11 @@ class KernelSet:
         return cls(manifest.recipe.interface.name, modes, kernels, folder)
 
     @property
+    def compiled(self) -> "KernelSet":
+        """The same op, with kernels that run all of an item themselves."""
+        return self
+
+    @property
     def available(self) -> list[Kernel]:
         """Those of the value, the jvp and the vjp."""
         return [x for x in self.kernels if x.entry.order == 1 and not x.entry.has_jacobians]

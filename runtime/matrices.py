@@ -15,27 +15,48 @@ from symkern.runtime.layouts import Layout, row_major
 from symkern.runtime.planner import Operand, Pass, Planner, operand
 from symkern.runtime.requests import Request
 
+Columns = dict[int, range]
+"""Those of each input in `wrt`."""
+
 
 def plan_jacobians(planner: Planner, request: Request, outputs: Sequence[Layout | None]) -> None:
-    interface, shapes, batch = planner.interface, planner.shapes, planner.shapes.batch
-    columns, width = _columns(planner, request.wanted)
-    mode = _direction(planner, request, width)
-    planner.kernels.require(mode)
-    planner.need = planner.need._replace(mode=mode, for_jacobians=not interface.has_loops)
+    columns, width = choose_jacobian(planner, request)
+    batch = planner.shapes.batch
     matrices = [
         planner.result(slot, (*batch, math.prod(item), width), slot.differentiable)
-        for slot, item in zip(interface.outputs, shapes.outputs, strict=True)
+        for slot, item in zip(planner.interface.outputs, planner.shapes.outputs, strict=True)
     ]
     if not math.prod(batch):
         return
-    forward = planner.forward(outputs)
-    if planner.launch(batch).kernel.entry.has_jacobians:
-        starts = tuple(
-            columns[at].start if at in columns else -1 for at in range(len(shapes.inputs))
-        )
+    passes, whole = jacobian_passes(planner, columns, outputs, matrices)
+    if planner.kernels.is_stepwise:
+        _sweep_each(planner, *passes)
+    else:
+        planner.sweep(batch, passes, columns=whole)
+
+
+def choose_jacobian(planner: Planner, request: Request) -> tuple[Columns, int]:
+    """Tell the planner which kernel it needs. Returns the columns, and their number."""
+    columns, width = columns_of(planner, request.wanted)
+    mode = _direction(planner, request, width)
+    planner.kernels.require(mode)
+    planner.need = planner.need._replace(mode=mode, for_jacobians=not planner.interface.has_loops)
+    return columns, width
+
+
+def jacobian_passes(
+    planner: Planner,
+    columns: Columns,
+    outputs: Sequence[Layout | None],
+    matrices: Sequence[Layout | None],
+) -> tuple[list[Pass], tuple[tuple[int, ...], int] | None]:
+    """And if one pass writes the matrices whole, the `columns` that its sweep takes."""
+    mode, forward = planner.need.mode, planner.forward(outputs)
+    if planner.launch(planner.shapes.batch).kernel.entry.has_jacobians:
+        inputs = range(len(planner.shapes.inputs))
+        starts = tuple(columns[at].start if at in columns else -1 for at in inputs)
         results = [*forward.results, *(each and (each, 2, Role.RESULT, "f") for each in matrices)]
-        planner.sweep(batch, [forward._replace(results=results)], columns=(starts, width))
-        return
+        return [forward._replace(results=results)], (starts, sum(map(len, columns.values())))
     blocks = {
         (output, source): matrix.block(range(matrix.shape[-2]), own)
         for output, matrix in enumerate(matrices)
@@ -46,14 +67,11 @@ def plan_jacobians(planner: Planner, request: Request, outputs: Sequence[Layout 
         blocks = {(source, output): x.transposed() for (output, source), x in blocks.items()}
     # The vjp gives the rows of the conjugate.
     conjugated = mode is Mode.VJP and planner.layouts.dtype.kind == "c"
-    linear = _passes(planner, blocks, Role.CONJUGATED if conjugated else Role.RESULT)
-    if planner.kernels.is_stepwise:
-        _sweep_each(planner, forward, linear)
-    else:
-        planner.sweep(batch, [forward, *linear])
+    role = Role.CONJUGATED if conjugated else Role.RESULT
+    return [forward, *_passes(planner, blocks, role)], None
 
 
-def _sweep_each(planner: Planner, forward: Pass, linear: Iterator[Pass]) -> None:
+def _sweep_each(planner: Planner, forward: Pass, *linear: Pass) -> None:
     """Where the driver takes a scan's steps, the time axis has the place of the directions. So
     those become a last batch axis."""
     planner.sweep(planner.shapes.batch, [forward])
@@ -85,7 +103,7 @@ def _direction(planner: Planner, request: Request, width: int) -> Mode:
 
 def plan_hessian(planner: Planner, wanted: Sequence[int]) -> None:
     interface, shapes, batch = planner.interface, planner.shapes, planner.shapes.batch
-    columns, width = _columns(planner, wanted)
+    columns, width = columns_of(planner, wanted)
     for slot in (interface.inputs[at] for at in wanted):
         if not slot.is_real:
             raise DTypeError(f"{interface.name}: the complex {slot.name} has no Hessian. Use hvp.")
@@ -99,13 +117,17 @@ def plan_hessian(planner: Planner, wanted: Sequence[int]) -> None:
     if summed:
         segment_items = planner.segment_items(batch, 8 * width**2, 2 * width)
         matrix = planner.partial_sums(matrix, -(-items // segment_items))
-    blocks = {(i, j): matrix.block(columns[i], columns[j]) for i in wanted for j in wanted}
-    linear = _passes(planner, blocks, Role.TOTAL if summed else Role.RESULT)
-    planner.sweep(batch, [planner.forward(), *linear], segment_items)
+    passes = hessian_passes(planner, columns, matrix, Role.TOTAL if summed else Role.RESULT)
+    planner.sweep(batch, passes, segment_items)
 
 
-def _columns(planner: Planner, wanted: Sequence[int]) -> tuple[dict[int, range], int]:
-    """Those of each input, and their number."""
+def hessian_passes(planner: Planner, columns: Columns, matrix: Layout, role: Role) -> list[Pass]:
+    blocks = {(i, j): matrix.block(columns[i], columns[j]) for i in columns for j in columns}
+    return [planner.forward(), *_passes(planner, blocks, role)]
+
+
+def columns_of(planner: Planner, wanted: Sequence[int]) -> tuple[Columns, int]:
+    """And their number."""
     if len(set(wanted)) < len(wanted):
         names = [planner.interface.inputs[at].name for at in wanted]
         raise ParamError(f"{planner.interface.name}: wrt names an input twice: {names}")

@@ -103,16 +103,21 @@ class Op:
         value = values[()] if values.ndim == 0 else values.sum()
         return value, tuple(results[len(cotangents) :])
 
+    @property
+    def _objectives(self) -> list[int]:
+        """The outputs that may be meant where a method takes just one."""
+        return [at for at, slot in enumerate(self._interface.outputs) if slot.differentiable]
+
     @cached_property
     def _unit_cotangents(self) -> list[float | None]:
         """Those for the sum of the one output that has a derivative, a scalar."""
         slots = self._interface.outputs
-        if [slot.dims for slot in slots if slot.differentiable] != [()]:
+        if [slots[at].dims for at in self._objectives] != [()]:
             raise ShapeError(
                 f"{self.name}: value_and_grad and hessian need one scalar output with a "
                 f"derivative, and the signature is {self.signature}. Use vjp or hvp."
             )
-        return [1.0 if slot.differentiable else None for slot in slots]
+        return [1.0 if at in self._objectives else None for at in range(len(slots))]
 
     def hvp(
         self,
@@ -312,6 +317,14 @@ class Op:
 
 def engine_of(op: Op) -> Engine:
     return op._engine
+
+
+def objectives_of(op: Op) -> list[int]:
+    return op._objectives
+
+
+def unit_cotangents_of(op: Op) -> list[float | None]:
+    return op._unit_cotangents
 
 
 def blueprint_behind(op: Op) -> Any:

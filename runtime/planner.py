@@ -42,6 +42,42 @@ def operands(layouts: Sequence[Layout | None], slots: Sequence[Slot], role: Role
     return [operand(each, slot, role) for each, slot in zip(layouts, slots, strict=True)]
 
 
+class Scatter(NamedTuple):
+    """Adds results that the workers hold to sums: to a taken array's rows, or else block by block
+    to a sparse matrix's entries, as `sk_blocks` in scattering.h describes."""
+
+    sums: Layout
+    terms: int
+    """Where they start among the held numbers, as do the factors."""
+    places: Layout | None = None
+    heights: Shape = ()
+    widths: Shape = ()
+    factors: int = 0
+    depth: int = -1
+    rank: int = 0
+    """The axes of one item of a taken array."""
+
+
+class Scattering:
+    """The results that a worker holds for one segment, and where they are then added."""
+
+    def __init__(self, batch: Shape, segment_items: int, sum_count: int) -> None:
+        self.segment_items, self.sum_count, self._batch = segment_items, sum_count, batch
+        self.scatters: list[Scatter] = []
+        self.held_numbers = 0
+
+    def hold(self, item: Shape, dtype: np.dtype[Any]) -> tuple[Layout, int]:
+        """A result for the whole batch, and where a segment of it starts among the held numbers."""
+        start, items = self.held_numbers, min(self.segment_items, math.prod(self._batch))
+        self.held_numbers += items * real_numbers(item, dtype)
+        offset = start * np.finfo(dtype).dtype.itemsize
+        return Layout.packed(Owner.WORKER, dtype, self._batch + item, offset), start
+
+
+def real_numbers(shape: Shape, dtype: np.dtype[Any]) -> int:
+    return math.prod(shape) * (1 + (dtype.kind == "c"))
+
+
 class Planner:
     def __init__(self, checker: Checker, kernels: KernelSet, mode: Mode, layouts: Layouts) -> None:
         self.kernels, self.layouts = kernels, layouts
@@ -50,14 +86,16 @@ class Planner:
         self.need = Need(layouts.dtype.char, mode)
         """One kernel serves all sweeps, so a jit op builds only that."""
         self._results: list[tuple[Shape, np.dtype[Any]] | None] = []
-        self._next_owner = layouts.argument_count
+        self._next_owner = layouts.argument_count + len(layouts.taken)
         self._sweeps: list[tuple[PreparedSweep, Shape, int]] = []
         self._totals: list[tuple[Layout, int, int]] = []
         self._partial_bytes = self._result_bytes = 0
 
     def job(self) -> Job:
         require_room(self.interface.name, "the set of results", (), self._result_bytes)
-        return Job(self._sweeps, self._totals, self._partial_bytes, self._results)
+        return Job(
+            self._sweeps, self._totals, self._partial_bytes, self._results, self.layouts.taken
+        )
 
     def result(self, slot: Slot, shape: Shape, exists: bool = True) -> Layout | None:
         """The next result, of this slot's type. The caller may have given an array for it."""
@@ -99,6 +137,19 @@ class Planner:
         self._partial_bytes += math.prod(shape) * dtype.itemsize
         return sums
 
+    def running_sum(self, result: Layout, clears: bool = True) -> Layout:
+        """Zeros in double precision to scatter into: the result itself, if it is laid out so."""
+        if result != Layout.packed(result.owner, np.promote_types(result.dtype, "d"), result.shape):
+            sums = self.partial_sums(result, 1)
+            return sums._replace(shape=sums.shape[1:], strides=sums.strides[1:])
+        self.zero([result] * clears)
+        return result
+
+    def scattering(self, batch: Shape, held_numbers: int, segment_items: int) -> Scattering:
+        """Cuts segments down until their results, of so many numbers an item, fit the cache."""
+        shorter = threads.held_items(segment_items, self.launch(batch).lanes, held_numbers)
+        return Scattering(batch, shorter, -(-math.prod(batch) // segment_items))
+
     def zero(self, results: Sequence[Layout | None]) -> None:
         self._totals += [(each, 0, 0) for each in results if each]
 
@@ -129,6 +180,7 @@ class Planner:
         retained: Layout | None = None,
         columns: tuple[tuple[int, ...], int] | None = None,
         inner: Shape = (),
+        scattering: Scattering | None = None,
     ) -> None:
         """The forward pass and then the linear ones, tile by tile, as ``Launcher.prepare`` takes
         them. `inner` has further batch axes, which the caller does not know of."""
@@ -145,8 +197,12 @@ class Planner:
         segment_items = segment_items or self.segment_items(whole, 0, repeats)
         work = items * launch.block_work * repeats // launch.lanes
         useful = threads.useful_threads(-(-items // segment_items), work) if launch.threaded else 1
+        # Its segments are shorter, but no more may run at once, or two would share a partial sum.
+        segment_items = scattering.segment_items if scattering else segment_items
+        if scattering:
+            require_room(self.interface.name, "the workspace", (), 8 * scattering.held_numbers)
         prepared = launch.launcher.prepare(
-            whole, passes, segment_items, useful, retained, launch.recurrence, columns
+            whole, passes, segment_items, useful, retained, launch.recurrence, columns, scattering
         )
         require_room(self.interface.name, "the tape of its loops", (), prepared.tape_bytes)
         require_room(self.interface.name, "the workspace", (), prepared.workspace_bytes)

@@ -11,14 +11,28 @@ from symkern.runtime.arguments import Checker, Shape, broadcast_shapes
 from symkern.runtime.kernels import KernelSet
 from symkern.runtime.layouts import Layout, Layouts
 from symkern.runtime.matrices import plan_hessian, plan_jacobians
-from symkern.runtime.planner import Operand, Pass, Planner, operand, operands
+from symkern.runtime.planner import (
+    Operand,
+    Pass,
+    Planner,
+    Scatter,
+    Scattering,
+    operand,
+    operands,
+    real_numbers,
+)
 from symkern.runtime.requests import Request
+from symkern.runtime.sparse import plan_sparse
 
 
 def plan(checker: Checker, kernels: KernelSet, request: Request, layouts: Layouts) -> Job:
-    planner = Planner(checker, kernels, request.mode, layouts)
+    planner = Planner(
+        checker, kernels.compiled if request.sparse else kernels, request.mode, layouts
+    )
     outputs = planner.outputs(planner.shapes.batch) if request.with_value else []
-    if request.is_jacobian:
+    if request.sparse:
+        plan_sparse(planner, request, request.sparse)
+    elif request.is_jacobian:
         plan_jacobians(planner, request, outputs)
     elif request.is_matrix:
         plan_hessian(planner, request.wanted)
@@ -58,13 +72,19 @@ def _derivative(planner: Planner, request: Request, outputs: Sequence[Layout | N
         planner.shapes,
     )
     batch = shapes.batch
-    for seeds, items in (layouts.cotangents, shapes.outputs), (layouts.tangents, shapes.inputs):
+    tangents = [
+        seed.taken_like(x) if seed and not seed.rows else seed
+        for seed, x in zip(layouts.tangents, layouts.inputs, strict=False)
+    ]
+    for seeds, items in (layouts.cotangents, shapes.outputs), (tangents, shapes.inputs):
         for seed, item in zip(seeds, items, strict=False):
             if seed and (own := seed.shape[: len(seed.shape) - len(item)]) != batch:
                 batch = broadcast_shapes(batch, own)
     if mode.takes_cotangents:
         pairs = enumerate(zip(interface.inputs, layouts.inputs, strict=True))
-        results = [planner.result(slot, x.shape, at in request.wanted) for at, (slot, x) in pairs]
+        results = [
+            planner.result(slot, x.gradient_shape, at in request.wanted) for at, (slot, x) in pairs
+        ]
     else:
         results = planner.outputs(batch, tangents=True)
 
@@ -78,33 +98,48 @@ def _derivative(planner: Planner, request: Request, outputs: Sequence[Layout | N
         planner.zero(results)
         return
     if mode.takes_tangents:
-        sources = operands(layouts.tangents, interface.inputs, Role.SOURCE)
+        sources = operands(tangents, interface.inputs, Role.SOURCE)
     else:
         sources = operands(layouts.cotangents, interface.outputs, Role.SOURCE)
     if mode.takes_cotangents:
-        written, segment_items = _gradients(planner, results, batch)
+        written, segment_items, scattering = _gradients(planner, results, batch)
     else:
-        written, segment_items = operands(results, interface.outputs, Role.RESULT), 0
+        written = operands(results, interface.outputs, Role.RESULT)
+        segment_items, scattering = 0, None
     passes = [planner.forward(outputs), Pass(mode, sources, written)]
-    planner.sweep(batch, passes, segment_items, _usable_retained(planner, batch))
+    retained = _usable_retained(planner, batch)
+    planner.sweep(batch, passes, segment_items, retained, scattering=scattering)
 
 
 def _gradients(
     planner: Planner, results: Sequence[Layout | None], batch: Shape
-) -> tuple[list[Operand], int]:
-    """Their operands, and the items in a segment. An input that several items share gets a sum.
-    So does the table of a single item, which spares each lane a copy."""
-    items, slots = math.prod(batch), planner.interface.inputs
+) -> tuple[list[Operand], int, Scattering | None]:
+    """Their operands, and the items in a segment. A taken input's is scattered. An input that
+    several items share gets a sum. So does the table of a single item, which spares each lane a
+    copy."""
+    items, slots, shapes = math.prod(batch), planner.interface.inputs, planner.shapes.inputs
     alone = planner.launch(batch).kernel.entry.table_gradients if items == 1 else ()
-    summed = {
-        at: each
-        for at, (each, item) in enumerate(zip(results, planner.shapes.inputs, strict=True))
-        if each and (at in alone or math.prod(each.shape) != items * math.prod(item))
-    }
+    inputs, summed, taken = planner.layouts.inputs, {}, {}
+    for at, each in enumerate(results):
+        if each and inputs[at].rows:
+            taken[at] = each
+        elif each and (at in alone or math.prod(each.shape) != items * math.prod(shapes[at])):
+            summed[at] = each
     entries = sum(math.prod(each.shape) for each in summed.values())
     segment_items = planner.segment_items(batch, 8 * entries, repeats=3)
     written = operands(results, slots, Role.RESULT)
     for at, each in summed.items():
         sums = planner.partial_sums(each, -(-items // segment_items))
         written[at] = operand(sums, slots[at], Role.TOTAL)
-    return written, segment_items
+    if not taken:
+        return written, segment_items, None
+
+    dtypes = {at: slots[at].dtype_in(planner.layouts.dtype) for at in taken}
+    numbers = sum(real_numbers(shapes[at], dtype) for at, dtype in dtypes.items())
+    scattering = planner.scattering(batch, numbers, segment_items)
+    for at, each in taken.items():
+        held, start = scattering.hold(shapes[at], dtypes[at])
+        sums = planner.running_sum(each).taken_like(inputs[at])
+        written[at] = operand(held, slots[at], Role.RESULT)
+        scattering.scatters.append(Scatter(sums, start, rank=len(shapes[at])))
+    return written, segment_items, scattering

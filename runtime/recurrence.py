@@ -55,18 +55,22 @@ class Scan(Op):
             kernels = StepwiseKernels(recipe, carries, sequences, engine_of(step).kernels, kernels)
         self._set_up(recipe, kernels)
 
+    @property
+    def _objectives(self) -> list[int]:
+        """Those that are stacked along time, or else the carries."""
+        every = super()._objectives
+        return [at for at in every if at >= len(self._roles.carries)] or every
+
     @cached_property
     def _unit_cotangents(self) -> list[float | None]:
         """The objective is a scalar of each step, summed over time; or else the one carry."""
-        slots = list(enumerate(self.step.output_schema))
-        stacked = [at for at, slot in slots[len(self._roles.carries) :] if slot.differentiable]
-        chosen = stacked or [at for at, slot in slots if slot.differentiable]
-        if [slots[at][1].dims for at in chosen] != [()]:
+        slots, chosen = self.step.output_schema, self._objectives
+        if [slots[at].dims for at in chosen] != [()]:
             raise ShapeError(
                 f"{self.name}: value_and_grad needs one scalar output beside the carries, and "
                 f"the step's signature is {self.step.signature}. Use vjp."
             )
-        return [1.0 if at in chosen else None for at, _ in slots]
+        return [1.0 if at in chosen else None for at in range(len(slots))]
 
     @property
     def sizes(self) -> tuple[dict[str, int], ...]:

@@ -5,6 +5,18 @@ from typing import NamedTuple
 from symkern.core.interface import Mode
 
 
+class Sparse(NamedTuple):
+    """A whole batch's Jacobian or Hessian as the entries of one sparse matrix."""
+
+    output: int
+    widths: tuple[int, ...]
+    """Of the runs of unknowns that an item depends on."""
+    entries: tuple[int, ...]
+    """How many each result has."""
+    squared: bool = False
+    """Whether the results are rᵀr, rᵀJ and JᵀJ."""
+
+
 class Request(NamedTuple):
     """Its results are the outputs, if it asks for them, and then the derivatives."""
 
@@ -18,6 +30,7 @@ class Request(NamedTuple):
     """Whether a last result holds the intermediate values, for derivatives that come later."""
     wanted: tuple[int, ...] = ()
     """The inputs that `wrt` names."""
+    sparse: Sparse | None = None
 
     @property
     def is_jacobian(self) -> bool:

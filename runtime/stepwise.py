@@ -30,6 +30,10 @@ class StepwiseKernels(KernelSet):
         self._interfaces, self._carries, self._sequences = recipe.interfaces, carries, sequences
         self._step, self._compiled, (self._time,) = step, compiled, recipe.interface.lengths
 
+    @property
+    def compiled(self) -> KernelSet:
+        return self._compiled
+
     def _without_time(self, sizes: Sizes) -> Sizes:
         return {name: size for name, size in sizes.items() if name != self._time}
 

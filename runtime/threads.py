@@ -17,6 +17,8 @@ _WORK_PER_SUM = 64
 """More for each byte of its partial sums, which take time to clear and to add up."""
 _MOST_SEGMENTS = 256
 _PARTIAL_SUM_BYTES = 8 << 20
+_HELD_NUMBERS = 8192
+"""Of a segment whose results are scattered. They stay in the second-level cache until then."""
 
 _count: int | None = None
 _alone: ContextVar[bool] = ContextVar("alone", default=False)
@@ -68,6 +70,11 @@ def segment_items(items: int, lanes: int, block_work: int, summed_bytes: int) ->
     least_work = _SEGMENT_WORK + _WORK_PER_SUM * summed_bytes
     segments = max(1, min(most, blocks * block_work // least_work))
     return max(1, -(-blocks // segments)) * lanes
+
+
+def held_items(segment_items: int, lanes: int, numbers: int) -> int:
+    """The same, where a thread holds so many numbers for each item until it may scatter them."""
+    return min(segment_items, max(1, _HELD_NUMBERS // max(numbers * lanes, 1)) * lanes)
 
 
 def useful_threads(segments: int, total_work: int) -> int:

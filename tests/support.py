@@ -151,6 +151,31 @@ def indexed_by(xp):
 
 
 @cache
+def misfit():
+    """For indexed inputs: an item of each rank, and a kernel that writes whole Jacobians."""
+
+    @sk.define("(a,b),(c),()->(2),()", sizes=[{"a": 2, "b": 3, "c": 3}], name="misfit")
+    def definition(X, y, s, *, gain=2.0):
+        squares = sy.sum(sy.elementwise(lambda entry: entry**2, X))
+        residual = [gain * squares * sy.sum(y), s * sy.sum(X) + sp.sqrt(s) * y.dot(y)]
+        return sp.Matrix(residual), sy.auxiliary(squares)
+
+    return sk.compile(definition)
+
+
+def misfit_in(xp, X, y, s, gain=2.0):
+    """Its first output, in the namespace of NumPy, PyTorch or JAX."""
+    first = gain * (X**2).sum((-2, -1)) * y.sum(-1) + 0 * s
+    return xp.stack([first, s * X.sum((-2, -1)) + xp.sqrt(s) * (y**2).sum(-1)], -1)
+
+
+def taken_inputs(rng):
+    """A table, an index that makes matrices of its rows, one that picks rows, and scalars."""
+    cells, picks = rng.integers(-4, 4, (7, 2)), rng.integers(0, 4, 7, np.uint8)
+    return rng.normal(size=(4, 3)), cells, picks, rng.uniform(1, 2, 7)
+
+
+@cache
 def running_product():
     step = sk.define("(),()->(),()", name="times")(lambda p, x: (p * x, sp.sin(p)))
     return sk.scan(step, carry="p", sequence="x")

@@ -23,6 +23,7 @@ from symkern.core.interface import Interface, Mode
 from symkern.runtime.arguments import broadcast_shapes
 from symkern.runtime.op import Op, engine_of
 from symkern.runtime.outputs import pack
+from symkern.runtime.taken import Taken
 
 _run = Primitive("symkern")
 _run.multiple_results = True
@@ -189,6 +190,18 @@ ad.primitive_transposes[_run] = _transpose
 batching.primitive_batchers[_run] = _batch
 
 
+def _as_array(op: str, name: str, value: Any) -> Any:
+    """JAX gathers a taken one. A traced index cannot be checked, and out of range it gives NaN."""
+    if not isinstance(value, Taken):
+        return jnp.asarray(value)
+    taken = Taken(jnp.asarray(value.table), value.index)
+    if isinstance(taken.index, jax.core.Tracer):
+        taken.require_rows(op, name)
+    else:
+        taken = taken.checked(op, name)
+    return taken.table.at[taken.index].get(mode="fill")
+
+
 def bridge(op: Op) -> Callable[..., Any]:
     make_known(op)
     xla.adapter()
@@ -196,7 +209,9 @@ def bridge(op: Op) -> Callable[..., Any]:
 
     def function(*values: Any, **params: Any) -> Any:
         checker.count("inputs", values, op.input_schema)
-        arrays = list(map(jnp.asarray, values))
+        arrays = [
+            _as_array(op.name, s.name, x) for s, x in zip(op.input_schema, values, strict=True)
+        ]
         checker.bind(*(each.shape for each in arrays))
         traced = {name for name, x in params.items() if isinstance(x, jax.Array) and not x.ndim}
         checker.params(params | dict.fromkeys(traced, 0.0))

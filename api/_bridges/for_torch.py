@@ -25,6 +25,7 @@ from symkern.core.errors import DTypeError, ShapeError, SymkernError
 from symkern.core.interface import CheckpointHint, Interface, Mode
 from symkern.runtime.op import Op, engine_of
 from symkern.runtime.outputs import tuple_type
+from symkern.runtime.taken import Taken
 
 _OPERATOR = "symkern::run"
 torch.library.define(
@@ -310,6 +311,21 @@ _NUMPY_CODES = {
 }
 
 
+def _as_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+
+
+def _gathered(op: str, name: str, taken: Taken) -> Tensor:
+    """PyTorch gathers it. While it traces or transforms, it also does the check of the range."""
+    table, index = _as_tensor(taken.table), taken.index
+    if not torch.compiler.is_compiling() and (not isinstance(index, Tensor) or _is_plain([index])):
+        index = Taken(table, index).checked(op, name).index.astype(np.int64)
+    index = _as_tensor(index)
+    if index.is_floating_point() or index.dtype is torch.bool:
+        raise DTypeError(f"{op}: the index of {name} must hold integers, got {index.dtype}")
+    return table[index.long()]
+
+
 def bridge(op: Op) -> Callable[..., Any]:
     """The function is plain Python on plain values, so that ``torch.compile`` can trace it."""
     key, checker = make_known(op), engine_of(op).checker
@@ -323,10 +339,11 @@ def bridge(op: Op) -> Callable[..., Any]:
             raise ShapeError(f"{name}: expected {len(inputs)} inputs, got {len(values)}")
         if any(isinstance(x, torch.fx.Proxy) for x in values):
             raise DTypeError(f"{name}: torch.fx.symbolic_trace has no tensors. Use torch.export.")
-        given = [
-            x if isinstance(x, (Tensor, int, float, complex)) else torch.from_numpy(np.array(x))
-            for x in values
+        values = [
+            _gathered(name, own, x) if isinstance(x, Taken) else x
+            for (own, _, _), x in zip(inputs, values, strict=True)
         ]
+        given = [x if isinstance(x, (int, float, complex)) else _as_tensor(x) for x in values]
         common = torch.bool
         for (own, is_real, is_integer), x in zip(inputs, given, strict=True):
             if isinstance(x, Tensor) and x.device.type != "cpu":

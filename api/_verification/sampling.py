@@ -75,8 +75,8 @@ def given_points(
     op: Op, interface: Interface, values: Any, dtype: str, rng: np.random.Generator
 ) -> list[Point]:
     """Each item of a user's inputs, rounded to the dtype, unless that overflows."""
-    arrays, _, _, shapes, _ = engine_of(op).checker.inputs(values, {})
-    slots = interface.inputs
+    checked = engine_of(op).checker.inputs(values, {})
+    arrays, shapes, slots = checked.gathered(), checked.shapes, interface.inputs
     if any(slot.is_real and x.dtype.kind == "c" for slot, x in zip(slots, arrays, strict=True)):
         return []
     whole = [

@@ -6,10 +6,13 @@ from support import (
     indexed,
     indexed_by,
     indexed_inputs,
+    misfit,
+    misfit_in,
     mixed,
     normal,
     run_script,
     running_product,
+    taken_inputs,
 )
 
 import symkern as sk
@@ -119,3 +122,26 @@ def test_a_warning_says_that_it_counts_within_a_chunk():
     X[17] = -1
     with pytest.warns(RuntimeWarning, match="first at item 7 of a chunk"):
         sk.ops.cholesky(da.from_array(X, 10)).compute(scheduler="synchronous")
+
+
+def test_taken_inputs(rng):
+    table, cells, picks, s = taken_inputs(rng)
+    move, seeds = rng.normal(size=table.shape), rng.normal(size=(7, 2))
+    with dask.config.set(scheduler=refuse_to_compute):
+        lazy = sk.take(table, da.from_array(cells, 3)), sk.take(da.from_array(table, 2), picks), s
+        value, tangent = (each[0] for each in misfit().jvp(lazy, (move, move, None)))
+        of_cells, of_picks, _ = misfit().vjp(lazy, (seeds, None))
+    moved = table + 1e-30j * move
+    expected = misfit_in(np, moved[cells], moved[picks], s)
+    assert_close(value.compute(), expected.real)
+    assert_close(tangent.compute(), 1e30 * expected.imag)
+    assert_close(
+        np.vdot((of_cells + of_picks).compute(), move), 1e30 * np.vdot(seeds, expected).imag
+    )
+
+    with pytest.raises(sk.ShapeError, match="out of range: it is 9"):
+        misfit()(sk.take(table, da.full((7, 2), 9)), table[0], s)[0].compute()
+    with pytest.raises(sk.ShapeError, match="must fit in one item"):
+        misfit()(table, table[0], sk.take(table, da.from_array(picks)))
+    with pytest.raises(sk.ShapeError, match="no further axes"):
+        misfit().jvp(lazy, (move[None, None], None, None))

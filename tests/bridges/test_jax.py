@@ -8,11 +8,14 @@ from support import (
     indexed,
     indexed_by,
     indexed_inputs,
+    misfit,
+    misfit_in,
     mixed,
     mixed_inputs,
     run_script,
     running_product,
     several,
+    taken_inputs,
 )
 
 import symkern as sk
@@ -298,3 +301,19 @@ def test_an_op_that_builds_on_demand():
     x, function = jnp.array([0.5, 2.0]), sk.to_jax(cubes())
     assert_close(jax.jit(jax.grad(function))(x), [0.75, 12])
     assert_close(jax.hessian(function)(x), np.diag([3.0, 12]))
+
+
+def test_taken_inputs(rng):
+    table, cells, picks, s = taken_inputs(rng)
+    function = sk.to_jax(misfit())
+
+    def ours(table, cells):
+        return function(sk.take(table, cells), sk.take(table, picks), s)[0].sum()
+
+    expected = jax.grad(lambda x: misfit_in(jnp, x[cells], x[picks], s).sum())(jnp.asarray(table))
+    assert_close(jax.jit(jax.grad(ours))(table, cells), expected)
+    assert np.isnan(jax.jit(ours)(table, cells + 8))
+    with pytest.raises(sk.ShapeError, match="out of range"):
+        ours(table, cells + 2**32)
+    with pytest.raises(sk.DTypeError, match="must hold integers"):
+        jax.jit(ours)(table, cells > 0)

@@ -11,11 +11,14 @@ from support import (
     indexed,
     indexed_by,
     indexed_inputs,
+    misfit,
+    misfit_in,
     mixed,
     mixed_inputs,
     run_script,
     running_product,
     several,
+    taken_inputs,
 )
 
 import symkern as sk
@@ -298,3 +301,23 @@ def test_an_op_that_builds_on_demand():
     function = sk.to_torch(cubes())
     assert torch.autograd.gradcheck(function, (x,), check_forward_ad=True)
     assert_close(torch.func.hessian(function)(x).detach(), np.diag([3.0, 12]))
+
+
+def test_taken_inputs(rng):
+    table, cells, picks, s = map(torch.from_numpy, taken_inputs(rng))
+    function = sk.to_torch(misfit())
+
+    def ours(table, cells):
+        return function(sk.take(table, cells), sk.take(table, picks), s)[0].sum()
+
+    table.requires_grad_()
+    (expected,) = torch.autograd.grad(
+        misfit_in(torch, table[cells], table[picks.long()], s).sum(), table
+    )
+    for each in ours, torch.compile(ours, backend="aot_eager", fullgraph=True):
+        assert_close(torch.autograd.grad(each(table, cells), table)[0], expected)
+    assert_close(torch.func.grad(ours)(table.detach(), cells.tolist()), expected)
+    with pytest.raises(sk.ShapeError, match="out of range"):
+        ours(table, cells + 8)
+    with pytest.raises(sk.DTypeError, match="must hold integers"):
+        ours(table, cells > 0)

@@ -28,7 +28,7 @@ ALLOWED = {
         "platformdirs",
         "sympy",
     },
-    "runtime": {"core", "numpy"},
+    "runtime": {"core", "numpy", "scipy"},
     "generated": {"runtime"},
 }
 

@@ -190,6 +190,29 @@ def test_a_step_from_a_package_needs_no_compiler(dtype, tolerance):
     assert run_script(script, env={"CC": "false"}) == "False"
 
 
+@pytest.mark.parametrize("is_stepwise", [True, False])
+def test_taken_sequences_and_their_assembly(is_stepwise, rng):
+    """Words pick the matrices of a product, and several sequences start from one B."""
+    step = sk.ops.solve if is_stepwise else sk.ops.solve.definition
+    op = sk.scan(step, carry=1, sequence=0)
+    S, B, index = rng.uniform(size=(3, 2, 2)), rng.normal(size=(4, 2, 1)), rng.integers(0, 3, (9, 5))
+    S += 2 * np.eye(2)
+
+    def product(x):
+        S, B = x[:12].reshape(3, 2, 2), x[12:].reshape(4, 2, 1)[index[:, 0]]
+        for column in index.T:
+            B = np.linalg.solve(S[column], B)
+        return B.ravel()
+
+    x, inputs = np.append(S, B), (sk.take(S, index), sk.take(B, index[:, 0]))
+    J = np.transpose([product(x + 1e-30j * unit).imag * 1e30 for unit in np.eye(20)])
+    assert_close(op.jvp(inputs, (S, B))[1].ravel(), J @ x)
+    assert_close(np.append(*op.vjp(inputs, 1.0)), J.sum(0))
+    assert_close(op.jacobian(*inputs).array, op.jacobian(*map(np.asarray, inputs)).array)
+    assert_close(op(sk.take(S, index[0]), B), op(S[index[0]], B))
+    assert_close(sk.Assembly(op, *inputs, wrt=None).normal_equations(x)[2].toarray(), J.T @ J)
+
+
 def test_derivatives_pass_through_a_nondiff_carry():
     total = sk.define("(),()->(),()", nondiff=["k"], dtypes=["float64"])(lambda k, a: (k + a, k**2))
     op = sk.scan(total, carry="k", sequence="a")
