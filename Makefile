@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 GENERATOR := $(shell find core symbolic codegen templates -type f -not -name '*.pyc')
-DRIVER := $(wildcard runtime/*.pyx runtime/*.pxi) core/kernel.h setup.py pyproject.toml
+DRIVER := $(wildcard runtime/*.h runtime/*.pxi runtime/*.pyx) core/kernel.h setup.py pyproject.toml
 
 .PHONY: demo test lint bench install clean
 
@@ -26,7 +26,7 @@ lint: install
 
 bench: install
 	$(BIN)/python -m pip install --quiet --only-binary heyoka --editable '.[bench]'
-	set -e; for name in speed factorizations user_ops applications loops \
+	set -e; for name in speed factorizations user_ops applications loops assembly \
 		scaling overhead generation accuracy hard_points; do \
 		$(BIN)/python benchmarks/$$name.py; echo; done
 

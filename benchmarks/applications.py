@@ -6,19 +6,16 @@ from pathlib import Path
 import harness  # isort: skip
 import jax
 import jax.numpy as jnp
-import models
 import numpy as np
 import sympy as sp
 import torch
 from peers import in_jax
-from user_ops import plain_coefficients
 
 import symkern as sk
 from symkern import symbolic as sy
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 
-import bundle_adjustment
 import covariances
 import kalman
 import pharmacokinetics
@@ -187,25 +184,6 @@ def karcher_cost():
     return ours, with_gradient(objective, mean, X)
 
 
-def reprojection():
-    op = sk.compile(bundle_adjustment.project)
-    columns, pixels, guess = bundle_adjustment.scene(op, rng)
-    unknowns = (guess + 0.01)[columns]
-    inputs = [each.copy() for each in np.hsplit(unknowns, [6])]
-
-    def ours():
-        residuals = op(*inputs) - pixels
-        return np.vdot(residuals, residuals), np.hstack(op.vjp(inputs, 2 * residuals))
-
-    def objective(x, pixels):
-        parts = x.T[:3], x.T[3:6], x.T[6:], pixels.T / 800
-        return (
-            jnp.stack(models.reprojection_residual(*parts, plain_coefficients(jnp))) ** 2
-        ).sum() * 800**2
-
-    return ours, with_gradient(objective, unknowns, pixels)
-
-
 def grape_in_parts(pulses):
     """The slices are a batch, which fills the lanes. Only their product is a scan."""
     example = quantum_control
@@ -290,7 +268,6 @@ CASES = {
     "scalar Kalman filter, 99 steps": (nile, "JAX"),
     "4-state Kalman filter, 1,000 × 100 steps": (tracking, "JAX"),
     "Karcher cost, 270 matrices of 12×12": (karcher_cost, "JAX"),
-    "bundle adjustment": (reprojection, "JAX"),
     "quantum control, one definition": (grape, "JAX"),
     "the same, with the slices as a batch and `sk.scan`": (lambda: grape(in_parts=True), "JAX"),
     "`to_torch(expm)`, 4,096 of 4×4": (expm_in_torch, "PyTorch"),

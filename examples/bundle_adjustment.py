@@ -1,74 +1,96 @@
-"""Recovers cameras and points from synthetic images, starting from rotations of exactly zero."""
+"""Recovers cameras and points from their images: synthetic ones, or those of a BAL file.
 
+The format and the camera are those of Bundle Adjustment in the Large (Agarwal, Snavely, Seitz and
+Szeliski 2010).
+"""
+
+import sys
 import time
 
 import matplotlib.pyplot as plt
 import numpy as np
-import scipy.optimize
-import scipy.sparse
-import sympy as sp
+from sparse_fitting import levenberg_marquardt, load, numbers
 
 import symkern as sk
 from symkern import symbolic as sy
 
-CAMERAS, POINTS, NOISE = 10, 300, 0.5
+NOISE = 0.5
 
 
-@sk.define("(6),(3)->(2)", dtypes=["float64"])
-def project(camera, point, *, focal=800.0):
-    """A camera is a rotation vector and a shift. Rodrigues' formula is 0/0 with no rotation."""
-    w, squared = camera[:3], camera[:3].dot(camera[:3])
-    a = sy.removable(lambda s: sp.sin(sp.sqrt(s)) / sp.sqrt(s), squared)
-    b = sy.removable(lambda s: (1 - sp.cos(sp.sqrt(s))) / s, squared)
-    seen = point + a * w.cross(point) + b * w.cross(w.cross(point)) + camera[3:]
-    return focal * seen[:2] / seen[2]
+@sk.jit
+@sk.define("(9),(3),(2)->(2)", nondiff=["pixel"])
+def residual(camera, point, pixel):
+    """A camera is a rotation vector, a shift, a focal length and two terms of distortion."""
+    seen = sy.quat_rotate(sy.quat_exp(camera[:3]), point) + camera[3:6]
+    ray = -seen[:2] / seen[2]
+    squared = ray.dot(ray)
+    return camera[6] * (1 + squared * (camera[7] + squared * camera[8])) * ray - pixel
 
 
-def scene(op, rng):
-    """For each observation: where its nine unknowns are, and its pixel. Also a first guess."""
-    cameras = np.hstack([rng.normal(0, 0.2, (CAMERAS, 3)), rng.normal([0, 0, 9], 1, (CAMERAS, 3))])
-    points = rng.normal(size=(POINTS, 3))
-    camera, point = np.nonzero(rng.uniform(size=(CAMERAS, POINTS)) < 0.7)
-    pixels = op(cameras[camera], points[point]) + rng.normal(0, NOISE, (len(camera), 2))
-    columns = np.hstack(
-        [6 * camera[:, None] + range(6), 6 * CAMERAS + 3 * point[:, None] + range(3)]
-    )
+def synthetic(rng, camera_count=10, point_count=300, observations=2000):
+    """As `parse` gives it. The guess starts from rotations of exactly zero."""
+    spread = [0.1, 0.1, 0.1, 1, 1, 1, 20, 0.01, 0.001]
+    cameras = rng.normal([0, 0, 0, 0, 0, -12, 800, 0, 0], spread, (camera_count, 9))
+    points = rng.normal(size=(point_count, 3))
+    chances = rng.uniform(size=(point_count, camera_count))
+    chances[chances <= np.sort(chances)[:, 1:2]] = 0  # Two cameras see each point, at least.
+    j, i = np.divmod(np.sort(chances.argsort(axis=None)[:observations]), camera_count)
+    pixels = residual(sk.take(cameras, i), sk.take(points, j), rng.normal(0, NOISE, (len(i), 2)))
     cameras[:, :3] = 0
-    return columns, pixels, np.append(cameras, points + rng.normal(0, 0.1, points.shape))
+    return cameras, points + rng.normal(0, 0.1, points.shape), i, j, pixels
 
 
-def adjust(op, columns, pixels, guess):
-    def inputs(x):
-        return np.hsplit(x[columns], [6])
+def parse(file):
+    """The cameras, the points, and each observation's camera, point and pixel."""
+    lines = [(at, words) for at, line in enumerate(file, 1) if (words := line.split())]
+    counts = numbers(lines[0][1], lines[0][0], int) if lines else []
+    if len(counts) != 3 or min(counts) < 1:
+        raise ValueError("it must start with the numbers of cameras, points and observations")
+    camera_count, point_count, count = counts
+    if len(lines) <= count:
+        raise ValueError(f"it ends after {len(lines) - 1} of {count} observations")
+    pairs, pixels = [], []
+    for at, words in lines[1 : 1 + count]:
+        if len(words) != 4:
+            raise ValueError(f"line {at}: an observation has 4 numbers, and this has {len(words)}")
+        pairs.append(numbers(words[:2], at, int))
+        pixels.append(numbers(words[2:], at))
+        for what, index, limit in zip(("camera", "point"), pairs[-1], counts, strict=False):
+            if not 0 <= index < limit:
+                raise ValueError(f"line {at}: there is no {what} {index}, only {limit} from 0 on")
+    unknowns = [x for at, words in lines[1 + count :] for x in numbers(words, at)]
+    if len(unknowns) != (needed := 9 * camera_count + 3 * point_count):
+        raise ValueError(f"its cameras and points need {needed} numbers, not {len(unknowns)}")
+    cameras, points = np.split(np.array(unknowns), [9 * camera_count])
+    return cameras.reshape(-1, 9), points.reshape(-1, 3), *np.array(pairs).T, np.array(pixels)
 
-    def jacobian(x):
-        blocks = op.jacobian(*inputs(x), wrt=["camera", "point"]).array
-        layout = columns.repeat(2, axis=0).ravel(), np.arange(0, blocks.size + 1, 9)
-        return scipy.sparse.csr_array((blocks.ravel(), *layout), shape=(pixels.size, x.size))
 
-    return scipy.optimize.least_squares(
-        lambda x: (op(*inputs(x)) - pixels).ravel(), guess, jacobian, x_scale="jac", ftol=1e-6
+def main(arguments=()):
+    cameras, points, i, j, pixels = load(parse, "BAL", arguments) or synthetic(
+        np.random.default_rng(0)
     )
+    # With the points first, elimination in this order leaves a small system for the cameras.
+    problem = sk.Assembly(
+        residual, sk.take(cameras, i), sk.take(points, j), pixels, wrt=["point", "camera"]
+    )
+    problem.normal_equations(problem.x0), problem.value(problem.x0)  # These compile the kernels.
 
-
-def main():
-    op = sk.compile(project)
-    columns, pixels, guess = scene(op, np.random.default_rng(0))
     start = time.perf_counter()
-    result = adjust(op, columns, pixels, guess)
-    error = np.sqrt(np.mean(result.fun**2))
-    print(f"Adjusted in {1e3 * (time.perf_counter() - start):.0f} ms and {result.njev} steps")
-    print(f"The error is {error:.3f} pixels, for noise of {NOISE}")
+    x, costs = levenberg_marquardt(problem, "NATURAL")
+    print(f"Adjusted in {time.perf_counter() - start:.2f} s and {len(costs) - 1} steps")
+    print(f"½‖r‖² falls from {costs[0]:.6e} to {costs[-1]:.6e}")
+    error = np.sqrt(2 * costs[-1] / pixels.size)
+    print(f"The error is {error:.3f} pixels")
 
     figure, axes = plt.subplots()
-    before = (op(*np.hsplit(guess[columns], [6])) - pixels).ravel()
-    axes.hist(np.abs([before, result.fun]).T, np.geomspace(1e-2, 1e3), label=["before", "after"])
+    errors = np.abs([problem.value(problem.x0), problem.value(x)])
+    axes.hist(errors.T, np.geomspace(1e-2, 1e3), label=["before", "after"])
     axes.set(xscale="log", xlabel="reprojection error, pixels")
     axes.legend()
     figure.savefig("bundle_adjustment.png")
     print("The plot is in bundle_adjustment.png")
-    return result.success, error
+    return problem.split(x), costs[-1]
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -166,8 +166,10 @@ cdef class Job:
                 numbers[at], addresses[at] = argument, <char*> &numbers[at]
         count = len(arguments)
         for at in self.taken:
-            caller.require_in_range(at, arguments[at])
-            addresses[count] = cnp.PyArray_BYTES(arguments[at].index)
+            index = arguments[at].index
+            if not is_plainly_in_range(index, len(arguments[at].table)):
+                caller.require_in_range(at, arguments[at])
+            addresses[count] = cnp.PyArray_BYTES(index)
             count += 1
         for at, planned in enumerate(self.results):
             if planned is not None:

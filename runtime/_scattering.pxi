@@ -63,6 +63,18 @@ cdef list describe_scatters(Sweep* sweep, scattering, tuple shape, Array** spare
     return kept
 
 
+cdef bint is_plainly_in_range(cnp.ndarray index, uint64_t rows) noexcept:
+    # A short cut for the usual kind of index, since NumPy's min and max take several times as long as a small call.
+    cdef const uint64_t* entries = <const uint64_t*> cnp.PyArray_DATA(index)
+    cdef uint64_t signs = 0
+    cdef Py_ssize_t at
+    if not (cnp.PyArray_ISSIGNED(index) and cnp.PyArray_ITEMSIZE(index) == 8 and cnp.PyArray_ISCARRAY_RO(index)):
+        return False
+    for at in range(cnp.PyArray_SIZE(index)):
+        signs |= (entries[at] + rows) | (rows - 1 - entries[at])
+    return not signs >> 63
+
+
 cdef const ptrdiff_t* locate(Worker* worker, const Array* array, Py_ssize_t direction, const Tile* tile) noexcept nogil:
     # The offset of each row that a tile of a taken array is made of.
     cdef const Array* index = array + array.index

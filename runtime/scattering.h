@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define SK_WIDEST 9
+#define SK_ROWS_AHEAD 32
 #define SK_ITEMS_AHEAD 8 /* A block's rows lie far apart, so the CPU does not fetch them by itself. */
 #define SK_INLINE static inline __attribute__((always_inline))
 
@@ -64,7 +65,10 @@ SK_INLINE void sk_add_piece(int width, double *sums, const double *terms) {
 SK_INLINE void sk_copy_rows_of(
     ptrdiff_t width, ptrdiff_t unit, char *to, const char *table, const ptrdiff_t *offsets, ptrdiff_t count
 ) {
-    for (ptrdiff_t at = 0; at < count; at++) memcpy(to + at * width * unit, table + offsets[at], width * unit);
+    for (ptrdiff_t at = 0; at < count; at++) {
+        if (at + SK_ROWS_AHEAD < count) __builtin_prefetch(table + offsets[at + SK_ROWS_AHEAD]);
+        memcpy(to + at * width * unit, table + offsets[at], width * unit);
+    }
 }
 
 /* Copies `count` rows of so many bytes, from these offsets in a table. */
@@ -81,7 +85,10 @@ static void sk_copy_rows(char *to, const char *table, const ptrdiff_t *offsets, 
 SK_INLINE void sk_add_rows_of(
     int width, char *sums, const ptrdiff_t *offsets, ptrdiff_t count, const double *terms, ptrdiff_t step
 ) {
-    for (ptrdiff_t at = 0; at < count; at++) sk_add_piece(width, (double *)(sums + offsets[at]), terms + at * step);
+    for (ptrdiff_t at = 0; at < count; at++) {
+        if (at + SK_ROWS_AHEAD < count) __builtin_prefetch(sums + offsets[at + SK_ROWS_AHEAD], 1);
+        sk_add_piece(width, (double *)(sums + offsets[at]), terms + at * step);
+    }
 }
 
 /* Adds `count` rows of terms, in order, to the sums at these offsets in bytes. */

@@ -1,6 +1,4 @@
-import importlib
 import shutil
-import warnings
 from functools import partial
 
 import numpy as np
@@ -32,21 +30,6 @@ def test_a_project_builds_its_kernels_into_its_wheel(tmp_path):
         print("sympy" in sys.modules)
     """
     assert run_script(script, cwd=tmp_path / "site", env={"CC": "false"}) == "False"
-
-
-@pytest.fixture
-def run_example(tmp_path, monkeypatch):
-    def run(name):
-        monkeypatch.setenv("MPLBACKEND", "agg")
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.syspath_prepend(ROOT / "examples")
-        with warnings.catch_warnings(action="ignore"):  # Those of the packages with the data.
-            module = importlib.import_module(name)
-        result = module.main()
-        assert (tmp_path / f"{name}.png").stat().st_size
-        return module, result
-
-    return run
 
 
 def test_pharmacokinetics_agrees_with_rs_nls(run_example):
@@ -176,11 +159,6 @@ def test_the_extended_kalman_filter_agrees_with_one_in_numpy(run_example):
 
 def test_the_classifier_agrees_with_pyriemann(run_example):
     assert_allclose(run_example("covariances")[1], [0.155977345, 360], rtol=0, atol=5e-10)
-
-
-def test_bundle_adjustment_gets_down_to_the_noise(run_example):
-    module, (success, error) = run_example("bundle_adjustment")
-    assert success and 0.8 * module.NOISE < error < module.NOISE
 
 
 def test_the_pulses_make_a_cnot_gate(run_example):

@@ -195,7 +195,11 @@ def test_taken_sequences_and_their_assembly(is_stepwise, rng):
     """Words pick the matrices of a product, and several sequences start from one B."""
     step = sk.ops.solve if is_stepwise else sk.ops.solve.definition
     op = sk.scan(step, carry=1, sequence=0)
-    S, B, index = rng.uniform(size=(3, 2, 2)), rng.normal(size=(4, 2, 1)), rng.integers(0, 3, (9, 5))
+    S, B, index = (
+        rng.uniform(size=(3, 2, 2)),
+        rng.normal(size=(4, 2, 1)),
+        rng.integers(0, 3, (9, 5)),
+    )
     S += 2 * np.eye(2)
 
     def product(x):
