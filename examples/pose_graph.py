@@ -119,7 +119,7 @@ def main(arguments=()):
     _, costs = levenberg_marquardt(problem, "MMD_AT_PLUS_A", accept)
     print(f"Fitted in {time.perf_counter() - start:.2f} s and {len(costs) - 1} steps")
     poses[...] = guess[0] @ np.linalg.inv(poses[0]) @ poses  # The first stays where it was.
-    print(f"χ² falls from {before:.2f} to {(after := chi_squared(*graph)):.4f}")
+    print(f"χ² falls from {before:.7g} to {(after := chi_squared(*graph)):.5g}")
 
     figure, axes = plt.subplots(subplot_kw={"projection": "3d"})
     for label, each in ("before", guess), ("after", poses):

@@ -39,15 +39,17 @@ def levenberg_marquardt(problem, ordering, accept=lambda x: x, most_steps=200):
     """
     x, damping, growth = problem.x0, 1e-4, 2
     cost, gradient, matrix = problem.normal_equations(x)
-    if not np.isfinite(cost):
-        raise SystemExit(problem.explain(x) or "the cost overflows at the first guess")
+    if not np.isfinite([cost, matrix.max()]).all():
+        raise SystemExit(problem.explain(x) or "the normal equations overflow at the first guess")
     costs = [cost]
     for _ in range(most_steps):
+        # Moving the whole scene changes nothing, so without damping the matrix is singular.
+        damping = max(damping, 1e-12)
         scales = damping * np.maximum(matrix.diagonal(), 1e-6)
         damped = matrix + scipy.sparse.diags_array(scales)
         step = splu(damped, ordering, 0, options={"SymmetricMode": True}).solve(-gradient)
         expected = step @ (scales * step - gradient) / 2
-        if not expected > 1e-9 * cost:
+        if not expected > 1e-9 * cost or np.abs(step).max() < 1e-12:
             break
         gain = (cost - np.sum(problem.value(x + step) ** 2) / 2) / expected
         if gain > 0:

@@ -131,7 +131,7 @@ class Checker:
         if masked and isinstance(value, masked.MaskedArray):
             raise DTypeError(
                 f"{self._name}: {name} is a masked array, whose mask would be lost. "
-                f"Pass {name}.filled(np.nan)."
+                "Fill it first, as with .filled(np.nan)."
             )
         self._refuse_symbolic(name, [value])
         try:

@@ -16,7 +16,6 @@ from symkern.runtime.memory import require_room
 from symkern.runtime.op import Op, Wrt, engine_of, objectives_of, unit_cotangents_of
 from symkern.runtime.patterns import Nodes, Pattern, pattern_of, places_in_a_vector
 from symkern.runtime.requests import HESSIAN, JACOBIANS, Request, Sparse
-from symkern.runtime.taken import Taken, as_index
 from symkern.runtime.unknowns import Unknowns
 
 _JACOBIAN = JACOBIANS["auto"]._replace(with_value=False)
@@ -54,7 +53,8 @@ class Assembly:
                     "is complex. Define the op on the real and imaginary parts."
                 )
         self._unknowns, self._shapes = Unknowns(inputs, checked, wanted), checked.shapes
-        self._others = {at: _live(value) for at, value in enumerate(inputs) if at not in wanted}
+        self._others = {at: value for at, value in enumerate(inputs) if at not in wanted}
+        self._given_shapes = [each.shape for each in checked.arrays]
 
     @property
     def x0(self) -> Array:
@@ -112,8 +112,22 @@ class Assembly:
         return vector
 
     def _inputs(self, x: ArrayLike) -> list[Any]:
-        inputs = self._others | self._unknowns.arguments(self._vector(x))
+        inputs = self._unknowns.arguments(self._vector(x))
+        inputs |= {at: self._current(at) for at in self._others}
         return [inputs[at] for at in range(len(inputs))]
+
+    def _current(self, position: int) -> Any:
+        """An input outside `wrt`, which must still have the shape that the pattern is for."""
+        value, slot = self._others[position], self._op.input_schema[position]
+        if type(value) in WEAK_TYPES:
+            return value
+        array = self._engine.checker.input(slot, value)
+        if array.shape != (shape := self._given_shapes[position]):
+            raise ShapeError(
+                f"{self._op.name}: {slot.name} had the shape {shape}, and now has {array.shape}. "
+                "Make a new Assembly."
+            )
+        return array
 
     def _sums(
         self,
@@ -159,15 +173,9 @@ class Assembly:
 
     def __reduce__(self) -> tuple[Any, ...]:
         rebuild = partial(Assembly, wrt=self._wanted, **self._params)
-        return rebuild, (self._op, *self._inputs(self.x0))
+        inputs = self._others | self._unknowns.arguments(self.x0)
+        return rebuild, (self._op, *(inputs[at] for at in sorted(inputs)))
 
     def __repr__(self) -> str:
         items = math.prod(self._shapes.batch)
         return f"<Assembly of {self._op.name}: {items:,} items, {self._unknowns.size:,} unknowns>"
-
-
-def _live(value: Any) -> Any:
-    """A view, which follows the array's values, but keeps the shape that the pattern is for."""
-    if isinstance(value, Taken):
-        return Taken(np.asarray(value.table).view(), as_index(value.index).view())
-    return value if type(value) in WEAK_TYPES else np.asarray(value).view()

@@ -29,10 +29,9 @@ class Taken:
         if not self.table.ndim:
             raise ShapeError(f"{op}: the table of {name} has no axes, and so no rows to take")
         if (dtype := self.index.dtype).kind not in "iu":
-            cure = "np.flatnonzero" if dtype.kind == "b" else ".astype(int)"
+            cure = {"b": "np.flatnonzero", "O": "np.arange"}.get(dtype.kind, ".astype(int)")
             raise DTypeError(
-                f"{op}: the index of {name} must hold integers, got {dtype}. "
-                f"Convert it with {cure}."
+                f"{op}: the index of {name} must hold integers, got {dtype}. Make one with {cure}."
             )
 
     def require_in_range(self, op: str, name: str) -> None:
@@ -79,6 +78,11 @@ def take(table: Any, index: Any) -> Taken:
         )
     if type(table) is Taken:
         raise DTypeError("take: the table is itself taken. Write sk.take(table, first[second]).")
+    if isinstance(index, tuple) and any(getattr(each, "ndim", 0) for each in index):
+        raise DTypeError(
+            "take: the index picks rows, and cannot be a tuple of arrays. For table[i, j], "
+            "flatten the table's first axes and use np.ravel_multi_index."
+        )
     return Taken(table, index)
 
 

@@ -19,7 +19,7 @@ from symkern._bridges.calculus import Calculus
 from symkern._bridges.flat import FlatRequest, with_leading_axis
 from symkern._bridges.keys import make_known
 from symkern.core.errors import DTypeError, ParamError
-from symkern.core.interface import Interface, Mode
+from symkern.core.interface import Interface, Mode, Slot
 from symkern.runtime.arguments import broadcast_shapes
 from symkern.runtime.op import Op, engine_of
 from symkern.runtime.outputs import pack
@@ -190,16 +190,21 @@ ad.primitive_transposes[_run] = _transpose
 batching.primitive_batchers[_run] = _batch
 
 
-def _as_array(op: str, name: str, value: Any) -> Any:
-    """JAX gathers a taken one. A traced index cannot be checked, and out of range it gives NaN."""
+def _as_array(op: str, slot: Slot, value: Any) -> Any:
+    """JAX gathers a taken one. A traced index cannot be checked, so out of range it gives NaN."""
     if not isinstance(value, Taken):
         return jnp.asarray(value)
-    taken = Taken(jnp.asarray(value.table), value.index)
-    if isinstance(taken.index, jax.core.Tracer):
-        taken.require_rows(op, name)
-    else:
-        taken = taken.checked(op, name)
-    return taken.table.at[taken.index].get(mode="fill")
+    table, index = jnp.asarray(value.table), value.index
+    if not isinstance(index, jax.core.Tracer):
+        return table[Taken(table, index).checked(op, slot.name).index.astype(int)]
+    Taken(table, index).require_rows(op, slot.name)
+    lowest, index = -len(table) * (index.dtype.kind == "i"), index.astype(int)
+    is_inside = (lowest <= index) & (index < len(table))
+    rows = table[jnp.where(is_inside, index, 0)]
+    is_inside = is_inside.reshape(index.shape + (1,) * (table.ndim - 1))
+    if slot.is_integer and rows.dtype.kind in "iub":
+        return jnp.where(is_inside, rows.astype(int), jnp.iinfo(index.dtype).min)
+    return rows * jnp.where(is_inside, 1.0, jnp.nan)  # So the gradient has a NaN too.
 
 
 def bridge(op: Op) -> Callable[..., Any]:
@@ -209,9 +214,7 @@ def bridge(op: Op) -> Callable[..., Any]:
 
     def function(*values: Any, **params: Any) -> Any:
         checker.count("inputs", values, op.input_schema)
-        arrays = [
-            _as_array(op.name, s.name, x) for s, x in zip(op.input_schema, values, strict=True)
-        ]
+        arrays = [_as_array(op.name, s, x) for s, x in zip(op.input_schema, values, strict=True)]
         checker.bind(*(each.shape for each in arrays))
         traced = {name for name, x in params.items() if isinstance(x, jax.Array) and not x.ndim}
         checker.params(params | dict.fromkeys(traced, 0.0))

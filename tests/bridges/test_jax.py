@@ -312,7 +312,12 @@ def test_taken_inputs(rng):
 
     expected = jax.grad(lambda x: misfit_in(jnp, x[cells], x[picks], s).sum())(jnp.asarray(table))
     assert_close(jax.jit(jax.grad(ours))(table, cells), expected)
-    assert np.isnan(jax.jit(ours)(table, cells + 8))
+    for bad in cells + 8, cells + 2**32, np.full((7, 2), 2**64 - 1, np.uint64):
+        assert np.isnan(jax.jit(ours)(table.astype(np.uint8), bad))
+        assert np.isnan(jax.jit(jax.grad(ours))(table, bad)).any()
+    long = np.tile(table, (100, 1))
+    for each in jax.jit(ours)(long, cells.astype("i1")), ours(long, cells.astype(">i2")):
+        assert_close(each, ours(table, cells))
     with pytest.raises(sk.ShapeError, match="out of range"):
         ours(table, cells + 2**32)
     with pytest.raises(sk.DTypeError, match="must hold integers"):

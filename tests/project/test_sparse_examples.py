@@ -63,6 +63,18 @@ def test_a_pose_graph_ends_at_scipys_minimum(run_example, tmp_path, rng):
     assert_allclose(poses[:, :3, 3], [[0, 0, 0], best.x[:3]], atol=1e-4)
 
 
+def test_a_graph_that_can_be_fitted_exactly(run_example, tmp_path, rng):
+    vertices = "".join(f"VERTEX_SE3:QUAT {at} 0 0 0 0 0 0 1\n" for at in range(20))
+    for _ in range(4):
+        rows = np.hstack([rng.normal(size=(19, 3)), Rotation.random(19, rng).as_quat()])
+        edges = (
+            f"EDGE_SE3:QUAT {at} {at + 1} {' '.join(map(str, x))} {IDENTITY}\n"
+            for at, x in enumerate(rows)
+        )
+        (tmp_path / "chain").write_text(vertices + "".join(edges))
+        assert run_example("pose_graph", ["chain"])[1][1] < 1e-18
+
+
 @pytest.mark.parametrize(
     ("example", "text", "message"),
     [

@@ -169,6 +169,17 @@ def test_the_other_inputs_are_live_and_the_unknowns_are_not(rng):
         problem.normal_equations(x)
 
 
+def test_lists_and_copies_stay_live_but_keep_their_shapes():
+    y, index = np.zeros(2), [0, 0]
+    problem = sk.Assembly(sk.ops.maximum, [1.0, 1.0], sk.take(y, index), wrt=0)
+    problem, y, index = pickle.loads(pickle.dumps((problem, y, index)))
+    y[1], index[0] = 5, 1
+    assert_array_equal(problem.value(problem.x0), [5, 1])
+    index.pop()
+    with pytest.raises(sk.ShapeError, match=r"had the shape \(2,\), and now has \(1,\)"):
+        problem.jacobian(problem.x0)
+
+
 def test_each_matrix_is_the_callers_own(rng):
     (_, problem), (_, scalar) = small_problem(rng), small_problem(rng, energy())
     x = problem.x0

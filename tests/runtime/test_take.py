@@ -179,6 +179,7 @@ def test_an_index_is_checked_though_no_item_uses_it():
         ([1.0], slice(1), sk.DTypeError, "must hold integers"),
         ([1.0], [[0], [0, 0]], sk.ShapeError, "the index of a is not a rectangular array"),
         ([1.0], np.ma.array([0]), sk.DTypeError, "masked"),
+        ([[1.0]], (np.zeros(1, int),) * 2, sk.DTypeError, "cannot be a tuple of arrays"),
         (1.0, [0], sk.ShapeError, "no rows to take"),
         (["x"], [0], sk.DTypeError, "the table of a must hold numbers"),
         (sk.take([1.0], [0]), [0], sk.DTypeError, "itself taken"),
