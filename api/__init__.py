@@ -19,7 +19,7 @@ from symkern.core.errors import (
 
 if _typing.TYPE_CHECKING:
     from symkern import ops, symbolic
-    from symkern._bridges import to_jax, to_torch
+    from symkern._bridges import to_jax, to_lowlevel, to_numba, to_torch
     from symkern._building import compile, jit
     from symkern._scanning import scan
     from symkern._statistics import spd_mean
@@ -61,6 +61,8 @@ __all__ = [
     "symbolic",
     "take",
     "to_jax",
+    "to_lowlevel",
+    "to_numba",
     "to_torch",
     "verify",
 ]
@@ -83,6 +85,8 @@ _HOMES = {
     "spd_mean": "_statistics",
     "take": "runtime.taken",
     "to_jax": "_bridges",
+    "to_lowlevel": "_bridges",
+    "to_numba": "_bridges",
     "to_torch": "_bridges",
     "verify": "_verification.checks",
 }

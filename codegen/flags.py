@@ -29,6 +29,8 @@ LIGHT = (
     *("-fno-tree-bit-ccp", "-fno-thread-jumps", "-fno-dse", "-fira-region=one"),
     "--param=vect-epilogues-nomask=0",
 )
+# For exported C that runs in this process.
+FOR_ONE_ITEM = ("-O3", "-g0", "-w", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
 LINK = (
     ("-bundle", "-undefined", "dynamic_lookup", "-Wl,-dead_strip")
     if sys.platform == "darwin"

@@ -62,7 +62,7 @@ def _kernels(
         linearization = linearized(modes, tuple((sizes or {}).items()))
         tables = with_rows(find_tables(linearization, looked_up), linearization)
         shapes = matrix_shapes(linearization, tables)
-        _require_addressable(shapes, sizes)
+        require_addressable(shapes, sizes)
         layouts = (True, False) if sizes is None else (_fits_lanes(shapes),)
         if unrolled:
             suits = layouts == (True,) and arithmetic == "real" and not interface.has_loops
@@ -98,7 +98,7 @@ def _kernels(
         yield from planned(choices[-1], 2)
 
 
-def _require_addressable(shapes: list[Shape], sizes: Sizes | None) -> None:
+def require_addressable(shapes: list[Shape], sizes: Sizes | None) -> None:
     for shape in shapes:
         terms = sp.expand(entry_count(shape)).as_coefficients_dict()
         if max(terms.values()) > _LARGEST_FIXED:

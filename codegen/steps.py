@@ -27,6 +27,8 @@ class Target(NamedTuple):
     """One item in each SIMD lane, or else one item at a time on BLAS and LAPACK."""
     field: str
     """A real op with complex values inside it computes in the complex one."""
+    is_exported: bool = False
+    """Whether there is just one lane, in standalone C."""
 
     @property
     def layout(self) -> str:

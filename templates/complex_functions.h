@@ -1,9 +1,11 @@
 /* Scalar functions of a complex `num`, on their principal branches. numbers.h includes this. */
 
 #define SK_ONE sk_as_num(sk_splat(1))
+#define SK_LN2 sk_splat(0.693147180559945309417)
+#define SK_LN10 sk_splat(2.30258509299404568402)
 
-SK_INLINE sk_num sk_times_i(sk_num z) { return (sk_num){-z.im, z.re}; }
-SK_INLINE sk_num sk_over_i(sk_num z) { return (sk_num){z.im, -z.re}; }
+SK_INLINE sk_num sk_times_i(sk_num z) { return sk_from_parts(-z.im, z.re); }
+SK_INLINE sk_num sk_over_i(sk_num z) { return sk_from_parts(z.im, -z.re); }
 SK_INLINE sk_vec sk_is_zero(sk_num z) { return sk_equal(sk_magnitude(z), sk_splat(0)); }
 SK_INLINE sk_vec sk_complex_arg(sk_num z) { return sk_atan2(z.im, z.re); }
 
@@ -18,38 +20,39 @@ SK_INLINE sk_num sk_complex_sign(sk_num z) {
 
 SK_OUTLINE sk_num sk_complex_exp(sk_num z) {
     const sk_vec modulus = sk_exp(z.re);
-    return (sk_num){modulus * sk_cos(z.im), sk_times_or_zero(modulus, sk_sin(z.im))};
+    return sk_from_parts(modulus * sk_cos(z.im), sk_times_or_zero(modulus, sk_sin(z.im)));
 }
 
 /* cos y - 1 = -2 sin²(y/2) */
 SK_OUTLINE sk_num sk_complex_expm1(sk_num z) {
     const sk_vec half = sk_sin(z.im / 2);
-    return (sk_num){sk_expm1(z.re) * sk_cos(z.im) - 2 * half * half,
-                    sk_times_or_zero(sk_exp(z.re), sk_sin(z.im))};
+    return sk_from_parts(sk_expm1(z.re) * sk_cos(z.im) - 2 * half * half,
+                         sk_times_or_zero(sk_exp(z.re), sk_sin(z.im)));
 }
 
 SK_OUTLINE sk_num sk_complex_log(sk_num z) {
-    return (sk_num){sk_log(sk_modulus(z)), sk_complex_arg(z)};
+    return sk_from_parts(sk_log(sk_modulus(z)), sk_complex_arg(z));
 }
 
 /* |1 + z|² = 1 + x(2 + x) + y² */
 SK_OUTLINE sk_num sk_complex_log1p(sk_num z) {
-    const sk_num direct = sk_complex_log((sk_num){1 + z.re, z.im});
+    const sk_num direct = sk_complex_log(sk_from_parts(1 + z.re, z.im));
     const sk_vec near = sk_log1p(z.re * (2 + z.re) + z.im * z.im) / 2;
-    return (sk_num){sk_select(sk_less(sk_magnitude(z), sk_splat(0.5)), near, direct.re), direct.im};
+    return sk_from_parts(sk_select(sk_less(sk_magnitude(z), sk_splat(0.5)), near, direct.re), direct.im);
 }
 
-SK_INLINE sk_num sk_complex_exp2(sk_num z) { return sk_complex_exp(sk_scaled(z, sk_splat(M_LN2))); }
-SK_INLINE sk_num sk_complex_log2(sk_num z) { return sk_divided(sk_complex_log(z), sk_splat(M_LN2)); }
-SK_INLINE sk_num sk_complex_log10(sk_num z) { return sk_divided(sk_complex_log(z), sk_splat(M_LN10)); }
+SK_INLINE sk_num sk_complex_exp2(sk_num z) { return sk_complex_exp(sk_scaled(z, SK_LN2)); }
+SK_INLINE sk_num sk_complex_log2(sk_num z) { return sk_divided(sk_complex_log(z), SK_LN2); }
+SK_INLINE sk_num sk_complex_log10(sk_num z) { return sk_divided(sk_complex_log(z), SK_LN10); }
 
 /* The larger part is √((|z| + |x|)/2), and the other follows from it without cancelling. */
 SK_OUTLINE sk_num sk_complex_sqrt(sk_num z) {
     const sk_vec major = sk_sqrt(sk_modulus(z) / 2 + sk_abs(z.re) / 2);
     const sk_vec minor = sk_select(sk_is_zero(z), major, sk_abs(z.im) / (2 * major));
-    const sk_num root = sk_choose(sk_less(z.re, sk_splat(0)), (sk_num){minor, major}, (sk_num){major, minor});
+    const sk_num root = sk_choose(sk_less(z.re, sk_splat(0)), sk_from_parts(minor, major),
+                                  sk_from_parts(major, minor));
     const sk_bits negative = sk_to_bits(z.im) & sk_to_bits(-sk_splat(0));
-    return (sk_num){root.re, sk_from_bits(sk_to_bits(root.im) | negative)};
+    return sk_from_parts(root.re, sk_from_bits(sk_to_bits(root.im) | negative));
 }
 
 SK_OUTLINE sk_num sk_complex_power(sk_num z, sk_num w) {
@@ -67,18 +70,19 @@ SK_INLINE sk_num sk_complex_integer_power(sk_num z, int exponent) {
 }
 
 SK_OUTLINE sk_num sk_complex_sinh(sk_num z) {
-    return (sk_num){sk_sinh(z.re) * sk_cos(z.im), sk_times_or_zero(sk_cosh(z.re), sk_sin(z.im))};
+    return sk_from_parts(sk_sinh(z.re) * sk_cos(z.im), sk_times_or_zero(sk_cosh(z.re), sk_sin(z.im)));
 }
 
 SK_OUTLINE sk_num sk_complex_cosh(sk_num z) {
-    return (sk_num){sk_cosh(z.re) * sk_cos(z.im), sk_times_or_zero(sk_sinh(z.re), sk_sin(z.im))};
+    return sk_from_parts(sk_cosh(z.re) * sk_cos(z.im), sk_times_or_zero(sk_sinh(z.re), sk_sin(z.im)));
 }
 
 /* (sinh x cosh x + i sin y cos y) / (sinh² x + cos² y), which beyond |x| = 40 is ±1. */
 SK_OUTLINE sk_num sk_complex_tanh(sk_num z) {
     const sk_vec x = sk_max(sk_splat(-40), sk_min(z.re, sk_splat(40)));
-    const sk_vec sinh = sk_sinh(x), cos = sk_cos(z.im);
-    return sk_divided((sk_num){sinh * sk_cosh(x), sk_sin(z.im) * cos}, sinh * sinh + cos * cos);
+    const sk_vec sinh_x = sk_sinh(x), cos_y = sk_cos(z.im);
+    return sk_divided(sk_from_parts(sinh_x * sk_cosh(x), sk_sin(z.im) * cos_y),
+                      sinh_x * sinh_x + cos_y * cos_y);
 }
 
 SK_INLINE sk_num sk_complex_sin(sk_num z) { return sk_over_i(sk_complex_sinh(sk_times_i(z))); }
@@ -101,5 +105,7 @@ SK_INLINE sk_num sk_complex_sinc(sk_num z) {
         return z;                                                                   \
     }
 
+#if !SK_EXPORTED
 SK_COMPLEX_PER_LANE(asin) SK_COMPLEX_PER_LANE(acos) SK_COMPLEX_PER_LANE(atan)
 SK_COMPLEX_PER_LANE(asinh) SK_COMPLEX_PER_LANE(acosh) SK_COMPLEX_PER_LANE(atanh)
+#endif

@@ -56,14 +56,16 @@
 #define SK_VECTOR_2 SK_PER_LANE_2
 #endif
 
+#if !SK_EXPORTED /* An export calls the C library by its own names. */
 SK_EACH_WITH_VARIANTS(SK_VECTOR_1, SK_VECTOR_2)
 SK_PER_LANE_1(sqrt) SK_PER_LANE_1(floor) SK_PER_LANE_1(ceil)
 SK_PER_LANE_1(tgamma) SK_PER_LANE_1(lgamma) SK_PER_LANE_2(fmod)
+#endif
 
 SK_INLINE sk_vec sk_integer_power(sk_vec x, int exponent) {
     sk_vec result = sk_splat(1);
     if (exponent < 0) x = 1 / x, exponent = -exponent;
-    _Pragma("GCC unroll 8") for (; exponent; exponent >>= 1, x *= x)
+    SK_UNROLLED for (; exponent; exponent >>= 1, x *= x)
         if (exponent & 1) result *= x;
     return result;
 }

@@ -6,6 +6,9 @@
  *   SK_COMPLEX  1 for a complex dtype
  *   SK_WIDTH    the numbers in one of the CPU's vectors
  *   SK_LANES    the items in a `vec`: as many, or 1, which makes it a plain number
+ *
+ * Exports take what they use from these headers, unless item.h has its own. That part is therefore
+ * written in what ISO C99 and C++ have in common.
  */
 #ifndef SYMKERN_LANES_H
 #define SYMKERN_LANES_H
@@ -21,6 +24,7 @@
 /* Routines are specialised by inlining, so `cdef inline` must be more than a hint. */
 #undef CYTHON_INLINE
 #define CYTHON_INLINE inline __attribute__((always_inline))
+#define SK_UNROLLED _Pragma("GCC unroll 16")
 #define SK_PASTE_(a, b) a##b
 #define SK_PASTE(a, b) SK_PASTE_(a, b)
 

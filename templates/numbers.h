@@ -12,9 +12,9 @@
 
 typedef sk_vec sk_num;
 
-SK_INLINE sk_num sk_from_parts(sk_vec re, sk_vec im) { return re; }
+SK_INLINE sk_num sk_from_parts(sk_vec re, sk_vec im) { return (void)im, re; }
 SK_INLINE sk_vec sk_re(sk_num z) { return z; }
-SK_INLINE sk_vec sk_im(sk_num z) { return sk_splat(0); }
+SK_INLINE sk_vec sk_im(sk_num z) { return (void)z, sk_splat(0); }
 SK_INLINE sk_num sk_times(sk_num a, sk_num b) { return a * b; }
 SK_INLINE sk_num sk_over(sk_num a, sk_num b) { return a / b; }
 SK_INLINE sk_num sk_plus_product(sk_num total, sk_num a, sk_num b) { return total + a * b; }
@@ -28,16 +28,20 @@ typedef struct {
     sk_vec re, im;
 } sk_num;
 
-SK_INLINE sk_num sk_from_parts(sk_vec re, sk_vec im) { return (sk_num){re, im}; }
+SK_INLINE sk_num sk_from_parts(sk_vec re, sk_vec im) {
+    const sk_num z = {re, im};
+    return z;
+}
 SK_INLINE sk_vec sk_re(sk_num z) { return z.re; }
 SK_INLINE sk_vec sk_im(sk_num z) { return z.im; }
 
 SK_INLINE sk_num sk_times(sk_num a, sk_num b) {
-    return (sk_num){a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+    return sk_from_parts(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
 }
 
 SK_INLINE sk_num sk_plus_product(sk_num total, sk_num a, sk_num b) {
-    return (sk_num){total.re + a.re * b.re - a.im * b.im, total.im + a.re * b.im + a.im * b.re};
+    return sk_from_parts(total.re + a.re * b.re - a.im * b.im,
+                         total.im + a.re * b.im + a.im * b.re);
 }
 
 /* |Re z| + |Im z|, which is within a factor √2 of the modulus, and cheap. */
@@ -52,7 +56,7 @@ SK_INLINE sk_num sk_over(sk_num a, sk_num b) {
     sk_vec x = sk_select(turned, a.im, a.re), y = sk_select(turned, -a.re, a.im);
     sk_vec ratio = sk_select(sk_equal(minor, sk_splat(0)), minor, minor / major);
     sk_vec divisor = major + minor * ratio;
-    return (sk_num){(x + y * ratio) / divisor, (y - x * ratio) / divisor};
+    return sk_from_parts((x + y * ratio) / divisor, (y - x * ratio) / divisor);
 }
 
 #endif

@@ -25,7 +25,6 @@ typedef sk_wide sk_unaligned __attribute__((aligned(sizeof(sk_real))));
 #endif
 
 #define SK_HALF (SK_WIDTH / 2)
-#define SK_UNROLLED _Pragma("GCC unroll 16")
 #define SK_LANE_NUMBER(lane, k) lane
 #define SK_UPPER(lane, k) ((lane & k) ? SK_WIDTH + lane - k : lane)
 #define SK_LOWER(lane, k) ((lane & k) ? SK_WIDTH + lane : lane + k)

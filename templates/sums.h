@@ -19,7 +19,7 @@ typedef struct {
     sk_doubles re, im;
 } sk_long_sum;
 
-SK_INLINE void sk_start_sum(sk_long_sum *sum) { sum->re = sum->im = (sk_doubles){0}; }
+SK_INLINE void sk_start_sum(sk_long_sum *sum) { sum->re = sum->im = SK_CONVERTED(sk_splat(0), sk_doubles); }
 
 SK_INLINE void sk_add_run(sk_long_sum *sum, sk_num run) {
     sum->re += SK_CONVERTED(sk_re(run), sk_doubles);

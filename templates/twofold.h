@@ -38,7 +38,10 @@ SK_INLINE sk_vec sk_product_rest(sk_vec a, sk_vec b, sk_vec product, sk_vec part
 }
 #endif
 
-SK_INLINE sk_twofold sk_pair(sk_vec high, sk_vec low) { return (sk_twofold){high, low}; }
+SK_INLINE sk_twofold sk_pair(sk_vec high, sk_vec low) {
+    const sk_twofold x = {high, low};
+    return x;
+}
 
 /* From two doubles, high and low. */
 SK_INLINE sk_twofold sk_twofold_constant(const double parts[2]) {
@@ -91,7 +94,7 @@ SK_INLINE sk_twofold sk_add_product_on_grid(sk_twofold total, sk_twofold a, sk_t
 }
 
 SK_INLINE sk_twofold sk_normalised_on_grid(sk_twofold x) {
-    const sk_vec shift = sk_splat(0x1.8p27), high = ((x.high + x.low) + shift) - shift;
+    const sk_vec shift = sk_splat(3 << 26), high = ((x.high + x.low) + shift) - shift;
     return sk_pair(high, (x.high - high) + x.low);
 }
 

@@ -7,8 +7,6 @@ from which the process that runs it plans a job for its own CPU.
 import ctypes
 import hashlib
 import json
-import os
-import tempfile
 import warnings
 from collections.abc import Sequence
 from functools import cache
@@ -20,9 +18,7 @@ import numpy as np
 
 from symkern._bridges.flat import FlatRequest
 from symkern._bridges.keys import known_op, make_known
-from symkern.codegen.cache import cache_folder
-from symkern.codegen.folders import entry_name, writing_to
-from symkern.codegen.toolchain import Toolchain
+from symkern.codegen.shared_objects import cached_library
 from symkern.core.errors import BuildError, ShapeError
 from symkern.core.interface import Mode
 from symkern.runtime import threads
@@ -59,23 +55,9 @@ def adapter() -> Any:
 
 
 def _compiled_adapter() -> Path:
-    toolchain, headers = Toolchain.from_environment(), Path(jax.ffi.include_dir())
-    texts = (
-        path.read_text(encoding="utf-8") for path in (_SOURCE, headers / "xla/ffi/api/c_api.h")
-    )
-    library = (
-        cache_folder() / entry_name("xla_adapter", *texts, toolchain.identity()) / "adapter.so"
-    )
-    if not library.is_file():
-        toolchain.check()
-        with writing_to(library.parent), tempfile.TemporaryDirectory(dir=library.parent) as partial:
-            code, linked = Path(partial, "adapter.o"), Path(partial, library.name)
-            toolchain.compile(
-                _SOURCE, code, ["-O2", "-fPIC", f"-I{headers}", *toolchain.user_flags]
-            )
-            toolchain.link([code], linked)
-            os.replace(linked, library)
-    return library
+    headers = Path(jax.ffi.include_dir())
+    source, header = (x.read_text("utf-8") for x in (_SOURCE, headers / "xla/ffi/api/c_api.h"))
+    return cached_library("xla_adapter", source, ["-O2", f"-I{headers}"], header)
 
 
 def _digest(description: str) -> int:

@@ -49,7 +49,11 @@ def build(arguments: Namespace) -> Outcome:
 
 def verify(arguments: Namespace) -> Outcome:
     reports = []
-    for target in targets.resolve(arguments.targets):
+    if arguments.export:
+        from symkern._cli.exporting import verify_exports
+
+        reports = verify_exports(arguments)
+    for target in () if arguments.export else targets.resolve(arguments.targets):
         console.note(f"Verifying {target.name}")
         options = {"sizes": arguments.size, "dtypes": arguments.dtype, "seed": arguments.seed}
         reports.append(sk.verify(targets.compiled(target), **options))
@@ -57,6 +61,25 @@ def verify(arguments: Namespace) -> Outcome:
     return Outcome(
         "\n\n".join(map(str, reports)), {"ok": ok, "ops": [each.to_json() for each in reports]}, ok
     )
+
+
+def export(arguments: Namespace) -> Outcome:
+    from symkern._cli.exporting import exports_of
+    from symkern.codegen.export.files import write
+
+    exports = exports_of(targets.resolve(arguments.targets), arguments)
+    folder = Path(arguments.output)
+    write(exports, folder)
+    ops: list[dict[str, Any]] = [
+        {
+            "name": each.op,
+            "files": [str(folder / f"{each.stem}.{kind}") for kind in "hc"],
+            "functions": [entry.name for entry in each.entry_points.values()],
+        }
+        for each in exports
+    ]
+    lines = (f"{', '.join(each['files'])}: {', '.join(each['functions'])}" for each in ops)
+    return Outcome("\n".join(lines), {"ops": ops})
 
 
 def bench(arguments: Namespace) -> Outcome:
@@ -145,8 +168,14 @@ def show(arguments: Namespace) -> Outcome:
     from symkern.symbolic.definitions.definition import blueprint_of
     from symkern.symbolic.programs.drawing import to_dot
 
-    shown = []
-    for target in targets.resolve(arguments.targets):
+    shown, chosen = [], targets.resolve(arguments.targets)
+    if arguments.format == "c":
+        from symkern._cli.exporting import exports_of
+
+        exports = dict(zip(chosen, exports_of(chosen, arguments), strict=True))
+    elif any(vars(arguments)[x] is not None for x in ("size", "dtype", "name", "stack_limit")):
+        raise targets.UsageError("--size, --dtype, --name and --stack-limit go with --format c")
+    for target in chosen:
         definition = target.definition if isinstance(target, sk.Op) else target
         program = definition.program(arguments.mode or "forward")
         if arguments.format == "pyx":
@@ -156,6 +185,8 @@ def show(arguments: Namespace) -> Outcome:
             modules = generate(blueprint_of(definition), options)
             libraries = [each.source for each in emit_libraries(modules)]
             text = "\n\n".join((*(module.source for module in modules), *libraries))
+        elif arguments.format == "c":
+            text = f"{exports[target].header}\n{exports[target].source}".rstrip()
         elif arguments.format == "dot":
             text = to_dot(program, target.dot_label if isinstance(target, sk.Op) else target.name)
         else:

@@ -57,6 +57,7 @@ def _parser() -> ArgumentParser:
     verify = command(
         "verify", commands.verify, "check kernels against the symbolic derivatives", "*"
     )
+    verify.add_argument("--export", metavar="DIR", help="check the exported C there instead")
     verify.add_argument("--seed", type=_at_least(0), default=0)
     bench = command("bench", commands.bench, "time each mode", "*")
     bench.add_argument("--batch", type=_at_least(1), default=4096, help="items a call (4096)")
@@ -71,7 +72,22 @@ def _parser() -> ArgumentParser:
     command("info", commands.info, "say what a build has, and what of it runs here", "*")
     show = command("show", commands.show, "print an op's program or its generated code", "+")
     show.add_argument("--mode", choices=MODES)
-    show.add_argument("--format", choices=("text", "latex", "dot", "pyx"), default="text")
+    show.add_argument("--format", choices=("text", "latex", "dot", "pyx", "c"), default="text")
+    export = command("export", commands.export, "write each op as standalone C", "+")
+    export.add_argument("-o", "--output", metavar="DIR", required=True, help="where the files go")
+    for each in (show, export):
+        options = each.add_argument_group("for C")
+        options.add_argument(
+            "--size", type=_sizes, action="append", metavar="m=4,n=8", help="all named sizes"
+        )
+        options.add_argument("--dtype", choices=DTYPES, help="by default float64")
+        options.add_argument("--name", help="of the files and functions, for a single op")
+        options.add_argument(
+            "--stack-limit",
+            type=_at_least(0),
+            metavar="BYTES",
+            help="beyond it, a function takes a workspace (65536)",
+        )
 
     cache = command("cache", commands.cache, "list or clear the cache of sk.compile")
     cache.add_argument("action", nargs="?", choices=("list", "clear"), default="list")

@@ -12,8 +12,9 @@ from symkern._verification.comparison import Expectation, compare, worst
 from symkern._verification.reference import Point, Reference
 from symkern._verification.report import Report, Row
 from symkern._verification.sampling import given_points, sampled_points
+from symkern._verification.scoring import scored
 from symkern.core.errors import ParamError, ShapeError, VerificationError
-from symkern.core.interface import Sizes, Slot, as_numbers, field_of, is_single
+from symkern.core.interface import Sizes, Slot, field_of
 from symkern.runtime.engine import Engine
 from symkern.runtime.jit import Jit
 from symkern.runtime.kernels import Kernel
@@ -23,10 +24,7 @@ from symkern.runtime.requests import HVP, JACOBIANS, VALUE, VALUE_AND_JVP, VJP
 from symkern.symbolic.definitions.domains import Array, general_sizes, with_lengths
 from symkern.symbolic.definitions.options import as_list, dtype_name, requested_sizes
 
-_SINGLE_TOLERANCE, _DOUBLE_TOLERANCE = 2e-5, 1e-12
 _ADJOINT_TOLERANCE = 1e-25
-_ROUNDING_ALLOWANCE = 8
-"""A formula that cancels may be off by this multiple of what rounding alone does to it."""
 _REQUESTS = {each.mode.value: each for each in (VALUE, VALUE_AND_JVP, VJP, HVP)}
 """Their results are those of each mode's program."""
 
@@ -203,33 +201,12 @@ def _check_rules(reference: Reference, points: list[Point]) -> Iterator[Row]:
 def _check_kernel(
     op: Op, kernel: Kernel, reference: Reference, points: list[Point], together: bool
 ) -> Iterator[Row]:
-    """With `together`, errors are relative to a result's largest entry at any of the points."""
     info, dtype = kernel.info, kernel.binary.dtype
     label = f"{info.kind} {info.isa} {f'{info.lanes} lanes' if kernel.entry.in_lanes else 'BLAS'}"
     # A jit op's kernel for Jacobians runs only for a derivative.
     for mode in kernel.modes[1:] if kernel.entry.has_jacobians else kernel.modes:
-        exact = {point: reference.exact(point, mode) for point in points}
-        scales = {
-            point: _scales([exact[each] for each in (points if together else [point])])
-            for point in points
-        }
-        error = max(
-            _error(results, exact[point], scales[point], dtype)
-            for point, results in _run(engine_of(pinned(op, kernel)), kernel, mode, points)
-        )
-        tolerance = _SINGLE_TOLERANCE if is_single(dtype) else _DOUBLE_TOLERANCE
-        tolerance += reference.solver_tolerance(float(np.finfo(dtype).eps))
-        if error > tolerance:
-            bits = np.finfo(dtype).nmant + 1
-            unavoidable = max(
-                _error(
-                    reference.rounded(point, mode, precision), exact[point], scales[point], dtype
-                )
-                for point in points
-                for precision in (bits, bits - 1)
-            )
-            tolerance += _ROUNDING_ALLOWANCE * unavoidable if np.isfinite(unavoidable) else 0
-        yield Row(points[0].sizes, dtype, mode, label, error, tolerance)
+        found = list(_run(engine_of(pinned(op, kernel)), kernel, mode, points))
+        yield scored(reference, mode, dtype, label, found, together)
 
 
 def _run(
@@ -285,21 +262,3 @@ def _by_jacobians(
         x[0].size for x, s in zip(inputs, engine.interface.inputs, strict=True) if s.differentiable
     ]
     return np.hsplit(gradients, np.cumsum(widths[:-1], dtype=int))
-
-
-def _scales(results: list[list[Array]]) -> list[float]:
-    entries = (np.abs(np.concatenate(each)) for each in zip(*results, strict=True))
-    return [float(each[np.isfinite(each)].max(initial=0)) or 1.0 for each in entries]
-
-
-def _error(results: list[Array], exact: list[Array], scales: list[float], dtype: str) -> float:
-    """An entry that the dtype cannot hold must not be finite. Underflow is no error."""
-    worst = 0.0
-    for result, expected, scale in zip(results, exact, scales, strict=True):
-        found = np.ravel(as_numbers(result))
-        finite = np.isfinite(expected.astype(np.result_type(dtype, "F")))
-        if (np.isfinite(found) != finite).any():
-            return float("inf")
-        excess = np.abs(found - expected)[finite] - float(np.finfo(dtype).tiny)
-        worst = max(worst, float(excess.max(initial=0)) / scale)
-    return worst

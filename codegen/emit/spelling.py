@@ -8,8 +8,9 @@ from functools import lru_cache
 
 import sympy as sp
 
+from symkern.codegen.tree.layout import WIDTH
 from symkern.codegen.tree.nodes import Expression, Infix, Symbol, call, product_of, sum_of
-from symkern.codegen.tree.printer import WIDTH, print_expression
+from symkern.codegen.tree.printer import print_expression
 
 _BREAKS = re.compile(r"(?<=,) | (?=[-+] |if |else )")
 

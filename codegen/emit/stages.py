@@ -58,14 +58,9 @@ class StageWriter:
         self._entries = Entries(plan, routines, self._variables)
 
     def write(self, stage: str, name: str) -> str:
-        parts, self._name, self._of_loops = self._plan.stages[stage], name, {}
-        if len(parts) == 1:
-            bodies = {f"{name}_block": self._part(parts[0])}
-            calls = [f"{name}_block(call, block)"]
-        else:
-            bodies = {f"{name}_part_{at}": self._part(part) for at, part in enumerate(parts)}
-            calls = [f"run_part({function}, call, block)" for function in bodies]
-        bodies |= self._of_loops
+        parts, bodies = self._plan.stages[stage], self._bodies(stage, name, f"{name}_block")
+        calls = [f"run_part({function}, call, block)" for function in bodies]
+        calls = calls[: len(parts)] if len(parts) > 1 else [f"{name}_block(call, block)"]
         packed = self._scalars(stage) if self._is_short(stage) else ()
         if packed:
             bodies[f"{name}_packed"] = self._part(parts[0], packed[0].bit_length())
@@ -88,6 +83,12 @@ class StageWriter:
             # The packed loop judges a NaN afterwards, by inputs that must then still be there.
             needs_inputs=bool(packed) and stage == "forward" and self._outputs_can_be_nan(),
         )
+
+    def _bodies(self, stage: str, name: str, only: str) -> dict[str, Block]:
+        """Those of its parts, and then those that its loops call. A sole part is called `only`."""
+        parts, self._name, self._of_loops = self._plan.stages[stage], name, {}
+        names = [f"{name}_part_{at}" for at in range(len(parts))] if len(parts) > 1 else [only]
+        return dict(zip(names, map(self._part, parts), strict=True)) | self._of_loops
 
     def _outputs_can_be_nan(self) -> bool:
         linearization = self._plan.linearization
@@ -161,9 +162,11 @@ class StageWriter:
         if plan not in self._callees:
             name = f"_called_{len(self._callees)}_{to_identifier(plan.linearization.name)}"
             self._callees[plan] = name, ""
-            writer = StageWriter(plan, self._routines, self._size_names, self._callees)
-            self._callees[plan] = name, writer.write("forward", name)
+            self._callees[plan] = name, self._writer_of(plan).write("forward", name)
         return self._callees[plan][0]
+
+    def _writer_of(self, callee: Plan) -> "StageWriter":
+        return StageWriter(callee, self._routines, self._size_names, self._callees)
 
     def _section(self, guard: Guard, units: Part) -> Block:
         body = [node for unit in units for node in self._unit(unit)]

@@ -44,9 +44,10 @@ class _TooLongError(Exception):
     pass
 
 
-def unroll_jacobian(linearization: Linearization) -> Linearization | None:
-    """One stage for the outputs and their Jacobians, unless that is too long or gains little."""
-    statements, best, limit = linearization.statements, None, _MOST_OPERATIONS
+def unroll_jacobian(linearization: Linearization, patience: int = 1) -> Linearization | None:
+    """One stage for the outputs and their Jacobians, unless that is too long or gains little.
+    `patience` multiplies the length that is allowed."""
+    statements, best, limit = linearization.statements, None, patience * _MOST_OPERATIONS
     routines = sum(type(each.primitive) in ROUTINE_RULES for each in statements)
     if sum(not each.target.shape for each in statements) < _SCALARS_PER_ROUTINE * routines:
         return None
@@ -59,7 +60,7 @@ def unroll_jacobian(linearization: Linearization) -> Linearization | None:
         if mode == "vjp" and any(x.target.boolean and x.target.sources & seeds for x in statements):
             continue  # It tests which eigenvectors or singular vectors are used.
         try:
-            best = _unrolled(linearization, mode, limit)
+            best = _unrolled(linearization, mode, limit, patience * _MOST_EFFORT)
         except _TooLongError:
             continue
         limit = len(best.statements)
@@ -78,7 +79,7 @@ def _zeros(shape: Shape) -> Entries:
     return np.full(_extents(shape), ZERO, dtype=object)
 
 
-def _unrolled(linearization: Linearization, mode: str, limit: int) -> Linearization:
+def _unrolled(linearization: Linearization, mode: str, limit: int, effort: int) -> Linearization:
     forward, stage = linearization.stages["forward"], linearization.stages[mode]
     seeds = sum(each.sources for each in stage.sources.values())
     kept = [linearization.invalid, *forward.results.values()]
@@ -89,7 +90,7 @@ def _unrolled(linearization: Linearization, mode: str, limit: int) -> Linearizat
     builder, inputs = Builder(), tuple(forward.sources.values())
     program = Program(linearization.name, inputs, primal, ())
     values = builder.inline(program, list(map(builder.copy_input, inputs)), {})
-    unroller = _Unroller(builder, values, seeds, limit)
+    unroller = _Unroller(builder, values, seeds, limit, effort)
     blocks: dict[tuple[int, int], Entries] = {}
     for at, seed in stage.sources.items():
         blocks |= {
@@ -116,11 +117,11 @@ def _unrolled(linearization: Linearization, mode: str, limit: int) -> Linearizat
 
 class _Unroller:
     def __init__(
-        self, builder: Builder, primal: dict[Value, Value], seeds: int, limit: int
+        self, builder: Builder, primal: dict[Value, Value], seeds: int, limit: int, effort: int
     ) -> None:
         self._builder, self._primal, self._seeds, self._limit = builder, primal, seeds, limit
         self._entries: dict[Value, Entries] = {}
-        self._effort = 0
+        self._effort_left = effort
 
     def run(self, statements: Sequence[Statement], tangents: dict[Any, Entries]) -> None:
         """Add the entries of each statement's target to `tangents`."""
@@ -140,8 +141,8 @@ class _Unroller:
             tangents[target] = np.asarray(entries, dtype=object)
 
     def _spend(self, effort: int) -> None:
-        self._effort += effort
-        if self._effort > _MOST_EFFORT or len(self._builder.statements) > self._limit:
+        self._effort_left -= effort
+        if self._effort_left < 0 or len(self._builder.statements) > self._limit:
             raise _TooLongError
 
     def entries(self, value: Value, tangents: dict[Any, Entries]) -> Entries:

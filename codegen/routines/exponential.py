@@ -21,7 +21,6 @@ from symkern.codegen.routines.base import (
 )
 from symkern.codegen.routines.products import Product
 from symkern.codegen.routines.selector import Rules, Selector
-from symkern.codegen.steps import Target
 from symkern.symbolic.primitives import exponential
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.programs.values import Value, Variable
@@ -246,7 +245,7 @@ class Expm(_OnVectors):
         return self.stride if self.target.in_lanes else self.size + self.n
 
     def _taylor(self) -> Taylor:
-        reduces = self.target == Target(True, "real") and self.n in _REDUCED_SIZES
+        reduces = self.target.in_lanes and self.target.parts == 1 and self.n in _REDUCED_SIZES
         return (ReducedTaylor if reduces else Taylor)(self.target, self.n)
 
     def _careful(self, n: sp.Expr) -> Routine:

@@ -50,6 +50,8 @@ class Product(Routine):
 
     @property
     def template(self) -> str:  # type: ignore[override]
+        if self.target.is_exported:
+            return "product_item"
         return "product_complex" if self.is_complex and self.target.in_lanes else "product_{layout}"
 
     @property
@@ -71,12 +73,17 @@ class Product(Routine):
             "tiles": Tiles(self.target),
             "wide": (_tile_side(self.rows), _tile_side(self.columns)),
             "narrow": (4, 2) if fixed else (3, 3),
+            "width": max(x for x in range(1, 9) if x == 1 or self.columns % x == 0),
+            "is_short": self._is_short,
         }
+
+    @property
+    def _is_short(self) -> bool:
+        return bool(self.inner.is_Integer and self.inner <= _PRODUCT_RUN)
 
     def accurate(self) -> "Product":
         """The one that stays accurate however long its inner size is."""
-        is_short = self.inner.is_Integer and self.inner <= _PRODUCT_RUN
-        return self if is_short else _LongProduct(**vars(self))
+        return self if self._is_short or self.target.is_exported else _LongProduct(**vars(self))
 
 
 class _LongProduct(Product):

@@ -125,7 +125,7 @@ class Sylvester(_InComplex):
 
 
 def _arithmetic(select: Selector) -> tuple[Target, bool]:
-    return Target(select.target.in_lanes, "complex"), select.target.parts == 1
+    return select.target._replace(field="complex"), select.target.parts == 1
 
 
 def _schur(select: Selector, matrix: Value, attempt: Value) -> Variable:

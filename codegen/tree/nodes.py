@@ -113,13 +113,24 @@ class For(Node):
 
 
 @dataclass(frozen=True)
+class While(Node):
+    test: Expression
+    body: Block
+
+
+@dataclass(frozen=True)
 class Break(Leaf):
     pass
 
 
 @dataclass(frozen=True)
+class Comment(Leaf):
+    text: str
+
+
+@dataclass(frozen=True)
 class Return(Node):
-    value: Expression
+    value: Expression | None
 
 
 @dataclass(frozen=True)
@@ -131,13 +142,12 @@ class Declare(Node):
 
 @dataclass(frozen=True)
 class Function(Node):
-    """Returns an int."""
-
     name: str
     parameters: Sequence[Symbol]
     body: Block
     inline: bool
     declarations: Sequence[Declare] = ()
+    returns: str = "int"
 
 
 def call(function: str, *arguments: Expression) -> Call:

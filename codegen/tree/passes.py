@@ -1,19 +1,26 @@
 """Passes from tree to tree, between the emitters and a printer."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from symkern.codegen.tree.nodes import (
     Call,
+    Cast,
+    Conditional,
     Declare,
+    Entry,
     Expression,
     Function,
     Infix,
     Leaf,
     Local,
+    Member,
     Node,
+    Prefix,
+    Symbol,
     call,
 )
 
@@ -31,13 +38,43 @@ def finished(function: Function) -> Function:
 
 def rewritten(tree: Any, rule: Callable[[Expression], Expression]) -> Any:
     """Applies a rule to every node and number, children first."""
-    if isinstance(tree, (Leaf, str)):
+    if isinstance(tree, str):
         return tree
     if isinstance(tree, (list, tuple)):
         return [rewritten(each, rule) for each in tree]
-    if isinstance(tree, Node):
+    if isinstance(tree, Node) and not isinstance(tree, Leaf):
         tree = type(tree)(*[rewritten(field, rule) for field in vars(tree).values()])
     return tree if tree is None else rule(tree)
+
+
+def walk(tree: Any) -> Iterator[Any]:
+    """Every node and number, parents first."""
+    pending = [tree]
+    while pending:
+        if isinstance(each := pending.pop(), (list, tuple)):
+            pending += reversed(each)
+        elif each is not None and not isinstance(each, str):
+            yield each
+            if isinstance(each, Node) and not isinstance(each, Leaf):
+                pending += reversed(vars(each).values())
+
+
+def type_of(node: Expression) -> str:
+    """That of a variable, an entry or an address. It is empty for what has none declared."""
+    match node:
+        case Symbol(_, kind) | Cast(kind):
+            return re.sub(r"\[\d+\]", "*", kind)
+        case Entry(array):
+            return type_of(array).removeprefix("const ").removesuffix("*")
+        case Member(_, "high" | "low"):
+            return "vec"
+        case Prefix("&", operand):
+            return f"{type_of(operand)}*"
+        case Infix("+" | "-", operands):
+            return next((kind for kind in map(type_of, operands) if kind.endswith("*")), "")
+        case Conditional(_, then, otherwise):
+            return type_of(then) or type_of(otherwise)
+    return ""
 
 
 def declared(function: Function) -> Function:

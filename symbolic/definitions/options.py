@@ -77,8 +77,13 @@ def _sorted_sizes(interface: Interface, sizes: Any) -> tuple[Sizes, ...]:
 
 def requested_sizes(interface: Interface, sizes: Any) -> list[Sizes]:
     """Sizes to verify or time an op at, each in the signature's order."""
+    return [with_lengths(interface, each) for each in fixed_sizes(interface, sizes)]
+
+
+def fixed_sizes(interface: Interface, sizes: Any) -> list[Sizes]:
+    """The same, where the length of a loop may stay open."""
     try:
-        return [with_lengths(interface, _fixed_sizes(interface, each)) for each in as_list(sizes)]
+        return [_fixed_sizes(interface, each) for each in as_list(sizes)]
     except DefinitionError as error:
         raise ParamError(f"{interface.name}: {error}") from None
 
