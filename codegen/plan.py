@@ -187,7 +187,7 @@ def _is_sequence(shape: Shape, steps: sp.Expr) -> bool:
 def make_plan(linearization: Linearization, tables: Tables, batched: int, target: Target) -> Plan:
     steps = select_steps(linearization, tables, target, partial(_callee, target=target))
     steps = transpose_factors(skip_untaken_branches(steps, target.in_lanes))
-    guards = assign_guards(steps, linearization, batched)
+    guards = assign_guards(steps, linearization, batched, target.is_exported)
     fusion = Fusion(fold_into_products(steps, guards, target), guards, tables.strides, target)
     scheduler = Scheduler(fusion, guards, target.in_lanes)
     stages = {stage: scheduler.stage(stage) for stage in linearization.stages}

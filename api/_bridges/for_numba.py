@@ -3,13 +3,13 @@ the results, and calls the op's exported C."""
 
 from collections import namedtuple
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
 import numpy as np
 from numba.core import cgutils, types
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
 from symkern._bridges.loaded import load, typed_function
@@ -48,14 +48,39 @@ def bridge(op: Op, method: str, sizes: Sequence[Sizes] | None) -> Any:
     fixed = op.sizes if sizes is None else fixed_sizes(engine_of(op).interface, sizes)
     typer = _Typer(op, method, [each for each in fixed if each])
 
-    def in_groups(primals, tangents, cotangents, wrt, out, params):  # type: ignore[no-untyped-def]
-        raise NotImplementedError("only compiled code calls this, so it needs Numba's JIT")
+    implementation = cache(typer.implementation)
 
-    @overload(in_groups, prefer_literal=True)
-    def _(primals, tangents, cotangents, wrt, out, params):  # type: ignore[no-untyped-def]
-        return typer.implementation(primals, tangents, cotangents, wrt, out)
+    @intrinsic(prefer_literal=True)
+    def in_groups(
+        context: Any, primals: Any, tangents: Any, cotangents: Any, wrt: Any, out: Any, params: Any
+    ) -> Any:
+        call = types.Dispatcher(implementation(primals, tangents, cotangents, wrt, out))
+        kinds = primals, tangents, cotangents, out, params
+        signature = context.resolve_function_type(call, (*kinds, out), {})
 
-    return numba.njit(_with_arguments_of(op, method, in_groups), nogil=True)
+        def generate(target: Any, builder: Any, _: Any, given: Any) -> Any:
+            pairs = zip(
+                (*given[:3], *given[4:], given[4]), (*kinds, out), signature.args, strict=True
+            )
+            *values, kept = (target.cast(builder, *each) for each in pairs)
+            borrowed = map(partial(_borrowed, target, builder), signature.args, values)
+            return target.get_function(call, signature)(builder, [*borrowed, kept])
+
+        return signature.return_type(primals, tangents, cotangents, wrt, out, params), generate
+
+    return numba.njit(_with_arguments_of(op, method, in_groups), nogil=True, inline="always")
+
+
+def _borrowed(target: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """With arrays that count no references, which would take longer than a small op does."""
+    if isinstance(kind, types.Array):
+        array = target.make_array(kind)(target, builder, value)
+        array.meminfo = cgutils.get_null_value(array.meminfo.type)
+        return array._getvalue()
+    for at, own in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        part = _borrowed(target, builder, own, builder.extract_value(value, at))
+        value = builder.insert_value(value, part, at)
+    return value
 
 
 def _with_arguments_of(op: Op, method: str, in_groups: Any) -> Any:
@@ -121,7 +146,7 @@ class _Typer:
             "Outputs": tuple_type(tuple(slot.name for slot in interface.outputs)),
         }
         exec(text, scope)
-        return scope["call"]
+        return numba.njit(scope["call"], forceinline=True)
 
     def _require_matrix(self, interface: Any, wanted: Sequence[int]) -> None:
         slots, name = [interface.inputs[at] for at in wanted], interface.name
@@ -171,8 +196,8 @@ class _Typer:
         task, names = self._task, engine_of(self._op).interface.signature.size_names
         choices = [*self._sizes, {}] if names else [{}]
         wanted = [Wanted(f"kernel_{at}", task, each) for at, each in enumerate(choices)]
-        modes = ("jvp", "vjp") if task.is_jacobian else (task.mode.value,)
-        modes = modes if task.mode is Mode.HVP else tuple(dict.fromkeys(("forward", *modes)))
+        linear = ("jvp", "vjp") if task.is_jacobian else (task.mode.value,)
+        modes = linear if task.mode in (Mode.FORWARD, Mode.HVP) else ("forward", *linear)
         source = Source(blueprint_behind(self._op), dtype, wanted, modes, wrt=wrt)
         library = load(source)
         return source, {

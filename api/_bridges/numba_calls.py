@@ -42,8 +42,9 @@ class Call(NamedTuple):
 
 
 def write_call(call: Call) -> str:
+    """Its arrays are borrowed, so it must return none of them. `kept` is `out` itself."""
     lines = "".join(f"\n    {line}" for line in _Writer(call).body())
-    return f"def call(primals, tangents, cotangents, wrt, out, params):{lines}"
+    return f"def call(primals, tangents, cotangents, out, params, kept):{lines}"
 
 
 class _Writer:
@@ -62,7 +63,7 @@ class _Writer:
             for x in general.arguments
             if x.role is not Role.SIZE
         ]
-        calls = []
+        calls: list[str] = []
         for entry in entries:
             test = " and ".join(
                 f"{self._sizes[name]} == {size}" for name, size in entry.sizes.items()
@@ -180,7 +181,7 @@ class _Writer:
                     f"if {name}_is_apart: {copy}",
                 )
             self._after.append(copy)
-            self._results[key] = target.code
+            self._results[key] = target.code.replace("out", "kept")
         self._before.append(f"{name} = {made}")
         return f"{name}.ctypes" if shape else f"address({name})"
 

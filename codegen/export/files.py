@@ -128,8 +128,8 @@ def _refuse_scipy(blueprint: Blueprint, dtype: str, routines: Sequence[str]) -> 
         and any(x.name in theirs for x in each.spelling().atoms(Operation))
     )
     raise DefinitionError(
-        f"{blueprint.name} cannot be exported, since {', '.join(ours) or 'a function in it'} needs "
-        f"SciPy: {', '.join(f'scipy.special.{each}' for each in theirs)}"
+        f"{blueprint.name} cannot be exported: it needs SciPy for {', '.join(ours) or 'a function'} "
+        f"({', '.join(f'scipy.special.{each}' for each in theirs)})"
     )
 
 

@@ -175,7 +175,8 @@ def _in_c(function: Function) -> Function:
 
 def _frame_bytes(function: Function) -> int:
     total = _FRAME_BYTES
-    for each in (*function.parameters, *(x for x in walk(function.body) if isinstance(x, Declare))):
+    declared: list[Any] = [x for x in walk(function.body) if isinstance(x, Declare)]
+    for each in (*function.parameters, *declared):
         kind, _, length = each.type.removeprefix("const ").rstrip("]").partition("[")
         total += _VARIABLE_BYTES.get(kind, 8) * int(length or 1)
     return total

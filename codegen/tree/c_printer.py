@@ -67,10 +67,10 @@ def print_block(statements: Sequence[Node], outer: str = "") -> Iterator[str]:
                 yield from laid_out(indent, "while ", bracketed("(", [_text(test)]), " {")
                 yield from (*print_block(body, indent), indent + "}")
             case nodes.For(nodes.Symbol(name, kind), stop, body, start, step):
-                test = _text(nodes.infix(nodes.Symbol(name), "<" if step > 0 else ">", stop)).flat
+                going = _text(nodes.infix(nodes.Symbol(name), "<" if step > 0 else ">", stop)).flat
                 advance = {1: "++", -1: "--"}.get(step, f" += {step}")
                 first = f"{kind} {name} = {_text(start).flat}"
-                yield f"{indent}for ({first}; {test}; {name}{advance}) {{"
+                yield f"{indent}for ({first}; {going}; {name}{advance}) {{"
                 yield from (*print_block(body, indent), indent + "}")
             case nodes.Comment(text):
                 yield from (f"{indent}// {x}" for x in textwrap.wrap(text, WIDTH - len(indent) - 3))

@@ -133,7 +133,7 @@ class _Reader:
             case ast.Break():
                 yield nodes.Break()
             case ast.Return(result):
-                yield nodes.Return(result and value(result))
+                yield nodes.Return(value(result) if result else None)
             case _:
                 raise NotImplementedError(
                     f"a routine cannot be exported with {ast.unparse(statement)}"

@@ -26,7 +26,9 @@ def run_commands(block, folder):
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
 def test_examples(page, tmp_path):
-    for module in re.findall(r"^import (torch|jax|dask|xarray)", page.read_text("utf-8"), re.M):
+    for module in re.findall(
+        r"^import (torch|jax|dask|xarray|numba)", page.read_text("utf-8"), re.M
+    ):
         if not importlib.util.find_spec(module):
             pytest.skip(f"{module} is not installed")
     script = ""

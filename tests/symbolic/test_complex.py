@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import sympy as sp
+from exporting import Exported
 from numpy.testing import assert_array_equal
 from support import ALL_TOLERANCES, assert_close, definite, each_kernel, normal
 from sympy import I
@@ -139,6 +140,12 @@ def test_matrix_values(dtype, rng):
     for op in kernels:
         for found, (_, _, reference) in zip(op(*cast), MATRICES, strict=True):
             assert_close(found, reference(*inputs), ALL_TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("dtype", COMPLEX)
+def test_complex_tables_as_c(dtype, tmp_path):
+    assert Exported(scalar_op().definition, tmp_path, dtype).verify() == ["forward", "jvp", "vjp"]
+    assert Exported(matrix_op().definition, tmp_path, dtype, n=3).verify()
 
 
 @pytest.mark.parametrize("build", [scalar_op, matrix_op])

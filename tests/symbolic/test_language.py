@@ -13,6 +13,7 @@ import pytest
 import scipy.linalg
 import scipy.special as special
 import sympy as sp
+from exporting import Exported
 from support import TOLERANCE, assert_close, each_kernel
 from sympy.codegen import cfunctions
 
@@ -506,6 +507,10 @@ MATRICES = {
 
 FIXED = {"n": 4, "m": 3}
 GROUPS = 3
+FROM_SCIPY = """
+    besseli besselj besselk bessely beta betainc betaln binomial Ei erfcinv erfinv expint
+    FallingFactorial i0e i1e jn lowergamma ndtri RisingFactorial uppergamma yn
+"""
 INPUTS = "(n,n),(n,m),(n),(3),(),(),(m)"
 SHAPES = {"A": (4, 4), "B": (4, 3), "x": (4,), "u": (3,), "t": (), "k": (), "K": (3,)}
 
@@ -527,7 +532,7 @@ def group_of(table, name):
 
 
 @cache
-def scalar_op(names):
+def scalar_definition(names):
     """Each function of scalars, and then of matrices entry by entry."""
     outputs = ",".join(["()"] * len(names) + ["(n,n)"] * len(names))
     domain = dict.fromkeys("xyXY", (0.1, 0.9))
@@ -537,11 +542,11 @@ def scalar_op(names):
         functions = [SCALARS[name][0] for name in names]
         return [f(x, y) for f in functions] + [sy.elementwise(f, X, Y) for f in functions]
 
-    return sk.compile(scalars)
+    return scalars
 
 
 @cache
-def matrix_op(names):
+def matrix_definition(names):
     outputs = ",".join(MATRICES[name][0] for name in names)
 
     domain = {"t": (0.5, 1.5), "k": (-3, 3), "K": (-3, 3)}
@@ -553,7 +558,17 @@ def matrix_op(names):
         values = dict(zip(SHAPES, (A, B, x, u, t, k, K), strict=True), n=B.rows, m=B.cols)
         return [MATRICES[name][1](**values) for name in names]
 
-    return sk.compile(matrices)
+    return matrices
+
+
+@cache
+def scalar_op(names):
+    return sk.compile(scalar_definition(names))
+
+
+@cache
+def matrix_op(names):
+    return sk.compile(matrix_definition(names))
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
@@ -580,6 +595,31 @@ def test_matrix_values(name, dtype, rng):
     assert len(kernels) == 3
     for op in kernels:
         assert_close(op(*inputs.values())[at], expected, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_scalars_as_c(group, tmp_path, rng):
+    names = tuple(name for name in SCALARS if name not in FROM_SCIPY.split())[group::GROUPS]
+    dtype = "float32" if group == 1 else "float64"
+    exported = Exported(scalar_definition(names), tmp_path, dtype, n=2)
+    X, Y = rng.uniform(0.1, 0.9, (2, 2, 2)).astype(dtype).astype(float)
+    outputs = exported(X[0, 0], Y[0, 0], X, Y)
+    for at, name in enumerate(names):
+        found, expected = np.append(*outputs[at :: len(names)]), SCALARS[name][1](X, Y)
+        assert_close(found, np.append(expected[0, 0], expected), TOLERANCE[dtype])
+    assert len(exported.verify()) == 4
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_matrices_as_c(group, tmp_path, rng):
+    names, dtype = tuple(MATRICES)[group::GROUPS], "float32" if group == 1 else "float64"
+    exported = Exported(matrix_definition(names), tmp_path, dtype, **FIXED)
+    inputs = matrix_inputs(rng, 5, dtype=dtype)
+    found = [exported(*in_double(inputs, at).values()) for at in range(5)]
+    for name, own in zip(names, zip(*found, strict=True), strict=True):
+        expected = [MATRICES[name][2](**in_double(inputs, at), **FIXED) for at in range(5)]
+        assert_close(np.array(own), expected, TOLERANCE[dtype])
+    assert len(exported.verify()) == 4
 
 
 @pytest.mark.parametrize("name", SCALARS)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import sympy as sp
+from exporting import Exported
 from support import assert_close, each_kernel, normal
 
 import symkern as sk
@@ -304,6 +305,19 @@ def check(op, name, position, n, rng):
 @pytest.mark.parametrize("n", [2, 3])
 def test_every_mode_on_every_kernel(name, n, rng):
     check(compiled(), name, list(CASES).index(name), n, rng)
+
+
+def test_every_case_as_c(tmp_path, rng):
+    exported = Exported(compiled().definition, tmp_path, n=2, T=5)
+    inputs, tangents = ([each[3] for each in sample(rng, 2)] for _ in range(2))
+    results = exported(*inputs, task="jvp", seeds=tangents[:-2])
+    for at, name in enumerate(CASES):
+        value, pushed = results[at :: len(CASES)]
+        g = normal(rng, *value.shape)
+        pulled = exported(*inputs, task="vjp", seeds=[*[None] * at, g])
+        expected = by_torch(name, inputs, tangents[:-2], g)
+        for found, right in zip([value, pushed, *pulled], expected, strict=False):
+            assert_close(found, right, 1e-11)
 
 
 def counting(a, _):
