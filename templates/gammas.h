@@ -93,8 +93,10 @@ SK_OUTLINE sk_vec sk_low_polygamma(int n, sk_vec x) {
 SK_OUTLINE long double sk_high_zeta(long double n, long double x) {
     const long double root = expl(lgammal(n + 1) / (n + 1)); /* of n!, which alone would overflow */
     long double sum = 0, term = powl(root / x, n + 1), factor = (n + 1) / 2;
-    for (int k = 0; x < 4 * n; k++, term = powl(root / ++x, n + 1))
-        if ((sum += term) == sum + term || k > 400) return sum;
+    for (int k = 0; x < 4 * n; k++, term = powl(root / ++x, n + 1)) {
+        sum += term;
+        if (sum == sum + term || k > 400) return sum;
+    }
     long double rest = x / n + 0.5;
     for (int j = 1; j <= 8; j++) {
         rest += (factor /= x) * sk_bernoulli[j - 1];

@@ -46,9 +46,7 @@ def bridge(op: Op, method: str, sizes: Sequence[Sizes] | None) -> Any:
     if method in ("value_and_grad", "hessian"):
         unit_cotangents_of(op)
     fixed = op.sizes if sizes is None else fixed_sizes(engine_of(op).interface, sizes)
-    typer = _Typer(op, method, [each for each in fixed if each])
-
-    implementation = cache(typer.implementation)
+    implementation = cache(_Typer(op, method, [each for each in fixed if each]).implementation)
 
     @intrinsic(prefer_literal=True)
     def in_groups(
@@ -110,13 +108,14 @@ class _Typer:
         self, primals: Any, tangents: Any, cotangents: Any, wrt: Any, out: Any
     ) -> Any:
         op, task, method = self._op, self._task, self._method
-        inputs = self._group("inputs", "primals", primals, op.input_schema)
-        for slot, each in zip(op.input_schema, inputs, strict=True):
+        given = self._group("inputs", "primals", primals, op.input_schema)
+        for slot, each in zip(op.input_schema, given, strict=True):
             if each is None or each.axes != len(slot.dims):
                 raise ShapeError(
                     f"{op.name}: in Numba, {slot.name} must be one item, with {len(slot.dims)} axes"
                 )
-        dtype, interface = self._checker.dtype_for(*(each.kind for each in inputs if each))
+        inputs = list(filter(None, given))
+        dtype, interface = self._checker.dtype_for(*(each.kind for each in inputs))
         pushed, pulled = list[Given | None](), list[Given | None]()
         if "tangents" in _ARGUMENTS[method]:
             pushed = self._group("tangents", "tangents", tangents, interface.inputs)
@@ -184,9 +183,8 @@ class _Typer:
             return array and array._replace(value=value if value and value.is_array else None)
         if isinstance(kind, (types.Number, types.Boolean)):
             # Numba cannot tell Python's numbers from NumPy's widest, so those count as weak.
-            return Given(
-                code, {"d": float, "D": complex, "l": int}.get((own := as_dtype(kind)).char, own), 0
-            )
+            dtype = as_dtype(kind)
+            return Given(code, {"d": float, "D": complex, "l": int}.get(dtype.char, dtype), 0)
         raise DTypeError(
             f"{self._op.name}: in Numba, {slot.name} takes an array or a number, got {kind}"
         )

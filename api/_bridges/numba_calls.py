@@ -34,7 +34,7 @@ class Given(NamedTuple):
 class Call(NamedTuple):
     method: str
     source: Source
-    inputs: Sequence[Given | None]
+    inputs: Sequence[Given]
     tangents: Sequence[Given | None]
     cotangents: Sequence[Given | None]
     wanted: Sequence[int]
@@ -45,6 +45,10 @@ def write_call(call: Call) -> str:
     """Its arrays are borrowed, so it must return none of them. `kept` is `out` itself."""
     lines = "".join(f"\n    {line}" for line in _Writer(call).body())
     return f"def call(primals, tangents, cotangents, out, params, kept):{lines}"
+
+
+def _variable(argument: Argument) -> str:
+    return f"{argument.role.name.lower()}_{argument.position}"
 
 
 class _Writer:
@@ -94,8 +98,9 @@ class _Writer:
     def _read_sizes(self) -> None:
         places: dict[str, str] = {}
         for slot, given in zip(self._interface.inputs, self._call.inputs, strict=True):
-            for axis, dim in (each for each in enumerate(slot.dims) if is_name(each[1]) and given):
-                places.setdefault(self._sizes[str(dim)], f"{given.code}.shape[{axis}]")  # type: ignore[union-attr]
+            for axis, dim in enumerate(slot.dims):
+                if is_name(dim):
+                    places.setdefault(self._sizes[str(dim)], f"{given.code}.shape[{axis}]")
         self._before += [f"{size} = {place}" for size, place in places.items()]
         for margin in self._interface.requirements:
             self._require(
@@ -107,10 +112,12 @@ class _Writer:
         if role is Role.PARAMETER:
             return f"np.{self._real}(params[{at}])"
         if not argument.is_result:
-            group = {Role.INPUT: call.inputs, Role.TANGENT: call.tangents}.get(
-                role, call.cotangents
-            )
-            return self._source(argument, given) if (given := group[at]) else _NULL
+            groups: dict[Role, Sequence[Given | None]] = {
+                Role.INPUT: call.inputs,
+                Role.TANGENT: call.tangents,
+                Role.COTANGENT: call.cotangents,
+            }
+            return self._source(argument, given) if (given := groups[role][at]) else _NULL
         if role is Role.BLOCK:
             return self._block(argument, every)
         target = call.out[at] if call.out and role is not Role.OUTPUT_TANGENT else None
@@ -125,15 +132,10 @@ class _Writer:
         return self._result(argument, argument.shape, target)
 
     def _source(self, argument: Argument, given: Given) -> str:
-        slot, shape = argument.slot, self._shape(argument.shape)
-        name, dtype = (
-            f"{argument.role.name.lower()}_{argument.position}",
-            slot.dtype_in(self._call.source.dtype),
-        )
+        slot, shape, name = argument.slot, self._shape(argument.shape), _variable(argument)
+        dtype = slot.dtype_in(self._call.source.dtype)
         what = (
-            slot.name
-            if argument.role is Role.INPUT
-            else f"the {argument.role.name.lower()} of {slot.name}"
+            f"the {argument.role.name.lower()} of " * (argument.role is not Role.INPUT) + slot.name
         )
         if slot.is_real and np.dtype(given.kind).kind == "c":
             raise DTypeError(f"{self._interface.name}: {what} must hold real numbers")
@@ -155,14 +157,9 @@ class _Writer:
         return f"{name}.ctypes"
 
     def _result(self, argument: Argument, shape: Sequence[sp.Expr], target: Given | None) -> str:
-        key, dtype = (
-            (argument.role, argument.position),
-            argument.slot.dtype_in(self._call.source.dtype),
-        )
-        name, empty = (
-            f"{argument.role.name.lower()}_{argument.position}",
-            f"np.empty({self._shape(shape)}, np.{dtype})",
-        )
+        key, name = (argument.role, argument.position), _variable(argument)
+        dtype = argument.slot.dtype_in(self._call.source.dtype)
+        empty = f"np.empty({self._shape(shape)}, np.{dtype})"
         self._results[key] = name if shape else f"{name}[0]"
         made = empty if shape else f"cell(np.{dtype}(0))"
         if target:
@@ -172,14 +169,10 @@ class _Writer:
             self._require(f"{target.code}.shape == {self._shape(shape)}", "out has the wrong shape")
             copy = f"{target.code}[{'...' if shape else '()'}] = {self._results[key]}"
             if shape and target.is_contiguous:
-                overlaps = (
-                    " or ".join(f"overlap({target.code}, {x})" for x in self._arrays) or "False"
-                )
-                self._before.append(f"{name}_is_apart = {overlaps}")
-                made, copy = (
-                    f"{empty} if {name}_is_apart else {target.code}",
-                    f"if {name}_is_apart: {copy}",
-                )
+                overlaps = " or ".join(f"overlap({target.code}, {x})" for x in self._arrays)
+                self._before.append(f"{name}_is_apart = {overlaps or False}")
+                made = f"{empty} if {name}_is_apart else {target.code}"
+                copy = f"if {name}_is_apart: {copy}"
             self._after.append(copy)
             self._results[key] = target.code.replace("out", "kept")
         self._before.append(f"{name} = {made}")
@@ -193,15 +186,13 @@ class _Writer:
         def start(position: int) -> str:
             return self._number(sp.Add(*(widths[at] for at in wanted[: wanted.index(position)])))
 
-        whole, width = (
-            block if is_jacobian else block._replace(position=0),
-            sp.Add(*widths.values()),
-        )
+        whole = block if is_jacobian else block._replace(position=0)
+        width = sp.Add(*widths.values())
         if (Role.BLOCK, whole.position) not in self._results:
             target = self._call.out[block.position] if self._call.out else None
             self._result(whole, (block.shape[0] if is_jacobian else width, width), target)
         top = "0" if is_jacobian else start(block.position)
-        return f"block_{whole.position}[{top}:, {start(block.column)}:].ctypes"
+        return f"{_variable(whole)}[{top}:, {start(block.column)}:].ctypes"
 
     def _returned(self) -> str:
         results, method, outputs = self._results, self._call.method, self._interface.outputs

@@ -128,7 +128,7 @@ def _refuse_scipy(blueprint: Blueprint, dtype: str, routines: Sequence[str]) -> 
         and any(x.name in theirs for x in each.spelling().atoms(Operation))
     )
     raise DefinitionError(
-        f"{blueprint.name} cannot be exported: it needs SciPy for {', '.join(ours) or 'a function'} "
+        f"{blueprint.name} cannot be exported: it needs SciPy for {', '.join(ours) or 'a step'} "
         f"({', '.join(f'scipy.special.{each}' for each in theirs)})"
     )
 

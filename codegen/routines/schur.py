@@ -125,7 +125,9 @@ class Sylvester(_InComplex):
 
 
 def _arithmetic(select: Selector) -> tuple[Target, bool]:
-    return select.target._replace(field="complex"), select.target.parts == 1
+    return Target(
+        select.target.in_lanes, "complex", select.target.is_exported
+    ), select.target.parts == 1
 
 
 def _schur(select: Selector, matrix: Value, attempt: Value) -> Variable:

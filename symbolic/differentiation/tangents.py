@@ -195,7 +195,18 @@ def not_holomorphic_in(program: Program, outputs: Sequence[Value]) -> list[Varia
             continue
         moving[target] = _union(moving, operands)
         conjugated[target] = _union(conjugated if _is_holomorphic(primitive) else moving, operands)
+        if isinstance(primitive, WithRule) and moving[target]:
+            conjugated[target] |= _union(moving, _conjugated_by(primitive, operands[1:]))
     return [each for each in program.inputs if each.sources & _union(conjugated, outputs)]
+
+
+def _conjugated_by(primitive: WithRule, arguments: Sequence[Value]) -> list[Value]:
+    """Those whose tangents its rule conjugates, whatever the steps to its value do."""
+    if (rule := primitive.rule) is None:
+        return []
+    tangents = rule.inputs[isinstance(primitive, Implicit) + len(arguments) :]
+    conjugated = not_holomorphic_in(rule, [rule.outputs[primitive.output]])
+    return [x for x, tangent in zip(arguments, tangents, strict=False) if tangent in conjugated]
 
 
 def _is_holomorphic(primitive: Primitive) -> bool:

@@ -429,3 +429,12 @@ def test_complex_and_hvp_kernels_are_built_at_their_first_use(rng):
     assert_close(op.hvp((np.diag([3, 1]),), ([[0, 1], [-1, 0]],), 1.0)[0], [[0, 0.5], [-0.5, 0]])
     report = sk.verify(op, dtypes=["complex64"])
     assert report.ok and {row.mode for row in report.rows} == set(op.modes)
+
+
+def test_complex_least_squares_has_a_jacobian_in_the_right_side_alone(rng):
+    """Its derivative in A has both dA and its conjugate."""
+    A, B = (normal(rng, 3, columns, dtype="complex128") for columns in (2, 1))
+    assert_close(sk.ops.lstsq.jacobian(A, B, wrt=1).array, np.linalg.pinv(A))
+    for op, inputs in (sk.ops.lstsq, (A, B)), (sk.ops.pinv, (A,)):
+        with pytest.raises(sk.DTypeError, match="not holomorphic in the complex A"):
+            op.jacobian(*inputs)
