@@ -8,22 +8,23 @@
 #include <string.h>
 
 #define SK_WIDEST 9
+/* Rows lie far apart, so the CPU does not fetch them early by itself. */
 #define SK_ROWS_AHEAD 32
-#define SK_ITEMS_AHEAD 8 /* A block's rows lie far apart, so the CPU does not fetch them by itself. */
+#define SK_ITEMS_AHEAD 8
 #define SK_INLINE static inline __attribute__((always_inline))
 
 /* Calls f(width, ...) with a constant width. */
-#define SK_FOR_WIDTH(width, f, ...)    \
-    switch (width) {                   \
-    case 1: f(1, __VA_ARGS__); break;  \
-    case 2: f(2, __VA_ARGS__); break;  \
-    case 3: f(3, __VA_ARGS__); break;  \
-    case 4: f(4, __VA_ARGS__); break;  \
-    case 5: f(5, __VA_ARGS__); break;  \
-    case 6: f(6, __VA_ARGS__); break;  \
-    case 7: f(7, __VA_ARGS__); break;  \
-    case 8: f(8, __VA_ARGS__); break;  \
-    case 9: f(9, __VA_ARGS__); break;  \
+#define SK_FOR_WIDTH(width, f, ...)   \
+    switch (width) {                  \
+    case 1: f(1, __VA_ARGS__); break; \
+    case 2: f(2, __VA_ARGS__); break; \
+    case 3: f(3, __VA_ARGS__); break; \
+    case 4: f(4, __VA_ARGS__); break; \
+    case 5: f(5, __VA_ARGS__); break; \
+    case 6: f(6, __VA_ARGS__); break; \
+    case 7: f(7, __VA_ARGS__); break; \
+    case 8: f(8, __VA_ARGS__); break; \
+    case 9: f(9, __VA_ARGS__); break; \
     }
 
 typedef double sk_quad __attribute__((vector_size(32), aligned(8), may_alias));
@@ -62,9 +63,8 @@ SK_INLINE void sk_add_piece(int width, double *sums, const double *terms) {
     sk_store(width, &piece, sums);
 }
 
-SK_INLINE void sk_copy_rows_of(
-    ptrdiff_t width, ptrdiff_t unit, char *to, const char *table, const ptrdiff_t *offsets, ptrdiff_t count
-) {
+SK_INLINE void sk_copy_rows_of(ptrdiff_t width, ptrdiff_t unit, char *to, const char *table,
+                               const ptrdiff_t *offsets, ptrdiff_t count) {
     for (ptrdiff_t at = 0; at < count; at++) {
         if (at + SK_ROWS_AHEAD < count) __builtin_prefetch(table + offsets[at + SK_ROWS_AHEAD]);
         memcpy(to + at * width * unit, table + offsets[at], width * unit);
@@ -72,7 +72,8 @@ SK_INLINE void sk_copy_rows_of(
 }
 
 /* Copies `count` rows of so many bytes, from these offsets in a table. */
-static void sk_copy_rows(char *to, const char *table, const ptrdiff_t *offsets, ptrdiff_t count, ptrdiff_t bytes) {
+static void sk_copy_rows(char *to, const char *table, const ptrdiff_t *offsets, ptrdiff_t count,
+                         ptrdiff_t bytes) {
     if (bytes % 8 == 0 && bytes <= 8 * SK_WIDEST) {
         SK_FOR_WIDTH(bytes / 8, sk_copy_rows_of, 8, to, table, offsets, count)
     } else if (bytes <= 4 * SK_WIDEST) {
@@ -82,9 +83,8 @@ static void sk_copy_rows(char *to, const char *table, const ptrdiff_t *offsets, 
     }
 }
 
-SK_INLINE void sk_add_rows_of(
-    int width, char *sums, const ptrdiff_t *offsets, ptrdiff_t count, const double *terms, ptrdiff_t step
-) {
+SK_INLINE void sk_add_rows_of(int width, char *sums, const ptrdiff_t *offsets, ptrdiff_t count,
+                              const double *terms, ptrdiff_t step) {
     for (ptrdiff_t at = 0; at < count; at++) {
         if (at + SK_ROWS_AHEAD < count) __builtin_prefetch(sums + offsets[at + SK_ROWS_AHEAD], 1);
         sk_add_piece(width, (double *)(sums + offsets[at]), terms + at * step);
@@ -92,10 +92,12 @@ SK_INLINE void sk_add_rows_of(
 }
 
 /* Adds `count` rows of terms, in order, to the sums at these offsets in bytes. */
-static void sk_add_rows(char *sums, const ptrdiff_t *offsets, ptrdiff_t count, const double *terms, ptrdiff_t width) {
+static void sk_add_rows(char *sums, const ptrdiff_t *offsets, ptrdiff_t count, const double *terms,
+                        ptrdiff_t width) {
     for (ptrdiff_t first = 0; first < width; first += SK_WIDEST) {
         ptrdiff_t piece = width - first < SK_WIDEST ? width - first : SK_WIDEST;
-        SK_FOR_WIDTH(piece, sk_add_rows_of, sums + first * sizeof(double), offsets, count, terms + first, width)
+        SK_FOR_WIDTH(piece, sk_add_rows_of, sums + first * sizeof(double), offsets, count,
+                     terms + first, width)
     }
 }
 
@@ -106,7 +108,8 @@ typedef struct {
     ptrdiff_t height, width; /* of the whole */
     /* For each row of blocks: the length of the sparse rows that it falls in, and then the position
      * of each block's first entry, complemented if no earlier block lies there. Such a block is
-     * written, not added, which spares clearing the matrix. With a step of 0, all items are alike. */
+     * written, not added, which spares clearing the matrix. With a step of 0, all items are alike.
+     */
     const int64_t *places;
     ptrdiff_t places_step;
     /* The matrix is factorsᵀ terms, each of `depth` rows. With SK_NO_FACTORS, it is the terms. */
@@ -121,11 +124,9 @@ typedef struct {
     ptrdiff_t step;
 } sk_strip;
 
-SK_INLINE void sk_add_block(
-    int width, sk_strip sums, sk_strip before, sk_strip ahead, ptrdiff_t height, sk_strip terms, sk_strip factors,
-    ptrdiff_t depth
-) {
-    sk_piece piece, own, two[2];
+SK_INLINE void sk_add_block(int width, sk_strip sums, sk_strip before, sk_strip ahead,
+                            ptrdiff_t height, sk_strip terms, sk_strip factors, ptrdiff_t depth) {
+    sk_piece piece, own, two[2]; /* A pixel's two rows of terms stay in registers. */
     for (int k = 0; depth == 2 && k < 2; k++) sk_load(width, two + k, terms.first + k * terms.step);
     for (ptrdiff_t row = 0; row < height; row++) {
         __builtin_prefetch(ahead.first + row * ahead.step + width - 1, 1);
@@ -136,7 +137,8 @@ SK_INLINE void sk_add_block(
         }
         for (ptrdiff_t k = 0; k < depth; k++) {
             if (depth != 2) sk_load(width, &own, terms.first + k * terms.step);
-            sk_add_multiple(width, &piece, factors.first[k * factors.step + row], depth == 2 ? two + k : &own);
+            sk_add_multiple(width, &piece, factors.first[k * factors.step + row],
+                            depth == 2 ? two + k : &own);
         }
         sk_store(width, &piece, sums.first + row * sums.step);
     }
@@ -144,24 +146,28 @@ SK_INLINE void sk_add_block(
 
 SK_INLINE int64_t sk_position(int64_t place) { return place < 0 ? ~place : place; }
 
-SK_INLINE void sk_add_items(
-    double *sums, sk_blocks blocks, ptrdiff_t count, double *all_terms, double *all_factors, ptrdiff_t depth
-) {
+SK_INLINE void sk_add_items(double *sums, sk_blocks blocks, ptrdiff_t count, double *all_terms,
+                            double *all_factors, ptrdiff_t depth) {
     static double zeros[SK_WIDEST];
     for (ptrdiff_t item = 0; item < count; item++) {
         const int64_t *place = blocks.places + item * blocks.places_step;
-        const int64_t *later = place + (item + SK_ITEMS_AHEAD < count ? SK_ITEMS_AHEAD * blocks.places_step : 0);
+        const int64_t *later =
+            place + (item + SK_ITEMS_AHEAD < count ? SK_ITEMS_AHEAD * blocks.places_step : 0);
         for (ptrdiff_t i = 0, top = 0; i < blocks.block_rows; top += blocks.heights[i++]) {
             int is_plain = depth == SK_NO_FACTORS;
-            sk_strip terms = {all_terms + (is_plain ? item * blocks.height + top : item * depth) * blocks.width, blocks.width};
-            sk_strip factors = {is_plain ? NULL : all_factors + item * depth * blocks.height + top, blocks.height};
+            ptrdiff_t first_row = is_plain ? item * blocks.height + top : item * depth;
+            sk_strip terms = {all_terms + first_row * blocks.width, blocks.width};
+            sk_strip factors = {is_plain ? NULL : all_factors + item * depth * blocks.height + top,
+                                blocks.height};
             ptrdiff_t length = *place++, later_length = *later++;
             for (ptrdiff_t j = 0; j < blocks.block_columns; j++, place++, later++) {
-                sk_strip block = {sums + sk_position(*place), length}, ahead = {sums + sk_position(*later), later_length};
+                sk_strip block = {sums + sk_position(*place), length};
+                sk_strip ahead = {sums + sk_position(*later), later_length};
                 for (ptrdiff_t left = blocks.widths[j], piece; left; left -= piece) {
                     sk_strip before = {*place < 0 ? zeros : block.first, *place < 0 ? 0 : length};
                     piece = left < SK_WIDEST ? left : SK_WIDEST;
-                    SK_FOR_WIDTH(piece, sk_add_block, block, before, ahead, blocks.heights[i], terms, factors, depth)
+                    SK_FOR_WIDTH(piece, sk_add_block, block, before, ahead, blocks.heights[i],
+                                 terms, factors, depth)
                     block.first += piece, ahead.first += piece, terms.first += piece;
                 }
             }
@@ -169,27 +175,29 @@ SK_INLINE void sk_add_items(
     }
 }
 
-SK_INLINE void sk_add_any_blocks(double *sums, sk_blocks blocks, ptrdiff_t count, double *terms, double *factors) {
-    if (blocks.depth == SK_NO_FACTORS) {
+SK_INLINE void sk_add_any_blocks(double *sums, sk_blocks blocks, ptrdiff_t count, double *terms,
+                                 double *factors) {
+    if (blocks.depth <= SK_NO_FACTORS) {
         sk_add_items(sums, blocks, count, terms, NULL, SK_NO_FACTORS);
         return;
     }
-    if (!blocks.places_step) blocks.depth *= count, count = 1; /* The items make one long product. */
+    /* Items with the same places make one long product. */
+    if (!blocks.places_step) blocks.depth *= count, count = 1;
     if (blocks.depth == 2) sk_add_items(sums, blocks, count, terms, factors, 2);
-    else sk_add_items(sums, blocks, count, terms, factors, blocks.depth < 0 ? 0 : blocks.depth);
+    else sk_add_items(sums, blocks, count, terms, factors, blocks.depth);
 }
 
 #ifdef __x86_64__
 /* Without FMA, so that the bits are the same either way. */
-__attribute__((target("avx"))) static void sk_add_blocks_avx(
-    double *sums, sk_blocks blocks, ptrdiff_t count, double *terms, double *factors
-) {
+__attribute__((target("avx"))) static void
+sk_add_blocks_avx(double *sums, sk_blocks blocks, ptrdiff_t count, double *terms, double *factors) {
     sk_add_any_blocks(sums, blocks, count, terms, factors);
 }
 #endif
 
 /* Adds the matrices of `count` items, in order. */
-static void sk_add_blocks(double *sums, sk_blocks blocks, ptrdiff_t count, double *terms, double *factors) {
+static void sk_add_blocks(double *sums, sk_blocks blocks, ptrdiff_t count, double *terms,
+                          double *factors) {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx")) {
         sk_add_blocks_avx(sums, blocks, count, terms, factors);

@@ -1,7 +1,8 @@
-/* What an export has in place of lanes and of the driver's calling convention: one item, in ISO C99.
+/* What an export has in place of lanes and of the driver's calling convention: one item, in ISO
+ * C99.
  *
- * Nothing includes this. An export copies the definitions that it uses, and takes any other from the
- * header that the kernels have it in.
+ * Nothing includes this. An export copies the definitions that it uses, and takes any other from
+ * the header that the kernels have it in.
  */
 
 #define SK_RETURN_PER_LANE(expression) return (sk_real)(expression)
@@ -36,17 +37,18 @@ SK_OUTLINE sk_num sk_complex_atanh(sk_num z) { SK_RETURN_COMPLEX(atanh, SK_LIBM(
 /* A set of arrays, the first one lowest. Those from the 61st on share a bit. */
 typedef uint64_t sk_set;
 
-/* What a stage works on. It returns 1 for an item outside the domain, and 2 if it has stored a NaN. */
+/* What a stage works on. It returns 1 for an item outside the domain, and 2 if it has stored a NaN.
+ */
 typedef struct {
     const void *const *inputs;  /* and then the parameters */
     const void *const *sources; /* the stage's own: the same, or tangents, or cotangents */
     void *const *results;
-    sk_real *saved;   /* what the forward stage leaves for the derivatives */
+    sk_real *saved; /* what the forward stage leaves for the derivatives */
     sk_real *scratch;
-    sk_real *tape;    /* what a loop leaves for the vjp, or NULL */
+    sk_real *tape;          /* what a loop leaves for the vjp, or NULL */
     const ptrdiff_t *sizes; /* those that are not fixed */
-    sk_set present;   /* the sources that are not null */
-    sk_set wanted;    /* the inputs whose derivatives are asked for, and the outputs' own bit */
+    sk_set present;         /* the sources that are not null */
+    sk_set wanted; /* the inputs whose derivatives are asked for, and the outputs' own bit */
 } sk_call;
 
 #define SK_VALUE ((sk_set)1 << 61)
@@ -78,12 +80,14 @@ SK_OUTLINE int sk_is_finite(const sk_real *entries, ptrdiff_t size) {
     return 1;
 }
 
-SK_INLINE void sk_load_row(sk_real *entries, const void *const *sources, int position, ptrdiff_t offset, ptrdiff_t size) {
+SK_INLINE void sk_load_row(sk_real *entries, const void *const *sources, int position,
+                           ptrdiff_t offset, ptrdiff_t size) {
     if (sources[position]) sk_copy(entries, (const sk_real *)sources[position] + offset, size);
     else sk_clear(entries, size);
 }
 
-SK_INLINE int sk_store_row(const sk_real *entries, const sk_call *call, int position, ptrdiff_t offset, ptrdiff_t size) {
+SK_INLINE int sk_store_row(const sk_real *entries, const sk_call *call, int position,
+                           ptrdiff_t offset, ptrdiff_t size) {
     sk_real *result = (sk_real *)call->results[position];
     int has_nan = 0;
     if (!result) return 0;
@@ -122,10 +126,12 @@ SK_INLINE int sk_store_number(sk_num value, const sk_call *call, int position) {
 }
 
 /* 2 if the block has a NaN. Its rows are `stride` apart. */
-SK_INLINE int sk_watch_block(const sk_real *block, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t stride) {
+SK_INLINE int sk_watch_block(const sk_real *block, ptrdiff_t rows, ptrdiff_t columns,
+                             ptrdiff_t stride) {
     int has_nan = 0;
     for (ptrdiff_t i = 0; i < rows; i++)
-        for (ptrdiff_t j = 0; j < columns; j++) has_nan |= block[i * stride + j] != block[i * stride + j];
+        for (ptrdiff_t j = 0; j < columns; j++)
+            has_nan |= block[i * stride + j] != block[i * stride + j];
     return 2 * has_nan;
 }
 
@@ -148,10 +154,9 @@ typedef struct {
 
 /* Runs a stage on each unit vector of one seed. `blocks` has one for each result. `spare` has room
  * for the seed and all results, to which the call's `seeds` and `results` are made to point. */
-SK_OUTLINE int sk_on_unit_seeds(
-    int (*stage)(const sk_call *), sk_call *call, const void **seeds, int seed, sk_extent own,
-    void **results, int count, const sk_extent *extents, const sk_block *blocks, sk_real *spare
-) {
+SK_OUTLINE int sk_on_unit_seeds(int (*stage)(const sk_call *), sk_call *call, const void **seeds,
+                                int seed, sk_extent own, void **results, int count,
+                                const sk_extent *extents, const sk_block *blocks, sk_real *spare) {
     sk_real *unit = spare, *next = spare + own.entries * own.parts;
     int status = 0;
     for (int at = 0; at < count; next += extents[at].entries * extents[at].parts, at++)
@@ -168,7 +173,8 @@ SK_OUTLINE int sk_on_unit_seeds(
             const sk_block block = blocks[at];
             const ptrdiff_t parts = extents[at].parts;
             for (ptrdiff_t j = 0; block.first && j < extents[at].entries; j++)
-                sk_copy((sk_real *)block.first + (i * block.seed_step + j * block.result_step) * parts,
+                sk_copy((sk_real *)block.first +
+                            (i * block.seed_step + j * block.result_step) * parts,
                         (const sk_real *)results[at] + j * parts, parts);
         }
     }
@@ -178,7 +184,8 @@ SK_OUTLINE int sk_on_unit_seeds(
 
 /* Integers */
 
-/* An int64_t, as bytes, so that it may lie among real numbers. The most negative one stands for NaN. */
+/* An int64_t, as bytes, so that it may lie among real numbers. The most negative one stands for
+ * NaN. */
 typedef struct {
     unsigned char bytes[8];
 } sk_ints;
@@ -199,10 +206,18 @@ SK_INLINE int sk_any_missing(sk_ints a, sk_ints b) {
     return sk_int64(a) == SK_NOT_AN_INTEGER || sk_int64(b) == SK_NOT_AN_INTEGER;
 }
 
-SK_INLINE sk_ints sk_unless(int is_bad, int64_t number) { return sk_whole(is_bad ? SK_NOT_AN_INTEGER : number); }
-SK_INLINE int sk_integer_less(sk_ints a, sk_ints b) { return !sk_any_missing(a, b) && sk_int64(a) < sk_int64(b); }
-SK_INLINE int sk_integer_less_equal(sk_ints a, sk_ints b) { return !sk_any_missing(a, b) && sk_int64(a) <= sk_int64(b); }
-SK_INLINE int sk_integer_equal(sk_ints a, sk_ints b) { return !sk_any_missing(a, b) && sk_int64(a) == sk_int64(b); }
+SK_INLINE sk_ints sk_unless(int is_bad, int64_t number) {
+    return sk_whole(is_bad ? SK_NOT_AN_INTEGER : number);
+}
+SK_INLINE int sk_integer_less(sk_ints a, sk_ints b) {
+    return !sk_any_missing(a, b) && sk_int64(a) < sk_int64(b);
+}
+SK_INLINE int sk_integer_less_equal(sk_ints a, sk_ints b) {
+    return !sk_any_missing(a, b) && sk_int64(a) <= sk_int64(b);
+}
+SK_INLINE int sk_integer_equal(sk_ints a, sk_ints b) {
+    return !sk_any_missing(a, b) && sk_int64(a) == sk_int64(b);
+}
 SK_INLINE int sk_integer_not_equal(sk_ints a, sk_ints b) { return !sk_integer_equal(a, b); }
 SK_INLINE sk_ints sk_integer_min(sk_ints a, sk_ints b) { return sk_int64(a) < sk_int64(b) ? a : b; }
 
@@ -210,7 +225,9 @@ SK_INLINE sk_ints sk_integer_max(sk_ints a, sk_ints b) {
     return sk_unless(sk_any_missing(a, b), sk_int64(sk_int64(a) < sk_int64(b) ? b : a));
 }
 
-SK_INLINE sk_ints sk_integer_negate(sk_ints a) { return sk_any_missing(a, a) ? a : sk_whole(-sk_int64(a)); }
+SK_INLINE sk_ints sk_integer_negate(sk_ints a) {
+    return sk_any_missing(a, a) ? a : sk_whole(-sk_int64(a));
+}
 SK_INLINE sk_ints sk_integer_abs(sk_ints a) { return sk_int64(a) < 0 ? sk_integer_negate(a) : a; }
 
 SK_INLINE sk_ints sk_integer_add(sk_ints a, sk_ints b) {
@@ -219,7 +236,9 @@ SK_INLINE sk_ints sk_integer_add(sk_ints a, sk_ints b) {
     return sk_whole(is_bad ? SK_NOT_AN_INTEGER : x + y);
 }
 
-SK_INLINE sk_ints sk_integer_subtract(sk_ints a, sk_ints b) { return sk_integer_add(a, sk_integer_negate(b)); }
+SK_INLINE sk_ints sk_integer_subtract(sk_ints a, sk_ints b) {
+    return sk_integer_add(a, sk_integer_negate(b));
+}
 
 SK_INLINE sk_ints sk_integer_multiply(sk_ints a, sk_ints b) {
     const int64_t x = sk_int64(sk_integer_abs(a)), y = sk_int64(sk_integer_abs(b));
@@ -227,17 +246,30 @@ SK_INLINE sk_ints sk_integer_multiply(sk_ints a, sk_ints b) {
     return sk_whole(is_bad ? SK_NOT_AN_INTEGER : sk_int64(a) * sk_int64(b));
 }
 
-SK_INLINE sk_ints sk_integer_floor_divide(sk_ints a, sk_ints b) { return sk_whole(sk_divided_down(sk_int64(a), sk_int64(b), 0)); }
-SK_INLINE sk_ints sk_integer_mod(sk_ints a, sk_ints b) { return sk_whole(sk_divided_down(sk_int64(a), sk_int64(b), 1)); }
-SK_INLINE sk_real sk_to_real(sk_ints a) { return sk_any_missing(a, a) ? (sk_real)NAN : (sk_real)sk_int64(a); }
-SK_INLINE sk_ints sk_to_integer(double x) { return sk_whole(fabs(x) < -(double)INT64_MIN ? (int64_t)x : SK_NOT_AN_INTEGER); }
-SK_INLINE ptrdiff_t sk_largest_lane(sk_ints count) { return sk_int64(count) > 0 ? (ptrdiff_t)sk_int64(count) : 0; }
-
-SK_INLINE void sk_load_integer_row(sk_ints *entries, const void *const *sources, int position, ptrdiff_t offset, ptrdiff_t size) {
-    for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_whole(((const int64_t *)sources[position])[offset + e]);
+SK_INLINE sk_ints sk_integer_floor_divide(sk_ints a, sk_ints b) {
+    return sk_whole(sk_divided_down(sk_int64(a), sk_int64(b), 0));
+}
+SK_INLINE sk_ints sk_integer_mod(sk_ints a, sk_ints b) {
+    return sk_whole(sk_divided_down(sk_int64(a), sk_int64(b), 1));
+}
+SK_INLINE sk_real sk_to_real(sk_ints a) {
+    return sk_any_missing(a, a) ? (sk_real)NAN : (sk_real)sk_int64(a);
+}
+SK_INLINE sk_ints sk_to_integer(double x) {
+    return sk_whole(fabs(x) < -(double)INT64_MIN ? (int64_t)x : SK_NOT_AN_INTEGER);
+}
+SK_INLINE ptrdiff_t sk_largest_lane(sk_ints count) {
+    return sk_int64(count) > 0 ? (ptrdiff_t)sk_int64(count) : 0;
 }
 
-SK_INLINE void sk_load_integers(sk_ints *entries, const sk_call *call, int position, ptrdiff_t size) {
+SK_INLINE void sk_load_integer_row(sk_ints *entries, const void *const *sources, int position,
+                                   ptrdiff_t offset, ptrdiff_t size) {
+    for (ptrdiff_t e = 0; e < size; e++)
+        entries[e] = sk_whole(((const int64_t *)sources[position])[offset + e]);
+}
+
+SK_INLINE void sk_load_integers(sk_ints *entries, const sk_call *call, int position,
+                                ptrdiff_t size) {
     sk_load_integer_row(entries, call->sources, position, 0, size);
 }
 
@@ -245,7 +277,8 @@ SK_INLINE sk_ints sk_load_integer(const sk_call *call, int position) {
     return sk_whole(*(const int64_t *)call->sources[position]);
 }
 
-SK_INLINE int sk_store_integers(const sk_ints *entries, const sk_call *call, int position, ptrdiff_t size) {
+SK_INLINE int sk_store_integers(const sk_ints *entries, const sk_call *call, int position,
+                                ptrdiff_t size) {
     int64_t *result = (int64_t *)call->results[position];
     for (ptrdiff_t e = 0; result && e < size; e++) result[e] = sk_int64(entries[e]);
     return 0;
@@ -264,17 +297,23 @@ typedef struct {
     ptrdiff_t rows, columns, down, right;
 } sk_table;
 
-SK_INLINE sk_table sk_table_at(const void *data, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t entry) {
+SK_INLINE sk_table sk_table_at(const void *data, ptrdiff_t rows, ptrdiff_t columns,
+                               ptrdiff_t entry) {
     const sk_table table = {(char *)data, rows, columns, columns * entry, entry};
     return table;
 }
 
 #define sk_lane_table(entries, rows, columns) sk_table_at(entries, rows, columns, sizeof *(entries))
-#define sk_constant_table(numbers, rows, columns) sk_table_at(numbers, rows, columns, sizeof(sk_real))
-#define sk_source_table(call, at, rows, columns) sk_table_at((call)->sources[at], rows, columns, sizeof(sk_real))
-#define sk_input_table(call, at, rows, columns) sk_table_at((call)->inputs[at], rows, columns, sizeof(sk_real))
-#define sk_integer_source_table(call, at, rows, columns) sk_table_at((call)->sources[at], rows, columns, 8)
-#define sk_integer_input_table(call, at, rows, columns) sk_table_at((call)->inputs[at], rows, columns, 8)
+#define sk_constant_table(numbers, rows, columns) \
+    sk_table_at(numbers, rows, columns, sizeof(sk_real))
+#define sk_source_table(call, at, rows, columns) \
+    sk_table_at((call)->sources[at], rows, columns, sizeof(sk_real))
+#define sk_input_table(call, at, rows, columns) \
+    sk_table_at((call)->inputs[at], rows, columns, sizeof(sk_real))
+#define sk_integer_source_table(call, at, rows, columns) \
+    sk_table_at((call)->sources[at], rows, columns, 8)
+#define sk_integer_input_table(call, at, rows, columns) \
+    sk_table_at((call)->inputs[at], rows, columns, 8)
 #define sk_gradient_table(call, at) sk_table_at((call)->results[at], 1, 1, sizeof(sk_real))
 
 SK_INLINE sk_real sk_table_entry(sk_table table, ptrdiff_t at) {
@@ -287,7 +326,8 @@ SK_INLINE sk_ints sk_integer_table_entry(sk_table table, ptrdiff_t at) {
     return entry;
 }
 
-/* Whether both indices are in range, and if so the entry's offset. A negative one counts from the end. */
+/* Whether both indices are in range, and if so the entry's offset. A negative one counts from the
+ * end. */
 SK_INLINE int sk_locate(sk_table table, sk_ints row, sk_ints column, ptrdiff_t *offset) {
     const int64_t i = sk_int64(row) + (sk_int64(row) < 0 ? table.rows : 0);
     const int64_t j = sk_int64(column) + (sk_int64(column) < 0 ? table.columns : 0);
@@ -317,12 +357,15 @@ SK_INLINE void sk_gather_row(sk_real *entries, sk_table table, sk_ints row) {
 SK_OUTLINE sk_ints sk_search(sk_table column, sk_real x) {
     ptrdiff_t below = 0;
     for (ptrdiff_t left = column.rows; left; left /= 2)
-        if (!(x < *(const sk_real *)(column.data + (below + left / 2) * column.down))) below += left - left / 2;
+        if (!(x < *(const sk_real *)(column.data + (below + left / 2) * column.down)))
+            below += left - left / 2;
     return sk_whole(below);
 }
 
-/* Adds a term if it counts. An index out of range makes the whole matrix NaN. 2 if there is now a NaN. */
-SK_OUTLINE int sk_scatter_some_lanes(sk_table table, sk_real counts, sk_real term, sk_ints row, sk_ints column) {
+/* Adds a term if it counts. An index out of range makes the whole matrix NaN. 2 if there is now a
+ * NaN. */
+SK_OUTLINE int sk_scatter_some_lanes(sk_table table, sk_real counts, sk_real term, sk_ints row,
+                                     sk_ints column) {
     ptrdiff_t offset;
     if (!table.data || !counts) return 0;
     if (sk_locate(table, row, column, &offset)) {
@@ -330,17 +373,22 @@ SK_OUTLINE int sk_scatter_some_lanes(sk_table table, sk_real counts, sk_real ter
         return 2 * (sum != sum);
     }
     for (ptrdiff_t i = 0; i < table.rows; i++)
-        for (ptrdiff_t j = 0; j < table.columns; j++) *(sk_real *)(table.data + i * table.down + j * table.right) = NAN;
+        for (ptrdiff_t j = 0; j < table.columns; j++)
+            *(sk_real *)(table.data + i * table.down + j * table.right) = NAN;
     return 2;
 }
 
 #define sk_scatter(table, term, row, column) sk_scatter_some_lanes(table, 1, term, row, column)
-#define sk_add_to_gradient(call, table, counts, term, row, column) sk_scatter_some_lanes(table, counts, term, row, column)
-#define sk_start_gradient(call, position, size) sk_clear_result((sk_real *)(call)->results[position], size)
+#define sk_add_to_gradient(call, table, counts, term, row, column) \
+    sk_scatter_some_lanes(table, counts, term, row, column)
+#define sk_start_gradient(call, position, size) \
+    sk_clear_result((sk_real *)(call)->results[position], size)
 
-SK_INLINE int sk_add_row_to_gradient(const sk_call *call, sk_table table, sk_real counts, const sk_real *terms, sk_ints row) {
+SK_INLINE int sk_add_row_to_gradient(const sk_call *call, sk_table table, sk_real counts,
+                                     const sk_real *terms, sk_ints row) {
     int status = 0;
     (void)call;
-    for (ptrdiff_t e = 0; e < table.columns; e++) status |= sk_scatter_some_lanes(table, counts, terms[e], row, sk_whole(e));
+    for (ptrdiff_t e = 0; e < table.columns; e++)
+        status |= sk_scatter_some_lanes(table, counts, terms[e], row, sk_whole(e));
     return status;
 }

@@ -180,6 +180,7 @@ cdef extern from "gammas.h" nogil:
     vec loggamma "sk_loggamma"(vec x)
     vec digamma "sk_digamma"(vec x)
     vec trigamma "sk_trigamma"(vec x)
+    vec low_polygamma "sk_low_polygamma"(int order, vec x)
     vec polygamma "sk_polygamma"(vec order, vec x)
 
 cdef extern from "numbers.h" nogil:

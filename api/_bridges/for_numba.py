@@ -52,6 +52,11 @@ def bridge(op: Op, method: str, sizes: Sequence[Sizes] | None) -> Any:
     def in_groups(
         context: Any, primals: Any, tangents: Any, cotangents: Any, wrt: Any, out: Any, params: Any
     ) -> Any:
+        for name, kind in zip(op.params, params, strict=True):
+            if not isinstance(types.unliteral(kind), (types.Float, types.Integer, types.Boolean)):
+                raise ParamError(
+                    f"{op.name}: the parameter {name} must be a real scalar, got {kind}"
+                )
         call = types.Dispatcher(implementation(primals, tangents, cotangents, wrt, out))
         kinds = primals, tangents, cotangents, out, params
         signature = context.resolve_function_type(call, (*kinds, out), {})
@@ -139,6 +144,7 @@ class _Typer:
             "cell": _cell,
             "address": _address,
             "overlap": _overlap,
+            "unless_wrapped": _unless_wrapped,
             "ShapeError": ShapeError,
             "Jacobian": Jacobian,
             **functions,
@@ -175,9 +181,8 @@ class _Typer:
         if isinstance(kind, types.NoneType):
             return None
         if isinstance(kind, types.Array):
-            return Given(
-                code, as_dtype(kind.dtype), kind.ndim, True, kind.layout == "C" and kind.aligned
-            )
+            is_contiguous = kind.layout == "C" and kind.aligned
+            return Given(code, as_dtype(kind.dtype), kind.ndim, True, is_contiguous, kind.mutable)
         if getattr(kind, "instance_class", None) is Jacobian:
             array, value = (self._given(f"{code}[{at}]", kind[at], slot) for at in range(2))
             return array and array._replace(value=value if value and value.is_array else None)
@@ -239,6 +244,13 @@ def _address(_: Any, pointer: Any) -> Any:
         return builder.bitcast(arguments[0], cgutils.voidptr_t)
 
     return types.voidptr(pointer), generate
+
+
+@numba.njit
+def _unless_wrapped(integers: Any) -> Any:
+    """For those that were unsigned. One that did not fit becomes what stands for NaN."""
+    signs = integers >> 63
+    return integers & ~signs | signs << 63
 
 
 @numba.njit(inline="always")

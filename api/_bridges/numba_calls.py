@@ -13,7 +13,7 @@ from symkern.codegen.tree.nodes import Symbol
 from symkern.codegen.tree.printer import print_expression
 from symkern.core.errors import DTypeError, ParamError, ShapeError
 from symkern.core.signature import format_dims, is_name
-from symkern.symbolic.programs.shapes import from_dim
+from symkern.symbolic.programs.shapes import from_dim, to_dim
 
 _NULL = "address(None)"
 
@@ -27,6 +27,7 @@ class Given(NamedTuple):
     axes: int
     is_array: bool = False
     is_contiguous: bool = False
+    is_writeable: bool = False
     value: "Given | None" = None
     """If it is the array of an earlier Jacobian, that one's value."""
 
@@ -141,8 +142,9 @@ class _Writer:
             raise DTypeError(f"{self._interface.name}: {what} must hold real numbers")
         if given.axes not in (0, len(slot.dims)):
             raise ShapeError(f"{self._interface.name}: in Numba, {what} must be one item")
+        checked = "unless_wrapped" * (slot.is_integer and given.kind == np.dtype(np.uint64))
         if not given.axes:
-            number = f"np.{dtype}({given.code}{'[()]' * given.is_array})"
+            number = f"{checked}(np.{dtype}({given.code}{'[()]' * given.is_array}))"
             if not slot.dims:
                 return f"address(cell({number}))"
             self._before.append(f"{name} = np.full({shape}, {number})")
@@ -153,7 +155,9 @@ class _Writer:
         if given.is_contiguous and given.kind == dtype:
             self._arrays.append(given.code)
             return f"{given.code}.ctypes"
-        self._before.append(f"{name} = np.ascontiguousarray({given.code}.astype(np.{dtype}))")
+        self._before.append(
+            f"{name} = np.ascontiguousarray({checked}({given.code}.astype(np.{dtype})))"
+        )
         return f"{name}.ctypes"
 
     def _result(self, argument: Argument, shape: Sequence[sp.Expr], target: Given | None) -> str:
@@ -164,9 +168,17 @@ class _Writer:
         made = empty if shape else f"cell(np.{dtype}(0))"
         if target:
             where = f"{self._interface.name}: out for {argument.slot.name}"
-            if not target.is_array or target.kind != dtype or target.axes != len(shape):
+            if not target.is_array:
+                raise DTypeError(f"{where} must be an array. A parameter goes by its keyword.")
+            if target.kind != dtype or target.axes != len(shape):
                 raise DTypeError(f"{where} must be an array of {dtype} with {len(shape)} axes")
-            self._require(f"{target.code}.shape == {self._shape(shape)}", "out has the wrong shape")
+            if not target.is_writeable:
+                raise ParamError(f"{where} is read-only")
+            test, dims = (
+                f"{target.code}.shape == {self._shape(shape)}",
+                format_dims(tuple(map(to_dim, shape))),
+            )
+            self._require(test, f"out for {argument.slot.name} must have shape {dims}")
             copy = f"{target.code}[{'...' if shape else '()'}] = {self._results[key]}"
             if shape and target.is_contiguous:
                 overlaps = " or ".join(f"overlap({target.code}, {x})" for x in self._arrays)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import tempfile
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,6 @@ from symkern.codegen.export.arguments import TASKS, Argument, Role
 from symkern.codegen.export.entry_points import EntryPoint
 from symkern.codegen.export.identifiers import comment, file_name, function_name
 from symkern.codegen.export.source import STACK_LIMIT, Source, Wanted
-from symkern.codegen.folders import writing_to
 from symkern.core.errors import BuildError, DefinitionError, ParamError
 from symkern.core.interface import Interface, Sizes, field_of, format_sizes
 from symkern.core.manifest import SPECIAL_PREFIX
@@ -36,7 +36,7 @@ _RULES = (
     "output.{pairs} A null tangent or cotangent is zero, and a null result is not wanted. A result "
     "is overwritten, and must not overlap another array. Each function returns 0, or 1 for a bad "
     "item: one outside the domain, or one whose finite numbers give a NaN. They keep no state, and "
-    "need only the C library's math functions."
+    "need only the C library's math functions. Unoptimised, Clang may take twice the stated stack."
 )
 
 
@@ -182,21 +182,20 @@ def write(exports: Sequence[Export], folder: Path) -> None:
         for x in exports
         for kind, text in (("h", x.header), ("c", x.source))
     }
-    with writing_to(folder):
-        for path in files:
-            if os.path.lexists(path) and not (
-                path.is_file() and path.read_bytes().startswith(_MARK.encode())
-            ):
+    try:
+        for path in filter(os.path.lexists, files):
+            if not (path.is_file() and path.read_bytes().startswith(_MARK.encode())):
                 raise BuildError(
                     f"{path} was not written by symkern. Move it, or choose another folder."
                 )
-        for path, text in files.items():
-            partial = path.with_name(f".{path.name}.{os.getpid()}")
-            try:
-                partial.write_text(text, encoding="utf-8")
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as partial:
+            for path, text in files.items():
+                Path(partial, path.name).write_text(text, encoding="utf-8")
+            for path in files:
+                Path(partial, path.name).replace(path)
+    except OSError as error:
+        raise BuildError(f"cannot write to {folder}: {error}") from error
 
 
 def records_in(folder: Path) -> dict[Path, Any]:

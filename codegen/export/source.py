@@ -50,6 +50,7 @@ class Source:
         self._functions: list[Function] = []
         self._plans: dict[str, Plan] = {}
         self._callees: dict[Plan, tuple[str, str]] = {}
+        self._has_one_size = len({repr(each.sizes) for each in wanted}) == 1
         with defining(blueprint.name):
             interface, self._forward = blueprint.variant(field_of(dtype))
             inputs = (
@@ -59,10 +60,7 @@ class Source:
             self.interface = interface._replace(inputs=tuple(inputs))
             field = "complex" if self._forward.has_complex_values else field_of(dtype)
             self._target = Target(True, field, is_exported=True)
-            self._routines, self._has_one_size = (
-                Routines(self._target),
-                len({repr(x.sizes) for x in wanted}) == 1,
-            )
+            self._routines = Routines(self._target)
             entries = [self._entry_point(*each) for each in wanted]
         self._linker = Linker(dtype, field, self._functions, self._routines.texts)
         self.entry_points = [self._with_memory(each, stack_limit) for each in entries]

@@ -26,6 +26,7 @@ from symkern.codegen.tree.nodes import (
 
 _LARGEST_MULTIPLIED_POWER = 16
 """Beyond it, repeated multiplication loses more digits than pow does."""
+_LOW_ORDERS = range(2, 21)
 _DIVISOR_LIMIT = 2**20
 """Below it, ``over_integer`` rounds as a division does, except near underflow."""
 
@@ -101,13 +102,15 @@ def _find_locals(tree: object, found: dict[str, Local]) -> None:
 
 
 def reduced_in_strength(node: Expression) -> Expression:
-    """Multiplications in place of a division or a power by a suitable constant."""
+    """Cheaper forms of a division, a power or a polygamma function with a suitable constant."""
     match node:
         case Infix("/", [dividend, Call("splat", [float(divisor)])]):
             # The compiler already handles powers of 2.
             suits = divisor.is_integer() and 0 < divisor < _DIVISOR_LIMIT
             if suits and int(divisor).bit_count() > 1:
                 return call("over_integer", dividend, int(divisor))
+        case Call("polygamma", [Call("splat", [float(order)]), x]) if order in _LOW_ORDERS:
+            return call("low_polygamma", int(order), x)
         case Call("real_power", [base, Call("splat", [float(exponent)])]):
             return _multiplied_power("", base, exponent) or node
         case Call("complex_power", [base, Call("as_num", [Call("splat", [float(exponent)])])]):

@@ -1,5 +1,6 @@
 """What exported functions compute. The tables of the language have their C tests beside them."""
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
@@ -137,6 +138,36 @@ def test_loops_keep_their_bounds_as_c(tmp_path):
     assert_close(f(2, [0, 1], task="vjp", seeds=[1, 1])[0], 32.25)
     assert np.isnan(f(1, [0, 1], status=1)[0])
     assert f.verify() == TASKS
+
+
+def test_called_definitions_rules_and_stiff_equations_as_c(tmp_path):
+    @sk.define("()->()")
+    def long(x):
+        for _ in range(400):
+            x += sp.sin(x) / 400
+        return x
+
+    steep = sk.define("()->()", name="steep")(lambda x: x**2)
+    steep.defjvp(lambda x, dx: 3 * dx)
+
+    @sk.define("()->(),(),()")
+    def caller(x):
+        decay = sy.odeint(lambda t, y: -1000 * (y - x), 0, sp.Matrix([0, 1]), stiff=True)
+        return sum(long(k * x) for k in range(1, 6)), steep(x), decay[1]
+
+    f, values = Exported(caller, tmp_path), np.arange(1, 6) * (0.5 + 1e-30j)
+    assert "sk_called" in f.source
+    for _ in range(400):
+        values += np.sin(values) / 400
+    found = np.concatenate(f(0.5, task="jacobian"), axis=None)
+    assert_close(found, [values.sum().real, 0.25, 0.5, 1e30 * values.sum().imag, 3, 1], 1e-7)
+
+
+def test_polygamma_of_any_order_as_c(tmp_path):
+    definition = sk.define("(),()->()", name="psi", integer=["n"])(lambda n, x: sp.polygamma(n, x))
+    f = Exported(definition, tmp_path)
+    for order in 0, 1, 5, 40:
+        assert_close(f(order, 2.5)[0], float(mpmath.psi(order, 2.5)))
 
 
 def test_long_sums_in_single_precision_as_c(tmp_path):

@@ -54,6 +54,8 @@ def test_no_compiler_warns_when_it_optimises(name, tmp_path):
 def test_it_holds_what_it_uses_and_needs_only_libm(tmp_path):
     assert main(["export", "expm", "logm", "maximum", "--size", "n=2", "-o", str(tmp_path)]) == 0
     assert not re.search("twofold|sk_ints|sk_table|schur", (tmp_path / "maximum.c").read_text())
+    trigamma = sk.define("()->()", name="trigamma")(lambda x: sp.polygamma(1, x))
+    assert "long double" not in Exported(trigamma, tmp_path).source
     for name in "expm", "logm":
         run("gcc", "-fno-pic", "-fno-stack-protector", "-c", f"{name}.c", cwd=tmp_path)
         symbols = [line.split()[-2:] for line in run("nm", f"{name}.o", cwd=tmp_path).splitlines()]

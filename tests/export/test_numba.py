@@ -8,6 +8,7 @@ import pytest
 import scipy.linalg
 import scipy.special
 import sympy as sp
+from numpy.testing import assert_array_equal
 from support import assert_close, running_product
 
 import symkern as sk
@@ -115,7 +116,7 @@ def test_out(rng):
     assert_close(J.array, 2 * np.kron(A, np.eye(2)))
     assert_close(np.array([J.value / 2, B, in_place, spaced]), [expected] * 4)
     assert_close(fresh, A @ A)
-    with pytest.raises(sk.ShapeError, match="out has the wrong shape"):
+    with pytest.raises(sk.ShapeError, match=r"out for output must have shape \(m,k\)"):
         calls(A, B, np.zeros((3, 4))[:, ::2])
 
 
@@ -144,7 +145,19 @@ def test_a_scan_of_any_length():
     assert_close([total, g_start], [np.sin(products).sum(), 2 * products @ np.cos(products)])
 
 
+def test_an_unsigned_index_does_not_wrap():
+    op = sk.jit(sk.define("(3),(),(2)->(),(2)", integer=["k", "K"])(lambda w, k, K: (w[k], w[K])))
+    indices = np.array([2, 2**64 - 1], np.uint64)
+    one, both = sk.to_numba(op)(np.array([10.0, 20, 30]), indices[1], indices)
+    assert_array_equal([one, *both], [np.nan, 30, np.nan])
+
+
 def test_wrong_calls():
+    value, inputs = sk.to_numba(form()), (np.eye(2), np.ones(2), 1)
+    with pytest.raises(sk.ParamError, match="the parameter gain must be a real scalar"):
+        value(*inputs, gain=1j)
+    with pytest.raises(sk.ParamError, match="out for y is read-only"):
+        value(*inputs, out=(np.broadcast_to(0.0, 2), None))
     with pytest.raises(sk.ParamError, match="unknown mode 'reverse'"):
         sk.to_numba(form(), "reverse")
     with pytest.raises(sk.ShapeError, match="need one scalar output"):
