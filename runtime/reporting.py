@@ -28,7 +28,7 @@ def report_invalid(op: str, index: Sequence[Any], mode: str = "forward") -> None
     if action == "raise":
         raise FloatingPointError(message)
     if action == "warn":
-        warnings.warn(message, RuntimeWarning, stacklevel=_caller_level())
+        warnings.warn(message, RuntimeWarning, stacklevel=caller_level())
     elif action == "print":
         print(f"Warning: {message}", file=sys.stderr)
     elif action == "call":
@@ -37,7 +37,7 @@ def report_invalid(op: str, index: Sequence[Any], mode: str = "forward") -> None
         handler.write(f"Warning: {message}\n")
 
 
-def _caller_level() -> int:
+def caller_level() -> int:
     """The stack level of the first frame outside symkern."""
     level = 1
     frame: FrameType | None = sys._getframe(1)

@@ -25,6 +25,7 @@ from symkern.runtime import threads
 from symkern.runtime._driver import Job
 from symkern.runtime.layouts import Layout, Layouts
 from symkern.runtime.op import Op, engine_of
+from symkern.runtime.reporting import caller_level
 
 _TARGET = "symkern_call"
 """Stored programs use it. A change to the description or the attributes needs another name."""
@@ -45,7 +46,7 @@ def adapter() -> Any:
             "JAX will call symkern through Python, which costs about 100 µs a call, since the "
             f"adapter for JAX {jax.__version__} cannot be built: {cause}",
             RuntimeWarning,
-            stacklevel=5,
+            stacklevel=caller_level(),
         )
         return None
     planner = ctypes.cast(_PLANNER, ctypes.c_void_p)
