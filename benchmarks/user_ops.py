@@ -102,7 +102,7 @@ def in_casadi(function, flat, columns, folder):
     buffer.set_arg(0, memoryview(flat))
     for at, result in enumerate(results):
         buffer.set_res(at, memoryview(result))
-    return lambda buffer=buffer: (run(), results)[1]
+    return lambda kept=(buffer, flat): (run(), results)[1]
 
 
 def in_jax(function, flat, columns, transform):

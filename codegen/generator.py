@@ -29,6 +29,8 @@ from symkern.symbolic.programs.shapes import Shape, entry_count
 
 _LARGEST_FIXED_IN_LANES = 32 * 32
 """Entries in one matrix. A block of larger ones leaves the cache, and BLAS is faster."""
+_LONG_VECTOR = 128
+"""From so many entries on, a few items are quicker in vectors along each than in idle lanes."""
 _LARGEST_FIXED = 2**31 - 1
 """Entries in one matrix. The routines' constant sizes are C's ints."""
 
@@ -63,7 +65,7 @@ def _kernels(
         tables = with_rows(find_tables(linearization, looked_up), linearization)
         shapes = matrix_shapes(linearization, tables)
         require_addressable(shapes, sizes)
-        layouts = (True, False) if sizes is None else (_fits_lanes(shapes),)
+        layouts = (True, False) if sizes is None else _fixed_layouts(shapes)
         if unrolled:
             suits = layouts == (True,) and arithmetic == "real" and not interface.has_loops
             whole = suits and unroll_jacobian(linearization)
@@ -110,5 +112,9 @@ def require_addressable(shapes: list[Shape], sizes: Sizes | None) -> None:
             )
 
 
-def _fits_lanes(shapes: list[Shape]) -> bool:
-    return all(nominal(entry_count(shape)) <= _LARGEST_FIXED_IN_LANES for shape in shapes)
+def _fixed_layouts(shapes: list[Shape]) -> tuple[bool, ...]:
+    """Whether each kernel is in lanes. With two, a call chooses by the number of its items."""
+    if any(nominal(entry_count(shape)) > _LARGEST_FIXED_IN_LANES for shape in shapes):
+        return (False,)
+    vectors = (entry_count(shape) for shape in shapes if 1 in shape)
+    return (True, False) if any(x.is_Integer and x >= _LONG_VECTOR for x in vectors) else (True,)

@@ -27,6 +27,7 @@ from symkern.symbolic.differentiation.linearization import (
     Stage,
     linearize_for_kernels,
 )
+from symkern.symbolic.primitives.columns import Recurrence
 from symkern.symbolic.primitives.nested import Call
 from symkern.symbolic.primitives.special import FromScipy
 from symkern.symbolic.primitives.tables import SEARCH, Lookup
@@ -36,6 +37,7 @@ from symkern.symbolic.programs.values import Value
 
 # Measured, in multiplications of vectors.
 _BLAS_CALL, _LOOP, _TRANSPOSING, _LOOKUP, _BISECTION, _SPECIAL = 100, 10, 7, 16, 200, 1000
+_TINY = 800
 _USUAL_STEPS = 8
 """What a loop with a test is expected to take."""
 
@@ -115,6 +117,12 @@ class Plan:
                 balance -= self._work(step)
         return nominal(balance) > 0
 
+    @cached_property
+    def is_tiny(self) -> bool:
+        """Whether moving its items into lanes and out takes much of its time."""
+        work, is_batched = self.work("forward"), self.target.in_lanes and not self.target.is_exported
+        return bool(is_batched and work.is_Integer and work <= _TINY and not self.leans_on_routines)
+
     def step_work(self, loop: Loop) -> sp.Expr:
         return sp.Add(*map(self._work, loop.steps()))
 
@@ -128,8 +136,10 @@ class Plan:
         if isinstance(step.primitive, Product):
             return _BLAS_CALL
         # Loops of run-time length are slow to start, and only some become vector code.
-        rows = step.target.shape[0] if step.target.shape else 0
-        return _LOOP if isinstance(step.primitive, (Load, Store)) else _LOOP + _LOOP * rows
+        rows, columns = step.target.shape or (0, 0)
+        is_real = not (step.target.is_complex or step.target.integer)
+        is_one_loop = columns == 1 and is_real and not isinstance(step.primitive, (Lookup, Recurrence))
+        return _LOOP if is_one_loop or isinstance(step.primitive, (Load, Store)) else _LOOP + _LOOP * rows
 
     def _work(self, step: Statement) -> sp.Expr:
         if isinstance(loop := step.primitive, Loop):

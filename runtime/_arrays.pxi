@@ -95,6 +95,8 @@ cdef int describe(Array* array, tuple operand, tuple shape, const Batch* batch, 
             array.evenly_spaced = False
         array.strides[kept] = array.item_stride = stride
         kept += 1
+    if batch.items == 1 and array.role == RESULT:  # Any stride serves, and this lets it stay in place.
+        array.item_stride = array.size * batch.real_bytes
     array.shared = array.role != RESULT and array.evenly_spaced and array.item_stride == 0
 
     array.packed = array.role != TOTAL and not array.conjugated and is_packed(array, batch.real_bytes)

@@ -112,7 +112,7 @@ cdef void raw_free(void* ctx, void* start, size_t size) noexcept nogil:
 
 cdef Pool workspace_pool
 workspace_pool.source.malloc, workspace_pool.source.realloc = raw_malloc, raw_realloc
-workspace_pool.source.free, workspace_pool.most_bytes = raw_free, 32 << 20
+workspace_pool.source.free, workspace_pool.most_bytes = raw_free, 128 << 20
 
 
 # A result is an ordinary array that owns its data. NumPy frees that through the handler which

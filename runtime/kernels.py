@@ -161,12 +161,12 @@ class KernelSet:
                 f"{self.name} was not built for an instruction set that this CPU and "
                 "SYMKERN_ISA allow. Build it again here."
             )
-        for kernel in fitting:
-            if kernel.entry.sizes is not None and kernel.can_run:
-                return kernel
-        general = [each for each in fitting if each.entry.sizes is None] or fitting
+        fixed = next((x for x in fitting if x.entry.sizes is not None and x.can_run), None)
+        if fixed and fixed.entry.has_jacobians:
+            return fixed
+        alike = [x for x in fitting if x.entry.sizes == (fixed and fixed.entry.sizes)] or fitting
         in_lanes, by_item = (
-            next((each for each in general if each.entry.in_lanes == layout), general[0])
+            next((each for each in alike if each.entry.in_lanes == layout), alike[0])
             for layout in (True, False)
         )
         if not _lanes_win(in_lanes, by_item, sizes, min(items, _MOST_LANES)) and by_item.can_run:

@@ -45,16 +45,7 @@ SK_INLINE int sk_watch(const sk_vec *entries, const sk_call *call, ptrdiff_t blo
 #if SK_LANES > 1
     const unsigned lanes = sk_nan_lanes(entries, size);
 #else
-    unsigned lanes = 0;
-    if (size < SK_WIDTH) {
-        for (ptrdiff_t e = 0; e < size; e++) lanes |= entries[e] != entries[e];
-    } else { /* Aligned vectors, and one at each end. */
-        const ptrdiff_t skipped = -(uintptr_t)entries % sizeof(sk_wide) / sizeof(sk_real);
-        const sk_wide ends[] = {*(const sk_unaligned *)entries,
-                                *(const sk_unaligned *)(entries + size - SK_WIDTH)};
-        lanes = sk_nan_lanes((const sk_unaligned *)(entries + skipped), (size - skipped) / SK_WIDTH);
-        lanes = (lanes | sk_nan_lanes(ends, 2)) != 0;
-    }
+    const unsigned lanes = sk_has_nan(entries, size);
 #endif
     return sk_is_fault(call, block, lanes);
 }
@@ -62,6 +53,7 @@ SK_INLINE int sk_watch(const sk_vec *entries, const sk_call *call, ptrdiff_t blo
 SK_INLINE void sk_read_from(sk_vec *entries, const sk_operand *source, ptrdiff_t block, ptrdiff_t size) {
     if (!source->step) {
         const sk_real *item = source->data;
+        if (SK_LANES == 1 && (const void *)entries == item) return;
         for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(item ? item[e] : 0);
         return;
     }
@@ -150,12 +142,41 @@ SK_INLINE int sk_store_short(const sk_vec *entries, const sk_call *call, int pos
     return sk_store(entries, call, position, block, size);
 }
 
+/* For a kernel so short that these moves are most of its time. They are inlined, with constant
+ * strides, so that its entries can stay in registers. */
+SK_INLINE void sk_load_tiny(sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, int size) {
+#if SK_LANES > 1 && SK_WITH_FIXED_SIZES
+    const sk_operand *source = &call->sources[position];
+    if (__builtin_expect(source->step == size, 1))
+        return sk_read_tiny_items(entries, (const sk_real *)source->data + block * SK_LANES * size, size);
+#endif
+    sk_load(entries, call, position, block, size);
+}
+
+SK_INLINE int sk_store_tiny(const sk_vec *entries, const sk_call *call, int position, ptrdiff_t block, int size) {
+#if SK_LANES > 1 && SK_WITH_FIXED_SIZES
+    const sk_operand *result = &call->results[position];
+    if (__builtin_expect(result->step == size && !sk_nan_lanes(entries, size), 1)) {
+        sk_write_tiny_items(entries, (sk_real *)result->data + block * SK_LANES * size, size);
+        return 0;
+    }
+#endif
+    return sk_store(entries, call, position, block, size);
+}
+
 /* With one item at a time, a matrix stays in the caller's array if it can, and else is at `spare`.
  * Loading or storing it then does nothing. */
 SK_INLINE sk_vec *sk_borrowed(const sk_operand *operands, int position, ptrdiff_t block,
                               sk_vec *spare) {
     if (!operands || !operands[position].step || operands[position].step == SK_IN_LANES) return spare;
     return (sk_vec *)sk_first_item(&operands[position], block);
+}
+
+/* A source that the batch shares can stay too. */
+SK_INLINE sk_vec *sk_borrowed_source(const sk_operand *sources, int position, ptrdiff_t block,
+                                     sk_vec *spare) {
+    const int is_shared = sources && sources[position].data && !sources[position].step;
+    return is_shared ? sources[position].data : sk_borrowed(sources, position, block, spare);
 }
 
 /* Not where `out` is one of the inputs, which may still be read. */

@@ -79,7 +79,38 @@ SK_INLINE unsigned sk_write_items(const sk_vec *restrict entries, sk_real *items
     return nans | sk_nan_lanes(entries + in_squares, size - in_squares);
 }
 
-/* The same for items with no gap between them, of a size that can be dealt. */
+/* The same for items with no gap between them, of a small constant size. */
+#define SK_EACH_SQUARE                                                          \
+    SK_UNROLLED for (int next = 0; next < sk_in_squares(size); next += SK_LANES)
+
+SK_INLINE void sk_read_tiny_items(sk_vec *restrict entries, const sk_real *items, int size) {
+    const ptrdiff_t step = size;
+    sk_vec rows[SK_LANES];
+    if (size < SK_LANES) return sk_read_items(entries, items, size, size);
+    SK_EACH_SQUARE {
+        const ptrdiff_t start = sk_vector_start(next, size);
+        sk_load_transposed(rows, items + start, size);
+        SK_UNROLLED for (int e = 0; e < SK_LANES; e++) entries[start + e] = rows[e];
+    }
+    SK_UNROLLED for (int e = sk_in_squares(size); e < size; e++)
+        entries[e] = (sk_vec){SK_EACH_LANE(SK_STRIDED, items + e)};
+}
+
+SK_INLINE void sk_write_tiny_items(const sk_vec *restrict entries, sk_real *items, int size) {
+    sk_vec rows[SK_LANES];
+    if (size < SK_LANES) return (void)sk_write_items(entries, items, size, size);
+    SK_EACH_SQUARE {
+        const ptrdiff_t start = sk_vector_start(next, size);
+        SK_UNROLLED for (int e = 0; e < SK_LANES; e++) rows[e] = entries[start + e];
+        sk_transpose(rows);
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++)
+            *(sk_unaligned *)(items + lane * size + start) = rows[lane];
+    }
+    SK_UNROLLED for (int e = sk_in_squares(size); e < size; e++)
+        SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) items[lane * size + e] = entries[e][lane];
+}
+
+/* The same for a size that can be dealt. */
 SK_INLINE void sk_read_short_items(sk_vec *restrict entries, const sk_real *items, int size) {
     sk_vec rows[SK_LANES];
     SK_UNROLLED for (int at = 0; at < size; at++) {

@@ -40,6 +40,8 @@ cdef extern from "blocks.h" nogil:
     int store "sk_store"(const vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
     void load_short "sk_load_short"(vec* entries, const Call* call, int position, ptrdiff_t block, int size)
     int store_short "sk_store_short"(const vec* entries, const Call* call, int position, ptrdiff_t block, int size)
+    void load_tiny "sk_load_tiny"(vec* entries, const Call* call, int position, ptrdiff_t block, int size)
+    int store_tiny "sk_store_tiny"(const vec* entries, const Call* call, int position, ptrdiff_t block, int size)
     vec load_scalar "sk_load_scalar"(const Call* call, int position, ptrdiff_t block)
     int store_scalar "sk_store_scalar"(vec value, const Call* call, int position, ptrdiff_t block)
     bint side_by_side "sk_side_by_side"(const Operand* operands, Set needed, Set optional)
@@ -48,6 +50,7 @@ cdef extern from "blocks.h" nogil:
     int review_packed "sk_review_packed"(int status, const Call* call, ptrdiff_t blocks, Set results)
     bint overwrites "sk_overwrites"(const Call* call)
     vec* borrowed "sk_borrowed"(const Operand* operands, int position, ptrdiff_t block, vec* spare)
+    vec* borrowed_source "sk_borrowed_source"(const Operand* sources, int position, ptrdiff_t block, vec* spare)
     vec* borrowed_output "sk_borrowed_output"(const Call* call, int position, ptrdiff_t block, int inputs, vec* spare)
     void clear "sk_clear"(vec* entries, ptrdiff_t size)
     void copy "sk_copy"(vec* to, const vec* source, ptrdiff_t size)
@@ -127,6 +130,8 @@ cdef extern from "special.h" nogil:
     vec scipy_of_order "sk_scipy_of_order"(Pointer function, vec n, vec x)
 
 cdef extern from "rows.h" nogil:
+    vec sum_of_run "sk_sum_of_run"(const vec* terms, ptrdiff_t count)
+    vec largest_of_run "sk_largest_of_run"(const vec* terms, ptrdiff_t count)
     bint suits_rows "sk_suits_rows"(ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns)
     void multiply_rows "sk_multiply_rows"(
         ptrdiff_t rows, ptrdiff_t inner, ptrdiff_t columns, vec* C, const vec* A, ptrdiff_t down,
@@ -258,6 +263,7 @@ cdef extern from "twofold.h" nogil:
         vec high
         vec low
 
+    vec difference_of_products "sk_difference_of_products"(vec a, vec d, vec b, vec c)
     twofold pair "sk_pair"(vec high, vec low)
     twofold twofold_constant "sk_twofold_constant"(const double* parts)
     twofold add_product "sk_add_product"(twofold total, twofold a, twofold b)

@@ -66,6 +66,19 @@ SK_INLINE unsigned sk_nan_lanes(const sk_unaligned *vectors, ptrdiff_t count) {
 #endif
 }
 
+/* Whether one of so many numbers is NaN. It tests aligned vectors, and one at each end. */
+SK_INLINE int sk_has_nan(const sk_real *numbers, ptrdiff_t count) {
+    int found = 0;
+    if (count < SK_WIDTH) {
+        for (ptrdiff_t at = 0; at < count; at++) found |= numbers[at] != numbers[at];
+        return found;
+    }
+    const ptrdiff_t skipped = -(uintptr_t)numbers % sizeof(sk_wide) / sizeof(sk_real);
+    const sk_wide ends[] = {*(const sk_unaligned *)numbers, *(const sk_unaligned *)(numbers + count - SK_WIDTH)};
+    found = sk_nan_lanes((const sk_unaligned *)(numbers + skipped), (count - skipped) / SK_WIDTH);
+    return (found | sk_nan_lanes(ends, 2)) != 0;
+}
+
 /* In every 2k×2k square, swap the two k×k squares off its diagonal. */
 #define SK_SWAP_SQUARES(rows, k)                                               \
     SK_UNROLLED for (int row = 0; row < SK_WIDTH; row++) if (!(row & k)) {     \

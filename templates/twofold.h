@@ -38,6 +38,12 @@ SK_INLINE sk_vec sk_product_rest(sk_vec a, sk_vec b, sk_vec product, sk_vec part
 }
 #endif
 
+/* a·d - b·c, to 1.5 units in the last place (Kahan; see Jeannerod, Louvet and Muller 2013). */
+SK_INLINE sk_vec sk_difference_of_products(sk_vec a, sk_vec d, sk_vec b, sk_vec c) {
+    const sk_vec taken = sk_rounded(b * c);
+    return sk_product_rest(a, d, sk_rounded(a * d), taken) - sk_product_rest(b, c, taken, taken);
+}
+
 SK_INLINE sk_twofold sk_pair(sk_vec high, sk_vec low) {
     const sk_twofold x = {high, low};
     return x;

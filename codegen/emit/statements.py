@@ -8,6 +8,7 @@ import sympy as sp
 
 from symkern.codegen import steps
 from symkern.codegen.emit import calls, frames, lookups, reductions  # noqa: F401 (they register steps)
+from symkern.codegen.emit.along import statements_along
 from symkern.codegen.emit.entries import ORIGIN, Entries, added, reported, step_statements
 from symkern.codegen.emit.scalars import as_complex, literal, splat
 from symkern.codegen.emit.variables import BLOCK, CALL, COUNTERS, SCRATCH
@@ -46,11 +47,13 @@ from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.shapes import entry_count
 from symkern.symbolic.programs.values import FALSE, TRUE, Value
 
-_SHORT_SIZES = (2, 3, 4, 6)
+_SHORT_SIZES, _LARGEST_TINY = (2, 3, 4, 6), 16
 
 
 def unit_statements(unit: Unit, code: Entries) -> Block:
     first, fusion = unit[0], code.plan.fusion
+    if fusion.loop_shape(first) and not all(isinstance(x.primitive, Elementwise) for x in unit):
+        return statements_along(unit, code)
     if not isinstance(first.primitive, Elementwise):
         return step_statements(first.primitive, first, code)
     shape = first.target.shape
@@ -131,7 +134,10 @@ def _move(code: Entries, function: str, matrix: Value, position: int) -> Node:
         count = code.index(entry_count(matrix.shape))
         return call(f"{function}_integers", code.pointer(matrix), CALL, position, BLOCK, count)
     size = steps.vector_count(matrix)
-    function += "_short" * (code.plan.target.in_lanes and size in _SHORT_SIZES)
+    if code.plan.is_tiny and size.is_Integer and 0 < size <= _LARGEST_TINY:
+        function += "_tiny"
+    elif code.plan.target.in_lanes and size in _SHORT_SIZES:
+        function += "_short"
     return call(function, code.vectors(matrix), CALL, position, BLOCK, code.index(size))
 
 
@@ -174,18 +180,17 @@ def _epsilon(_: matrices.Epsilon, step: Statement, code: Entries) -> Block:
 
 @step_statements.register
 def _assemble(assemble: Assemble, step: Statement, code: Entries) -> Block:
-    target, origins = step.target, {placement.origin for placement in assemble.placements}
-    entries_only = not any(piece.shape for piece in step.operands)
-    covered = entries_only and len(origins) == len(step.operands) == entry_count(assemble.shape)
+    target, tiles = step.target, assemble.tiles([piece.shape for piece in step.operands])
 
-    def place(placement: Placement, piece: Value, at: Position) -> Node:
-        home, entry = code.place(target, placement.locate(*at)), code.entry(piece, at)
-        entry = as_complex(entry, piece) if target.is_complex else entry
-        return Assign(home, entry) if covered else added(home, entry, target)
+    def place(number: int, at: Position) -> Node:
+        piece = step.operands[number]
+        home = code.place(target, assemble.placements[number].locate(*at))
+        entry = as_complex(code.entry(piece, at), piece) if target.is_complex else code.entry(piece, at)
+        return Assign(home, entry) if number < tiles else added(home, entry, target)
 
-    block = [] if covered else [code.clear(target)]
-    for placement, piece in zip(assemble.placements, step.operands, strict=True):
-        block += code.each_entry(piece.shape, partial(place, placement, piece))
+    block = [] if tiles else [code.clear(target)]
+    for number, piece in enumerate(step.operands):
+        block += code.each_entry(piece.shape, partial(place, number))
     return block
 
 

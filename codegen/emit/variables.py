@@ -84,7 +84,7 @@ def _borrowed_matrices(plan: Plan) -> dict[Value, Callable[[Expression], Express
         for target, primitive, operands in plan.steps(mode):
             if isinstance(primitive, Load) and target.shape and not target.integer:
                 sources = Member(CALL, "inputs" if mode == "forward" else "sources")
-                addresses[target] = partial(call, "borrowed", sources, primitive.position, BLOCK)
+                addresses[target] = partial(call, "borrowed_source", sources, primitive.position, BLOCK)
             elif type(primitive) is Store and operands[0].shape and not operands[0].integer:
                 (value,), slot = operands, plan.memory.slots.get(operands[0])
                 if slot and not slot.saved and value not in addresses:

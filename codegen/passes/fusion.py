@@ -18,6 +18,7 @@ from symkern.symbolic.primitives.integers import Count
 from symkern.symbolic.primitives.special import FromScipy
 from symkern.symbolic.primitives.tables import Lookup, Scatter
 from symkern.symbolic.programs.program import Statement
+from symkern.symbolic.programs.shapes import Shape, entry_count
 from symkern.symbolic.programs.values import Value, Variable
 
 _VIEWS = (matrices.Transpose, Window, matrices.Fill, matrices.Identity, Triangle, Count)
@@ -39,6 +40,8 @@ _INDEXING = (
     *(Lookup, Scatter, AddToTable),
     *(loop_steps.AddTerm, loop_steps.Carry, loop_steps.Row, loop_steps.Invoke),
 )
+_REDUCTIONS = (matrices.SUM, matrices.LARGEST_ENTRY, matrices.ANY)
+_SHORTEST_REDUCED_IN_VECTORS = 32
 _LARGEST_EXPRESSION = 6
 """Operations in one fused expression. More would not make it faster, only harder to read."""
 
@@ -107,8 +110,22 @@ class Fusion:
             else:
                 yield operand
 
+    def loop_shape(self, step: Statement) -> Shape:
+        """That of a loop over entries which the step can share with others, if there is one.
+
+        With one item at a time, a long real reduction has one too.
+        """
+        if isinstance(step.primitive, Elementwise):
+            return step.target.shape
+        if not (self._by_rows and step.primitive in _REDUCTIONS):
+            return ()
+        (matrix,), count = step.operands, entry_count(step.operands[0].shape)
+        is_short = count.is_Integer and count < _SHORTEST_REDUCED_IN_VECTORS
+        is_one_line = matrix.shape[1] == 1 or self.is_flat(step)
+        return matrix.shape * bool(is_one_line and not (matrix.is_complex or matrix.integer or is_short))
+
     def is_flat(self, step: Statement) -> bool:
-        """Whether an elementwise step can run over its entries without rows and columns."""
+        """Whether such a step can run over its entries without rows and columns."""
         return all(
             self.is_flat(inlined)
             if isinstance(inlined.primitive, Elementwise)
@@ -117,13 +134,15 @@ class Fusion:
         )
 
     def reads_elsewhere(self, step: Statement) -> Iterator[Variable]:
-        """Those of which an elementwise step reads other entries than the one it computes."""
+        """Those of which a step in a loop reads other entries than the one it is at."""
         for operand in step.variables:
             inlined = self.inlined.get(operand)
             if inlined and isinstance(inlined.primitive, Elementwise):
                 yield from self.reads_elsewhere(inlined)
             elif inlined:
                 yield from self.reads(inlined)
+            elif not operand.shape:
+                yield operand
 
     def strides(self, matrix: Value) -> Strides | None:
         """Where a matrix's entries are, unless they are computed on the fly."""

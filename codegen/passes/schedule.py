@@ -17,7 +17,7 @@ from symkern.symbolic.programs.shapes import Shape
 from symkern.symbolic.programs.values import Value, Variable
 
 Unit = list[Statement]
-"""One step, or elementwise steps of one shape and guard that share a loop, or a loop or a call
+"""One step, or those of one shape and guard that share a loop over entries, or a loop or a call
 with its outcomes."""
 Part = list[Unit]
 
@@ -65,7 +65,7 @@ class Scheduler:
     def _size(self, unit: Unit) -> int:
         if isinstance(loop := unit[0].primitive, loop_steps.Loop):
             return loop.size
-        weight = _VECTORISED_SIZE if unit[0].target.shape and not self._in_lanes else 1
+        weight = _VECTORISED_SIZE if (unit[0].target.shape or self._fusion.loop_shape(unit[0])) and not self._in_lanes else 1
         return weight * sum(map(self._fusion.size, unit))
 
     def _cut(self, units: Iterable[Unit]) -> list[Part]:
@@ -102,12 +102,12 @@ class Scheduler:
 
 
 def _merge_loops(steps: Iterable[Statement], fusion: Fusion) -> list[Unit]:
-    """An elementwise step joins the last loop of its shape, if all it reads is ready there."""
+    """A step joins the last loop of its shape, if all it reads is ready there."""
     units: list[Unit] = []
     unit_of: dict[Value, int] = {}
     last_loop: dict[tuple[Shape, bool], int] = {}
     for step in steps:
-        shape = step.target.shape if isinstance(step.primitive, Elementwise) else ()
+        shape = fusion.loop_shape(step)
         loop = shape, step.target in fusion.triangular
         at = last_loop.get(loop)
         if isinstance(step.primitive, loop_steps.Outcome):
@@ -117,6 +117,7 @@ def _merge_loops(steps: Iterable[Statement], fusion: Fusion) -> list[Unit]:
             or len(units[at]) >= _LOOP_STEPS
             or any(unit_of.get(value, -1) > at for value in fusion.reads(step))
             or any(unit_of.get(value) == at for value in fusion.reads_elsewhere(step))
+            or not _has_one_counter([*units[at], step], fusion)
         ):
             at = len(units)
             units.append([])
@@ -125,3 +126,9 @@ def _merge_loops(steps: Iterable[Statement], fusion: Fusion) -> list[Unit]:
         if shape:
             last_loop[loop] = at
     return units
+
+
+def _has_one_counter(unit: Unit, fusion: Fusion) -> bool:
+    """Or else no reduction, which needs that."""
+    is_plain = all(isinstance(step.primitive, Elementwise) for step in unit)
+    return is_plain or fusion.loop_shape(unit[0])[1] == 1 or all(map(fusion.is_flat, unit))

@@ -11,6 +11,8 @@ from symkern.codegen.tree.printer import print_expression
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.programs.shapes import Shape, entry_count, size_symbol
 
+_TINY_SIZES = (2, 3, 4)
+
 
 class ByPrecision(NamedTuple):
     """A constant that the C compiler picks, since one source serves both precisions."""
@@ -102,6 +104,11 @@ class Routine:
         return Layout(self.target, "scratch", "vec", **fields)
 
     @property
+    def form(self) -> str:
+        """The template that it is spelt by."""
+        return self.template.format(layout=self.target.layout)
+
+    @property
     def sizes(self) -> dict[str, sp.Expr]:
         return {name: size for name, size in vars(self).items() if isinstance(size, sp.Expr)}
 
@@ -143,6 +150,14 @@ class Routine:
 @dataclass(frozen=True)
 class OfSquare(Routine):
     n: sp.Expr
+
+    has_tiny_form: ClassVar[bool] = False
+    """Whether a second template, without loops over rows, keeps a matrix in registers."""
+
+    @property
+    def form(self) -> str:
+        is_tiny = self.has_tiny_form and self.target.in_lanes and self.n in _TINY_SIZES
+        return super().form + "_tiny" * is_tiny
 
 
 @dataclass(frozen=True)

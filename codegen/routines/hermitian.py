@@ -14,7 +14,7 @@ from symkern.symbolic.programs.values import Value, Variable
 
 
 class Cholesky(OfSquare):
-    template = "cholesky"
+    template, has_tiny_form = "cholesky", True
 
     def state(self) -> Layout:
         return self.as_state(

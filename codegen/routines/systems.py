@@ -4,16 +4,20 @@ Overheads, and the work of substitution, are fitted to timings.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import sympy as sp
 
-from symkern.codegen.routines.base import Layout, OfSquare, Routine, array, lapack
+from symkern.codegen.routines.base import ByPrecision, Layout, OfSquare, Routine, array, lapack
 from symkern.codegen.routines.selector import Rules, Selector
 from symkern.symbolic.primitives import systems
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.matrices import TRANSPOSE
 from symkern.symbolic.programs.values import Value, Variable
+
+_LEAST_PRODUCT = ByPrecision(2.0**-100, 2.0**-960)
+"""Above it, not even a product's rounding error or smaller part underflows enough to count."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ def _helpers(user: OfSquare, columns: sp.Expr) -> dict[str, Any]:
 
 
 class LU(OfSquare):
-    template = "lu"
+    template, has_tiny_form = "lu", True
 
     def state(self) -> Layout:
         return self.as_state(
@@ -84,7 +88,7 @@ class LU(OfSquare):
 
 @dataclass(frozen=True)
 class Solve(_OnColumns):
-    template = "lu_solve"
+    template, has_tiny_form = "lu_solve", True
     transposed: bool
 
     def values(self) -> dict[str, Any]:
@@ -103,21 +107,48 @@ class Solve(_OnColumns):
 
 @dataclass(frozen=True)
 class SolveTriangular(Solve):
-    template = "triangular"
+    template, has_tiny_form = "triangular", False
     lower: bool
 
 
+@dataclass(frozen=True)
 class Determinant(OfSquare):
     template = "determinant"
+    as_logarithm: bool
 
     def state(self) -> Layout:
-        return self.as_state(value=array("num"), phase=array("num"), log_modulus=array("num"))
+        names = ("phase", "log_modulus") if self.as_logarithm else ("value",)
+        return self.as_state(**dict.fromkeys(names, array("num")))
 
     def values(self) -> dict[str, Any]:
-        return _helpers(self, self.n)
+        return _helpers(self, self.n) | {"least": _LEAST_PRODUCT}
 
     def work(self) -> sp.Expr:
         return 10 * self.n
+
+
+class DeterminantByMinors(OfSquare):
+    """Of a real 2×2 or 3×3 matrix, in lanes. LU's divisions would each wait for the one before."""
+
+    template = "determinant_by_minors"
+    private = True
+
+    def state(self) -> Layout:
+        return self.as_state(value=array("vec"))
+
+    def scratch(self) -> Layout:
+        return self.as_scratch(factors=array("vec", LU(self.target, self.n).state().size))
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "lu": LU(self.target, self.n, shared_anyway=True),
+            "by_pivots": Determinant(self.target, self.n, as_logarithm=False, shared_anyway=True),
+            "least": _LEAST_PRODUCT,
+            "cancelled": 2.0**-10,
+        }
+
+    def work(self) -> sp.Expr:
+        return self.n**3
 
 
 class Cofactors(OfSquare):
@@ -172,8 +203,13 @@ def _solve_triangular(
     return select.matrix(right.shape, routine, stored, right)
 
 
-def _determinant(select: Selector, matrix: Value) -> Variable:
-    return select.state(Determinant(select.target, matrix.shape[0]), _lu(select, matrix))
+def _determinant(name: str, select: Selector, _: Primitive, matrix: Value) -> Variable:
+    target, n = select.target, matrix.shape[0]
+    if name == "value" and target.in_lanes and target.parts == 1 and n in (2, 3):
+        by_minors = select.state(DeterminantByMinors(target, n), select.untransposed(matrix)[0])
+        return select.field(by_minors, name)
+    routine = Determinant(target, n, as_logarithm=name != "value")
+    return select.field(select.state(routine, _lu(select, matrix)), name)
 
 
 def _cofactors(select: Selector, _: Primitive, matrix: Value) -> Variable:
@@ -193,9 +229,9 @@ RULES: Rules = {
     systems.Solve: _solve,
     systems.SolveTriangular: _solve_triangular,
     systems.Singular: lambda s, _, A: s.field(_lu(s, A), "singular"),
-    systems.Determinant: lambda s, _, A: s.field(_determinant(s, A), "value"),
-    systems.DeterminantSign: lambda s, _, A: s.field(_determinant(s, A), "phase"),
-    systems.LogAbsDeterminant: lambda s, _, A: s.field(_determinant(s, A), "log_modulus"),
+    systems.Determinant: partial(_determinant, "value"),
+    systems.DeterminantSign: partial(_determinant, "phase"),
+    systems.LogAbsDeterminant: partial(_determinant, "log_modulus"),
     systems.Cofactors: _cofactors,
     systems.CofactorsTangent: _cofactors_tangent,
 }

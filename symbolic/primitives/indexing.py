@@ -1,5 +1,6 @@
 """Primitives that move entries: entries, slices, diagonals, blocks and reshapes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,10 +19,12 @@ from symkern.symbolic.primitives.base import (
 )
 from symkern.symbolic.primitives.matrices import filled
 from symkern.symbolic.programs import nodes
-from symkern.symbolic.programs.shapes import Shape, describe_shape, entry_count
+from symkern.symbolic.programs.shapes import ONE_BY_ONE, Shape, describe_shape, entry_count
 
 _0, _1 = sp.S.Zero, sp.S.One
 Position = tuple[sp.Expr, sp.Expr]
+_MOST_TILES = 16
+"""Each pair of them is compared."""
 
 
 class Placement(NamedTuple):
@@ -134,6 +137,22 @@ class Assemble(Linear):
             operands.setdefault(placement.origin, []).append(at)
         return operands if all(at.is_Integer for origin in operands for at in origin) else None
 
+    def tiles(self, shapes: Sequence[Shape]) -> int:
+        """How many of the first pieces are known to cover each entry exactly once, or else 0."""
+        if not any(shapes):
+            origins = {placement.origin for placement in self.placements}
+            return len(shapes) * (len(origins) == len(shapes) == entry_count(self.shape))
+        uncovered, blocks = entry_count(self.shape), list[tuple[Position, Shape]]()
+        for placement, shape in zip(self.placements[:_MOST_TILES], shapes, strict=False):
+            block = placement.origin, shape or ONE_BY_ONE
+            is_block = not shape or placement[1:] == Placement()[1:]
+            if not (is_block and all(_ends_before(x, block) or _ends_before(block, x) for x in blocks)):
+                break
+            blocks.append(block)
+            if (uncovered := sp.expand(uncovered - entry_count(shape))) == 0:
+                return len(blocks)
+        return 0
+
     def evaluate(self, *operands: Number) -> Number:
         matrix = filled(self.shape)
         for placement, piece in zip(self.placements, operands, strict=True):
@@ -155,6 +174,12 @@ class Assemble(Linear):
             sp.Tuple(piece, *(at if at[1:] != Placement()[1:] else at[:1])) for at, piece in placed
         )
         return nodes.call(self.name, self.record, self.shape, *pieces)
+
+
+def _ends_before(block: tuple[Position, Shape], other: tuple[Position, Shape]) -> bool:
+    """Along one of the axes. Each is given by its origin and its shape."""
+    axes = zip(*block, other[0], strict=True)
+    return any(sp.expand(start - at - size).is_nonnegative for at, size, start in axes)
 
 
 @dataclass(frozen=True)
