@@ -47,13 +47,15 @@ def compiled_peers(folder):
     headers = "#include <Eigen/Dense>\n#include <unsupported/Eigen/MatrixFunctions>\n"
     source.write_text(headers + "using namespace Eigen;\n" + "".join(loops))
     flags = ["-O3", "-march=native", "-DNDEBUG", "-shared", "-fPIC", f"-I{EIGEN}"]
-    if not library.exists(): subprocess.run(["c++", *flags, source, "-o", library], check=True)
+    if not library.exists():
+        subprocess.run(["c++", *flags, source, "-o", library], check=True)
     return ctypes.CDLL(str(library))
 
 
 def compare(name, n, peers):
     rng, op = np.random.default_rng(0), sk.ops.get(name)
-    if __import__("os").environ.get("JIT"): op = sk.jit(op.definition)
+    if __import__("os").environ.get("JIT"):
+        op = sk.jit(op.definition)
     A, B = normal(rng, 2, ITEMS, n, n)
     A = definite(rng, ITEMS, n) if name in ("cholesky", "logeig") else A
     inputs, loop = (A, B)[: len(op.input_schema)], getattr(peers, f"{name}_{n}")
@@ -61,7 +63,7 @@ def compare(name, n, peers):
     pointers = [ctypes.c_void_p(each.ctypes.data) for each in (A, B, result)]
     calls = {"symkern": lambda: op(*inputs), "": lambda: (loop(*pointers), result)[1]}
     harness.require_agreement(calls)
-    return harness.ratio_cells(harness.race(calls, .5), ITEMS)
+    return harness.ratio_cells(harness.race(calls, 0.5), ITEMS)
 
 
 def main(names):

@@ -8,7 +8,6 @@ import harness  # isort: skip
 import exports
 import jax
 import jax.numpy as jnp
-import models
 import numpy as np
 import sympy as sp
 import user_ops
@@ -35,7 +34,11 @@ def mixture(x, log_weights, means, factors):
 
     def component(log_weight, mean, Q):
         whitened = Q * (x - mean)
-        return log_weight + sy.sum(sy.elementwise(sp.log, sp.DiagonalOf(Q))) - sy.dot(whitened, whitened) / 2
+        return (
+            log_weight
+            + sy.sum(sy.elementwise(sp.log, sp.DiagonalOf(Q)))
+            - sy.dot(whitened, whitened) / 2
+        )
 
     return sy.logsumexp(sy.map(component, log_weights, means, factors))
 
@@ -91,7 +94,11 @@ def lorenz_96(start, forcing):
         return sy.vstack(y[-by:], y[:-by])
 
     def rates(y):
-        return sp.hadamard_product(rolled(y, -1) - rolled(y, 2), rolled(y, 1)) - y + forcing * sp.OneMatrix(*y.shape)
+        return (
+            sp.hadamard_product(rolled(y, -1) - rolled(y, 2), rolled(y, 1))
+            - y
+            + forcing * sp.OneMatrix(*y.shape)
+        )
 
     end = sy.scan(lambda y, _: (runge_kutta_step(rates, y), None), start, length=100)[0]
     return sy.dot(end, end)
@@ -128,7 +135,10 @@ def many_times(n, mode):
     A = Q * t[:, None, None]
     if mode == "value":
         return {"symkern": lambda: transitions(Q, t), "`expm`": lambda: sk.ops.expm(A)}
-    return {"symkern": lambda: transitions.vjp((Q, t), G), "`expm`": lambda: sk.ops.expm.vjp((A,), G)}
+    return {
+        "symkern": lambda: transitions.vjp((Q, t), G),
+        "`expm`": lambda: sk.ops.expm.vjp((A,), G),
+    }
 
 
 def arm_jacobian(folder):
@@ -166,7 +176,8 @@ def neo_hookean():
 
 def expm_hvp():
     A, G, E = normal(rng, 3, 4096, 4, 4)
-    return {"symkern": lambda: sk.ops.expm.hvp((A,), (E,), G), "our vjp": lambda: sk.ops.expm.vjp((A,), G)}
+    op = sk.jit(sk.ops.expm.definition)
+    return {"symkern": lambda: op.hvp((A,), (E,), G), "our vjp": lambda: sk.ops.expm.vjp((A,), G)}
 
 
 def karcher_mean(n):
@@ -195,8 +206,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for title, prepare in cases(folder):
             if any(x in title for x in sys.argv[1:] or [""]):
-              try:
-                calls = prepare()
-                if title != "hvp" and not title.endswith("vjp"): harness.require_agreement(calls)
-                harness.print_row(title, *harness.ratio_cells(harness.race(calls, 1), 1000))
-              except Exception as e: print(title, repr(e)[:400])
+                try:
+                    calls = prepare()
+                    if title != "hvp" and not title.endswith("vjp"):
+                        harness.require_agreement(calls)
+                    harness.print_row(title, *harness.ratio_cells(harness.race(calls, 1), 1000))
+                except Exception as e:
+                    print(title, repr(e)[:400])

@@ -171,5 +171,5 @@ class Workshop:
 
 
 def _c_libraries(target: Target) -> list[Path]:
-    names = ("blocks", "variants") if target.in_lanes else ("blocks", "variants", "rows")
+    names = ("blocks", "variants", "factors" if target.in_lanes else "rows")
     return [TEMPLATES / f"{name}.c" for name in names]

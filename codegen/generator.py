@@ -8,7 +8,7 @@ import sympy as sp
 
 from symkern.codegen.emit.modules import Module, Planned, emit_module
 from symkern.codegen.passes.chains import nominal
-from symkern.codegen.passes.tables import find_tables, looked_up_inputs, with_rows
+from symkern.codegen.passes.tables import find_tables, is_large_factor, looked_up_inputs, with_rows
 from symkern.codegen.passes.unrolling import unroll_jacobian
 from symkern.codegen.plan import make_plan, matrix_shapes, specialise
 from symkern.codegen.steps import Target
@@ -58,6 +58,7 @@ def _kernels(
     first_order = tuple(mode for mode in wanted.modes if mode != "hvp")
     arithmetic = "complex" if forward.has_complex_values else field
     looked_up = looked_up_inputs(forward)
+    is_scalar = [slot.dims for slot in interface.outputs if slot.differentiable] == [()]
 
     def planned(sizes: Sizes | None, order: int, unrolled: bool = False) -> list[Planned]:
         modes = ("hvp",) if order == 2 else first_order
@@ -68,19 +69,16 @@ def _kernels(
         layouts = (True, False) if sizes is None else _fixed_layouts(shapes)
         if unrolled:
             suits = layouts == (True,) and arithmetic == "real" and not interface.has_loops
-            whole = suits and unroll_jacobian(linearization)
+            whole = suits and (order == 1 or is_scalar) and unroll_jacobian(linearization)
             if not whole:
                 return []
             linearization, tables = whole, find_tables(whole, looked_up)
         batched = len(interface.inputs) + len(interface.outputs) * (order == 2)
-        return [
-            Planned(
-                sizes,
-                order,
-                make_plan(linearization, tables, batched, Target(in_lanes, arithmetic)),
-            )
-            for in_lanes in layouts
-        ]
+        plans = [make_plan(linearization, tables, batched, Target(x, arithmetic)) for x in layouts]
+        if layouts == (False,) and any(map(is_large_factor, tables.rows)):
+            in_lanes = make_plan(linearization, tables, batched, Target(True, arithmetic))
+            plans = [in_lanes] * in_lanes.shares_factors + plans
+        return [Planned(sizes, order, plan) for plan in plans]
 
     @cache
     def linearized(modes: tuple[str, ...], sizes: tuple[tuple[str, int], ...]) -> Linearization:
@@ -88,16 +86,14 @@ def _kernels(
 
     general: Sizes | None = None if interface.fixable else {}
     if isinstance(wanted, KernelRequest):
-        sizes = wanted.sizes or general
-        whole = planned(sizes, 1, unrolled=True) if wanted.for_jacobians else []
-        yield from whole or planned(sizes, 2 if "hvp" in wanted.modes else 1)
+        sizes, order = wanted.sizes or general, 2 if "hvp" in wanted.modes else 1
+        whole = planned(sizes, order, unrolled=True) if wanted.for_jacobians else []
+        yield from whole or planned(sizes, order)
         return
-    choices: list[Sizes | None] = [*wanted.sizes_in(field), general]
-    for sizes in choices:
-        yield from planned(sizes, 1)
-        yield from planned(sizes, 1, unrolled=True)
-    if "hvp" in wanted.modes:
-        yield from planned(choices[-1], 2)
+    for order in (1, 2) if "hvp" in wanted.modes else (1,):
+        for sizes in (*wanted.sizes_in(field), general):
+            yield from planned(sizes, order)
+            yield from planned(sizes, order, unrolled=True)
 
 
 def require_addressable(shapes: list[Shape], sizes: Sizes | None) -> None:

@@ -15,12 +15,23 @@ from symkern.codegen.passes.fusion import Fusion
 from symkern.codegen.passes.guards import Guards, assign_guards
 from symkern.codegen.passes.opening import open_loops
 from symkern.codegen.passes.products import fold_into_products, transpose_factors
+from symkern.codegen.passes.remembering import remember_rows
 from symkern.codegen.passes.schedule import Part, Scheduler
 from symkern.codegen.passes.selection import select_steps
+from symkern.codegen.passes.sharing import LoadFactor, share_factors
 from symkern.codegen.passes.sizes import bind_sizes
 from symkern.codegen.passes.tables import Tables, find_tables
 from symkern.codegen.routines.base import RoutineCall
-from symkern.codegen.steps import VALUE, AddToTable, Load, Product, Store, Target, vector_count
+from symkern.codegen.steps import (
+    VALUE,
+    AddOuterProduct,
+    AddToTable,
+    Load,
+    Product,
+    Store,
+    Target,
+    vector_count,
+)
 from symkern.core.interface import Interface, Sizes
 from symkern.symbolic.differentiation.linearization import (
     Linearization,
@@ -120,8 +131,12 @@ class Plan:
     @cached_property
     def is_tiny(self) -> bool:
         """Whether moving its items into lanes and out takes much of its time."""
-        work, is_batched = self.work("forward"), self.target.in_lanes and not self.target.is_exported
-        return bool(is_batched and work.is_Integer and work <= _TINY and not self.leans_on_routines)
+        is_short = (work := self.work("forward")).is_Integer and work <= _TINY
+        return bool(self.target.is_batched and is_short and not self.leans_on_routines)
+
+    @property
+    def shares_factors(self) -> bool:
+        return any(isinstance(step.primitive, LoadFactor) for step in self.every_step())
 
     def step_work(self, loop: Loop) -> sp.Expr:
         return sp.Add(*map(self._work, loop.steps()))
@@ -138,8 +153,14 @@ class Plan:
         # Loops of run-time length are slow to start, and only some become vector code.
         rows, columns = step.target.shape or (0, 0)
         is_real = not (step.target.is_complex or step.target.integer)
-        is_one_loop = columns == 1 and is_real and not isinstance(step.primitive, (Lookup, Recurrence))
-        return _LOOP if is_one_loop or isinstance(step.primitive, (Load, Store)) else _LOOP + _LOOP * rows
+        is_one_loop = (
+            columns == 1 and is_real and not isinstance(step.primitive, (Lookup, Recurrence))
+        )
+        return (
+            _LOOP
+            if is_one_loop or isinstance(step.primitive, (Load, Store))
+            else _LOOP + _LOOP * rows
+        )
 
     def _work(self, step: Statement) -> sp.Expr:
         if isinstance(loop := step.primitive, Loop):
@@ -153,6 +174,10 @@ class Plan:
             return factor * entry_count(step.target.shape) * step.operands[0].shape[1]
         if isinstance(step.primitive, RoutineCall):
             return self.target.parts**2 * step.primitive.routine.work()
+        if isinstance(step.primitive, LoadFactor):
+            return sp.S.Zero
+        if isinstance(step.primitive, AddOuterProduct):
+            return entry_count(step.primitive.shape)
         if isinstance(step.primitive, AddToTable):
             return _LOOKUP * entry_count(step.operands[1].shape)
         if isinstance(step.primitive, Lookup) or self.tables.strides.keys() & step.operands:
@@ -198,7 +223,12 @@ def make_plan(linearization: Linearization, tables: Tables, batched: int, target
     steps = select_steps(linearization, tables, target, partial(_callee, target=target))
     steps = transpose_factors(skip_untaken_branches(steps, target.in_lanes))
     guards = assign_guards(steps, linearization, batched, target.is_exported)
-    fusion = Fusion(fold_into_products(steps, guards, target), guards, tables.strides, target)
+    steps = fold_into_products(steps, guards, target)
+    if target.is_batched and target.field == "real":
+        steps = share_factors(steps, guards)
+    if target.is_batched:
+        guards = remember_rows(steps, guards)
+    fusion = Fusion(steps, guards, tables.strides, target)
     scheduler = Scheduler(fusion, guards, target.in_lanes)
     stages = {stage: scheduler.stage(stage) for stage in linearization.stages}
     memory = assign_buffers(stages, fusion, guards)

@@ -35,6 +35,11 @@ class Target(NamedTuple):
         return "lanes" if self.in_lanes else "blas"
 
     @property
+    def is_batched(self) -> bool:
+        """Whether a vector holds several items."""
+        return self.in_lanes and not self.is_exported
+
+    @property
     def parts(self) -> int:
         """The vectors in one entry of the dtype."""
         return 2 if self.field == "complex" else 1
@@ -51,6 +56,8 @@ class Guard(NamedTuple):
     """Run only if the value, or the derivative for one of these inputs, is wanted."""
     loop: Value | None = None
     """The one that it is directly inside. There, a `needs` of 0 is no condition either."""
+    rows: int = 0
+    """The inputs whose rows alone it depends on, if it is recalled while the batch shares them."""
 
     @property
     def hoisted(self) -> bool:
@@ -111,6 +118,10 @@ class AddToTable(Store):
     shape: Shape
     strides: tuple[sp.Expr, ...]
     """The view's offset, and its steps down and to the right."""
+
+
+class AddOuterProduct(AddToTable):
+    """The same for u vᵀ, from a condition, the column u and the row vᵀ."""
 
 
 class Report(Primitive):

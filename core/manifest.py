@@ -18,7 +18,15 @@ FORMAT = 1
 """Versions the manifest, the package index, pickles and the calling convention in kernel.h."""
 
 FEATURES = frozenset(
-    {"integers", "loops", "min sizes", "polynomial sizes", "special functions", "tables"}
+    {
+        "hessians",
+        "integers",
+        "loops",
+        "min sizes",
+        "polynomial sizes",
+        "special functions",
+        "tables",
+    }
 )
 """The additions to FORMAT that this symkern reads. Stored data lists its own under "requires"."""
 
@@ -201,6 +209,7 @@ class Manifest(NamedTuple):
         routines = (name for kernel in self.kernels for name in kernel.blas)
         sizes = (x for each in self.kernels for x in (each.saved, each.scratch, each.work))
         own = _features(
+            hessians=any(x.has_jacobians and x.order == 2 for x in self.kernels),
             min_sizes=any(map(has_min, sizes)),
             special_functions=any(name.startswith(SPECIAL_PREFIX) for name in routines),
             tables=any(kernel.tables or kernel.table_gradients for kernel in self.kernels),

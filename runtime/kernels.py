@@ -116,19 +116,21 @@ class KernelSet:
 
     @property
     def with_jacobians(self) -> list[Kernel]:
-        """Those that write whole Jacobians, which only some fixed sizes have."""
+        """Those that write whole Jacobians or Hessians, which only some fixed sizes have."""
         return [each for each in self.kernels if each.entry.has_jacobians]
 
     @property
     def second_order(self) -> list[Kernel]:
-        return [each for each in self.kernels if each.entry.order == 2]
+        return [
+            each for each in self.kernels if each.entry.order == 2 and not each.entry.has_jacobians
+        ]
 
     def only(self, kernel: Kernel) -> "KernelSet":
         """A set that runs this kernel whatever the batch, and its module's for the other modes."""
         place = kernel.path, kernel.entry.sizes
         whole = [each for each in self.with_jacobians if (each.path, each.entry.sizes) == place]
         second = self.second_order if kernel.entry.order == 1 else []
-        beside = [each for each in second if each.path == kernel.path]
+        beside = [each for each in second if (each.path, each.entry.sizes) == place]
         return KernelSet(self.name, self.modes, [kernel, *whole, *(beside or second)])
 
     def complete(self, dtypes: Iterable[str]) -> None:
@@ -148,12 +150,11 @@ class KernelSet:
             return False
 
     def choose(self, need: Need, sizes: Sizes, items: int) -> Kernel:
-        dtype, first_order = np.dtype(need.code).name, self.with_jacobians * need.for_jacobians
+        dtype, order = np.dtype(need.code).name, 2 if need.mode is Mode.HVP else 1
+        whole = [x for x in self.with_jacobians if need.for_jacobians and x.entry.order == order]
         fitting = [
             each
-            for each in (
-                self.second_order if need.mode is Mode.HVP else first_order + self.available
-            )
+            for each in whole + (self.second_order if order == 2 else self.available)
             if each.binary.dtype == dtype and each.entry.serves(sizes)
         ]
         if not fitting:

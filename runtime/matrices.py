@@ -17,6 +17,8 @@ from symkern.runtime.requests import Request
 
 Columns = dict[int, range]
 """Those of each input in `wrt`."""
+_Passes = tuple[list[Pass], tuple[tuple[int, ...], int] | None]
+"""With the `columns` that their sweep takes, if one pass writes the matrices whole."""
 
 
 def plan_jacobians(planner: Planner, request: Request, outputs: Sequence[Layout | None]) -> None:
@@ -49,14 +51,11 @@ def jacobian_passes(
     columns: Columns,
     outputs: Sequence[Layout | None],
     matrices: Sequence[Layout | None],
-) -> tuple[list[Pass], tuple[tuple[int, ...], int] | None]:
-    """And if one pass writes the matrices whole, the `columns` that its sweep takes."""
+) -> _Passes:
     mode, forward = planner.need.mode, planner.forward(outputs)
-    if planner.launch(planner.shapes.batch).kernel.entry.has_jacobians:
-        inputs = range(len(planner.shapes.inputs))
-        starts = tuple(columns[at].start if at in columns else -1 for at in inputs)
+    if whole := _columns_if_whole(planner, columns):
         results = [*forward.results, *(each and (each, 2, Role.RESULT, "f") for each in matrices)]
-        return [forward._replace(results=results)], (starts, sum(map(len, columns.values())))
+        return [forward._replace(results=results)], whole
     blocks = {
         (output, source): matrix.block(range(matrix.shape[-2]), own)
         for output, matrix in enumerate(matrices)
@@ -103,7 +102,7 @@ def _direction(planner: Planner, request: Request, width: int) -> Mode:
 
 def plan_hessian(planner: Planner, wanted: Sequence[int]) -> None:
     interface, shapes, batch = planner.interface, planner.shapes, planner.shapes.batch
-    columns, width = columns_of(planner, wanted)
+    columns, width = choose_hessian(planner, wanted)
     for slot in (interface.inputs[at] for at in wanted):
         if not slot.is_real:
             raise DTypeError(f"{interface.name}: the complex {slot.name} has no Hessian. Use hvp.")
@@ -117,13 +116,33 @@ def plan_hessian(planner: Planner, wanted: Sequence[int]) -> None:
     if summed:
         segment_items = planner.segment_items(batch, 8 * width**2, 2 * width)
         matrix = planner.partial_sums(matrix, -(-items // segment_items))
-    passes = hessian_passes(planner, columns, matrix, Role.TOTAL if summed else Role.RESULT)
-    planner.sweep(batch, passes, segment_items)
+    passes, whole = hessian_passes(planner, columns, matrix, Role.TOTAL if summed else Role.RESULT)
+    planner.sweep(batch, passes, segment_items, columns=whole)
 
 
-def hessian_passes(planner: Planner, columns: Columns, matrix: Layout, role: Role) -> list[Pass]:
+def choose_hessian(planner: Planner, wanted: Sequence[int]) -> tuple[Columns, int]:
+    planner.need = planner.need._replace(for_jacobians=not planner.interface.has_loops)
+    return columns_of(planner, wanted)
+
+
+def hessian_passes(planner: Planner, columns: Columns, matrix: Layout, role: Role) -> _Passes:
+    if whole := _columns_if_whole(planner, columns):
+        inputs, every = range(len(planner.shapes.inputs)), range(matrix.shape[-1])
+        rows: list[Operand] = [
+            (matrix.block(columns[at], every), 2, role, "f") if at in columns else None
+            for at in inputs
+        ]
+        return [planner.forward()._replace(results=rows)], whole
     blocks = {(i, j): matrix.block(columns[i], columns[j]) for i in columns for j in columns}
-    return [planner.forward(), *_passes(planner, blocks, role)]
+    return [planner.forward(), *_passes(planner, blocks, role)], None
+
+
+def _columns_if_whole(planner: Planner, columns: Columns) -> tuple[tuple[int, ...], int] | None:
+    if not planner.launch(planner.shapes.batch).kernel.entry.has_jacobians:
+        return None
+    inputs = range(len(planner.shapes.inputs))
+    starts = tuple(columns[at].start if at in columns else -1 for at in inputs)
+    return starts, sum(map(len, columns.values()))
 
 
 def columns_of(planner: Planner, wanted: Sequence[int]) -> tuple[Columns, int]:

@@ -6,7 +6,12 @@ import numpy as np
 
 from symkern.runtime._driver import Role
 from symkern.runtime.layouts import Layout
-from symkern.runtime.matrices import choose_jacobian, columns_of, hessian_passes, jacobian_passes
+from symkern.runtime.matrices import (
+    choose_hessian,
+    choose_jacobian,
+    hessian_passes,
+    jacobian_passes,
+)
 from symkern.runtime.planner import Planner, Scatter
 from symkern.runtime.requests import Request, Sparse
 
@@ -49,11 +54,11 @@ def _jacobian(planner: Planner, request: Request, sparse: Sparse, sums: list[Lay
 
 
 def _hessian(planner: Planner, request: Request, sparse: Sparse, sums: list[Layout]) -> None:
-    columns, width = columns_of(planner, request.wanted)
+    columns, width = choose_hessian(planner, request.wanted)
     batch, widths = planner.shapes.batch, sparse.widths
     segment_items = planner.segment_items(batch, 0, 1 + 2 * width)
     scattering = planner.scattering(batch, width**2, segment_items)
     matrix, H = scattering.hold((width, width), np.finfo(planner.layouts.dtype).dtype)
     scattering.scatters.append(Scatter(sums[0], H, planner.layouts.retained[0], widths, widths))
-    passes = hessian_passes(planner, columns, matrix, Role.RESULT)
-    planner.sweep(batch, passes, segment_items, scattering=scattering)
+    passes, whole = hessian_passes(planner, columns, matrix, Role.RESULT)
+    planner.sweep(batch, passes, segment_items, columns=whole, scattering=scattering)

@@ -24,8 +24,18 @@ int sk_write_row(const sk_vec *entries, const sk_call *call, int position, ptrdi
     if (!result->data) return 0;
     if (result->step == SK_IN_DOUBLES) {
         double *totals = (double *)result->data + offset;
-        for (int lane = 0; lane < call->live; lane++)
-            for (ptrdiff_t e = 0; e < size; e++) totals[e] += SK_LANE(entries[e], lane);
+        const sk_vec counted = sk_live_lanes(call);
+        ptrdiff_t e = 0;
+#if SK_LANES > 1 && !SK_SINGLE
+        for (; e + SK_LANES <= size; e += SK_LANES) {
+            sk_vec square[SK_LANES];
+            SK_UNROLLED for (int at = 0; at < SK_LANES; at++) square[at] = sk_select(counted, entries[e + at], sk_splat(0));
+            sk_transpose(square);
+            SK_UNROLLED for (int lane = 1; lane < SK_LANES; lane++) square[0] += square[lane];
+            *(sk_unaligned *)(totals + e) += square[0];
+        }
+#endif
+        for (; e < size; e++) totals[e] += sk_total_of_lanes(sk_select(counted, entries[e], sk_splat(0)));
         return sk_watch(entries, call, block, size);
     }
     const sk_operand row = {(sk_real *)result->data + offset * (result->step ? 1 : SK_LANES), result->step};

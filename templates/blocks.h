@@ -13,6 +13,27 @@ typedef sk_unaligned sk_scalars;
 typedef sk_real sk_scalars;
 #endif
 
+#if SK_LANES > 1
+typedef double sk_doubles __attribute__((vector_size(SK_LANES * sizeof(double)), aligned(8)));
+#define SK_CONVERTED(x, type) __builtin_convertvector(x, type)
+#else
+typedef double sk_doubles;
+#define SK_CONVERTED(x, type) (type)(x)
+#endif
+
+/* Those that hold items of their own, and so count in a sum. */
+SK_INLINE sk_vec sk_live_lanes(const sk_call *call) {
+    return sk_less(SK_LANE_NUMBERS, sk_splat(SK_LANES > 1 ? call->live : 1));
+}
+
+SK_INLINE double sk_total_of_lanes(sk_vec terms) {
+    double sums[SK_LANES];
+    SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) sums[lane] = SK_LANE(terms, lane);
+    SK_UNROLLED for (int half = SK_LANES / 2; half; half /= 2)
+        SK_UNROLLED for (int lane = 0; lane < half; lane++) sums[lane] += sums[lane + half];
+    return sums[0];
+}
+
 SK_INLINE void sk_clear(sk_vec *entries, ptrdiff_t size) {
     for (ptrdiff_t e = 0; e < size; e++) entries[e] = sk_splat(0);
 }
@@ -75,7 +96,7 @@ SK_INLINE int sk_write_to(const sk_vec *entries, const sk_call *call, const sk_o
     }
     if (!result->step) {
         sk_vec *restrict totals = result->data;
-        const sk_vec counted = sk_less(SK_LANE_NUMBERS, sk_splat(SK_LANES > 1 ? call->live : 1));
+        const sk_vec counted = sk_live_lanes(call);
         for (ptrdiff_t e = 0; e < size; e++) totals[e] += sk_select(counted, entries[e], sk_splat(0));
         return sk_watch(entries, call, block, size);
     }

@@ -381,6 +381,8 @@ SK_OUTLINE int sk_scatter_some_lanes(sk_table table, sk_real counts, sk_real ter
 #define sk_scatter(table, term, row, column) sk_scatter_some_lanes(table, 1, term, row, column)
 #define sk_add_to_gradient(call, table, counts, term, row, column) \
     sk_scatter_some_lanes(table, counts, term, row, column)
+#define sk_add_to_entry(call, table, counts, term, row, column) \
+    sk_scatter_some_lanes(table, counts, term, sk_whole(row), sk_whole(column))
 #define sk_start_gradient(call, position, size) \
     sk_clear_result((sk_real *)(call)->results[position], size)
 

@@ -102,6 +102,7 @@ cdef extern from "tables.h" nogil:
     void scatter "sk_scatter"(Table table, vec terms, ints rows, ints columns)
     void start_gradient "sk_start_gradient"(const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
     int add_to_gradient "sk_add_to_gradient"(const Call* call, ptrdiff_t block, Table table, vec counts, vec terms, ints rows, ints columns)
+    int add_to_entry "sk_add_to_entry"(const Call* call, ptrdiff_t block, Table table, vec counts, vec terms, ptrdiff_t row, ptrdiff_t column)
     void gather_row "sk_gather_row"(vec* entries, Table table, ints rows)
     int add_row_to_gradient "sk_add_row_to_gradient"(const Call* call, ptrdiff_t block, Table table, vec counts, const vec* terms, ints rows)
     void load_integers "sk_load_integers"(ints* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t size)
@@ -116,10 +117,23 @@ cdef extern from "loops.h" nogil:
     void load_row "sk_load_row"(vec* entries, const Operand* sources, int position, ptrdiff_t block, ptrdiff_t offset, ptrdiff_t size)
     void load_integer_row "sk_load_integer_row"(ints* entries, const Operand* sources, int position, ptrdiff_t block, ptrdiff_t offset, ptrdiff_t size)
     int store_row "sk_store_row"(const vec* entries, const Call* call, int position, ptrdiff_t block, ptrdiff_t offset, ptrdiff_t size)
+    bint can_keep "sk_can_keep"(const Call* call, Set inputs, ptrdiff_t end, ptrdiff_t vectors)
+    bint was_kept "sk_was_kept"(const Call* call, ptrdiff_t block, Set inputs, ptrdiff_t end, ptrdiff_t vectors)
+    void keep "sk_keep"(const vec* entries, vec* memo, ptrdiff_t offset, ptrdiff_t size)
+    void recall "sk_recall"(vec* entries, const vec* memo, ptrdiff_t offset, ptrdiff_t size)
     void scatter_where "sk_scatter_some_lanes"(Table table, vec counts, vec terms, ints rows, ints columns)
     void start_runs "sk_start_runs"(vec* runs, ptrdiff_t size)
     void end_run "sk_end_run"(vec* totals, vec* runs, ptrdiff_t size, ptrdiff_t step)
     void join_runs "sk_join_runs"(vec* totals, vec* runs, ptrdiff_t size)
+
+cdef extern from "factors.h" nogil:
+    bint is_shared "sk_is_shared"(const Operand* sources, int position, ptrdiff_t longest_side)
+    vec shared_entry "sk_shared_entry"(const Operand* sources, int position, ptrdiff_t at)
+    void multiply_shared "sk_multiply_shared"(
+        vec* y, const Operand* sources, int position, ptrdiff_t offset, ptrdiff_t rows, ptrdiff_t inner,
+        ptrdiff_t down, ptrdiff_t right, const vec* x, bint scaled, vec scale, const vec* D,
+    )
+    int add_outer_product "sk_add_outer_product"(const Call* call, ptrdiff_t block, Table table, vec counts, const vec* u, const vec* v)
 
 cdef extern from "special.h" nogil:
     ctypedef void (*Pointer "sk_pointer")() noexcept nogil

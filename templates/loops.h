@@ -70,6 +70,28 @@ SK_INLINE int sk_store_row(const sk_vec *entries, const sk_call *call, int posit
     return sk_watch(entries, call, block, size);
 }
 
+/* A memo of so many vectors holds one lane of what each step makes of shared rows, up to an `end`. */
+SK_INLINE int sk_can_keep(const sk_call *call, sk_set inputs, ptrdiff_t end, ptrdiff_t vectors) {
+    return !(call->varying & inputs) && end <= vectors * SK_LANES;
+}
+
+SK_INLINE int sk_was_kept(const sk_call *call, ptrdiff_t block, sk_set inputs, ptrdiff_t end, ptrdiff_t vectors) {
+    return sk_can_keep(call, inputs, end, vectors) && !sk_changed(call, block, inputs);
+}
+
+SK_INLINE void sk_keep(const sk_vec *entries, sk_vec *memo, ptrdiff_t offset, ptrdiff_t size) {
+    for (ptrdiff_t e = 0; e < size; e++) memcpy((sk_real *)memo + offset + e, entries + e, sizeof(sk_real));
+}
+
+/* Bit for bit, since an entry may be a condition. */
+SK_INLINE void sk_recall(sk_vec *entries, const sk_vec *memo, ptrdiff_t offset, ptrdiff_t size) {
+    for (ptrdiff_t e = 0; e < size; e++) {
+        sk_integer bits;
+        memcpy(&bits, (const sk_real *)memo + offset + e, sizeof bits);
+        entries[e] = sk_from_bits(bits | sk_to_bits(sk_splat(0)));
+    }
+}
+
 /* Into a matrix in lanes. One that does not count adds 0, which spares a branch for each. */
 SK_INLINE void sk_scatter_some_lanes(sk_table table, sk_vec counts, sk_vec terms, sk_ints rows, sk_ints columns) {
     const sk_places at = sk_locate(table, rows, columns);

@@ -2,6 +2,7 @@
 #ifndef SYMKERN_MODULE_H
 #define SYMKERN_MODULE_H
 
+#include "factors.h"
 #include "gammas.h"
 #include "loops.h"
 #include "rows.h"

@@ -7,14 +7,6 @@
 
 #include "numbers.h"
 
-#if SK_LANES > 1
-typedef double sk_doubles __attribute__((vector_size(SK_LANES * sizeof(double)), aligned(8)));
-#define SK_CONVERTED(x, type) __builtin_convertvector(x, type)
-#else
-typedef double sk_doubles;
-#define SK_CONVERTED(x, type) (type)(x)
-#endif
-
 typedef struct {
     sk_doubles re, im;
 } sk_long_sum;

@@ -193,6 +193,17 @@ SK_INLINE int sk_add_to_gradient(const sk_call *call, ptrdiff_t block, sk_table 
     return table.is_watched && sk_watch(&terms, call, block, 1);
 }
 
+/* The same at one place for all lanes, which is inside the view. */
+SK_INLINE int sk_add_to_entry(const sk_call *call, ptrdiff_t block, sk_table table, sk_vec counts,
+                              sk_vec terms, ptrdiff_t row, ptrdiff_t column) {
+    if (!table.data) return 0;
+    const ptrdiff_t offset = row * table.down + column * table.right;
+    terms = sk_select(table.is_sum ? sk_both(counts, sk_live_lanes(call)) : counts, terms, sk_splat(0));
+    if (table.in_doubles) SK_AT(double, table, offset) += sk_total_of_lanes(terms);
+    else SK_UNROLLED for (int lane = 0; lane < SK_LANES; lane++) SK_ENTRY(sk_real, table, lane, offset) += SK_LANE(terms, lane);
+    return table.is_watched && sk_watch(&terms, call, block, 1);
+}
+
 /* Whole rows, whose place is found once. A column is a row of the transposed view. */
 
 SK_INLINE int sk_has_packed_rows(sk_table table, ptrdiff_t entry_bytes) {

@@ -20,7 +20,7 @@ from symkern.runtime.jit import Jit
 from symkern.runtime.kernels import Kernel
 from symkern.runtime.op import Op, blueprint_behind, engine_of, pinned
 from symkern.runtime.recurrence import Scan, roles_of
-from symkern.runtime.requests import HVP, JACOBIANS, VALUE, VALUE_AND_JVP, VJP
+from symkern.runtime.requests import HESSIAN, HVP, JACOBIANS, VALUE, VALUE_AND_JVP, VJP
 from symkern.symbolic.definitions.domains import Array, general_sizes, with_lengths
 from symkern.symbolic.definitions.options import as_list, dtype_name, requested_sizes
 
@@ -204,7 +204,7 @@ def _check_kernel(
     info, dtype = kernel.info, kernel.binary.dtype
     label = f"{info.kind} {info.isa} {f'{info.lanes} lanes' if kernel.entry.in_lanes else 'BLAS'}"
     # A jit op's kernel for Jacobians runs only for a derivative.
-    for mode in kernel.modes[1:] if kernel.entry.has_jacobians else kernel.modes:
+    for mode in (x for x in kernel.modes if x != "forward" or not kernel.entry.has_jacobians):
         found = list(_run(engine_of(pinned(op, kernel)), kernel, mode, points))
         yield scored(reference, mode, dtype, label, found, together)
 
@@ -227,8 +227,14 @@ def _run(
         pushed, found = tangents * request.mode.takes_tangents, []
         if not kernel.entry.has_jacobians:
             found.append(_given(engine.call(request, inputs, params, pulled, pushed)))
-        if mode in ("jvp", "vjp") and engine.kernels.with_jacobians:
+        orders = {each.entry.order for each in engine.kernels.with_jacobians}
+        if mode in ("jvp", "vjp") and 1 in orders:
             found.append(_by_jacobians(engine, inputs, params, pulled, pushed))
+        if mode == "hvp" and 2 in orders:
+            (hessians,) = engine.call(HESSIAN, inputs, params, pulled, (), None)
+            found.append(
+                _by_input(engine, inputs, np.einsum("bij,bj->bi", hessians, _flat(pushed)))
+            )
         for results, (at, point) in product(found, enumerate(batch)):
             yield point, [result[at] for result in results]
         if mode == "vjp" and not kernel.entry.has_jacobians:
@@ -254,10 +260,17 @@ def _by_jacobians(
     """A jvp or a vjp from a kernel that writes whole Jacobians, multiplied in double precision."""
     results, count = engine.call(JACOBIANS["auto"], inputs, params), len(engine.interface.outputs)
     outputs, arrays = results[:count], _given(results[count:])
-    seeds = np.hstack([x.reshape(len(x), -1).astype(float) for x in _given(tangents or cotangents)])
+    seeds = _flat(tangents or cotangents)
     if tangents:
         return outputs + [np.einsum("bij,bj->bi", each, seeds) for each in arrays]
-    gradients = np.einsum("bi,bij->bj", seeds, np.hstack(arrays))
+    return _by_input(engine, inputs, np.einsum("bi,bij->bj", seeds, np.hstack(arrays)))
+
+
+def _flat(seeds: Sequence[Array | None]) -> Array:
+    return np.hstack([each.reshape(len(each), -1).astype(float) for each in _given(seeds)])
+
+
+def _by_input(engine: Engine, inputs: list[Array], gradients: Array) -> list[Array]:
     widths = [
         x[0].size for x, s in zip(inputs, engine.interface.inputs, strict=True) if s.differentiable
     ]

@@ -44,7 +44,11 @@ def statements_along(unit: Unit, code: Entries) -> Block:
         if isinstance(step.primitive, Elementwise):
             listing.append(code.assign(step, at))
             continue
-        (matrix,), total, name = step.operands, code.place(step.target), code.locals[step.target].name
+        (matrix,), total, name = (
+            step.operands,
+            code.place(step.target),
+            code.locals[step.target].name,
+        )
         terms: Expression = Local(f"{name}_terms_", f"vec[{SUM_RUN}]")
         if matrix in code.plan.memory.slots:
             terms = sum_of(code.pointer(matrix), k)
@@ -53,10 +57,14 @@ def statements_along(unit: Unit, code: Entries) -> Block:
         if step.primitive is SUM:
             runs = Prefix("&", Local(f"{name}_runs_", "LongSum"))
             before.append(call("start_sum", runs))
-            reducing.append(call("add_run", runs, as_complex(call("sum_of_run", terms, count), matrix)))
+            reducing.append(
+                call("add_run", runs, as_complex(call("sum_of_run", terms, count), matrix))
+            )
             after.append(Assign(total, call("re", call("rounded_sum", runs))))
         else:  # Here a condition is 0 or 1, so the largest tells whether any holds.
             before.append(Assign(total, splat(0 if step.primitive is ANY else -math.inf)))
-            reducing.append(Assign(total, call("larger", total, call("largest_of_run", terms, count))))
+            reducing.append(
+                Assign(total, call("larger", total, call("largest_of_run", terms, count)))
+            )
     body = [For(j, count, listing), *reducing] if listing else reducing
     return [*before, For(k, end, body, step=SUM_RUN), *after]

@@ -29,7 +29,7 @@ def _norm(_: matrices.Norm, step: Statement, code: Entries) -> Block:
 
 
 @step_statements.register
-def _product(_: steps.Product, step: Statement, code: Entries) -> Block:
+def product_call(_: steps.Product, step: Statement, code: Entries) -> Block:
     left, right, scale, addend = step.operands
     routine = Product(
         code.plan.target,

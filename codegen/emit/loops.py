@@ -9,10 +9,11 @@ from symkern.codegen import loop_steps as steps
 from symkern.codegen.emit.entries import Entries, added, reported, step_statements
 from symkern.codegen.emit.lookups import part_of
 from symkern.codegen.emit.scalars import as_complex, literal, scalar, zero
-from symkern.codegen.emit.variables import BLOCK, CALL
+from symkern.codegen.emit.variables import BLOCK, CALL, SHARED, operand_set, sources_of
+from symkern.codegen.passes.buffers import MEMO_VECTORS
 from symkern.codegen.passes.chains import nominal
 from symkern.codegen.passes.schedule import Part
-from symkern.codegen.steps import vector_count
+from symkern.codegen.steps import Guard, vector_count
 from symkern.codegen.tree.nodes import (
     Assign,
     Block,
@@ -27,6 +28,7 @@ from symkern.codegen.tree.nodes import (
     Prefix,
     call,
     infix,
+    sum_of,
 )
 from symkern.symbolic.primitives.indexing import Position
 from symkern.symbolic.primitives.scalars import SELECT
@@ -72,6 +74,31 @@ def loop_statements(
     if start.reverse:
         return [*before, For(counter, -1, body, infix(stop, "-", 1), step=-1), *after]
     return [*before, For(counter, stop, body), *after]
+
+
+def remembered(code: Entries, guard: Guard, body: Block, values: Sequence[Value]) -> Block:
+    """Work on a step's rows, which later blocks recall if the batch shares those."""
+    if not (memo := code.plan.memory.memos.get(guard)) or guard.loop is None:
+        return body
+    counter, inputs = code.counters[guard.loop], operand_set(guard.rows)
+
+    def moves(function: str) -> Block:
+        return [
+            call(
+                function,
+                _address(code, each),
+                sum_of(SHARED, code.index(memo.start)),
+                *map(code.index, (counter * memo.size + memo.offsets[each], vector_count(each))),
+            )
+            for each in values
+            if each in memo.offsets
+        ]
+
+    room = inputs, code.index((counter + 1) * memo.size), MEMO_VECTORS
+    fits, is_known = call("can_keep", CALL, *room), call("was_kept", CALL, BLOCK, *room)
+    if not moves("keep"):
+        return [If(Prefix("!", is_known), body)]
+    return [If(is_known, moves("recall"), [*body, If(fits, moves("keep"))])]
 
 
 def _cleared(code: Entries, stack: Value, row: sp.Expr, column: sp.Expr) -> Block:
@@ -150,8 +177,8 @@ def _put_row(_: steps.PutRow, step: Statement, code: Entries) -> Block:
 
 
 @step_statements.register
-def _load_row(load: steps.LoadRow, step: Statement, code: Entries) -> Block:
-    row, sources = step.target, Member(CALL, "inputs" if load.stage == "forward" else "sources")
+def load_row(load: steps.LoadRow, step: Statement, code: Entries) -> Block:
+    row, sources = step.target, sources_of(load.stage)
     if row.integer:
         function, home = (
             "load_integer_row",

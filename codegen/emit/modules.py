@@ -145,8 +145,12 @@ def _kernel(writer: StageWriter, planned: Planned) -> _Kernel:
     named = ", ".join(f"{to_identifier(name)} = {size}" for name, size in (sizes or {}).items())
     title = "Any size" if sizes is None else f"Fixed size{': ' + named if named else ''}"
     if order == 2:
-        title, suffix = f"{title}. The hvp: the jvp of the gradient", f"{suffix}_of_gradient"
-    if planned.has_jacobians:
+        own = "The Hessian" if planned.has_jacobians else "The hvp: the jvp of the gradient"
+        title, suffix = (
+            f"{title}. {own}",
+            f"{suffix}_of_{'hessian' if planned.has_jacobians else 'gradient'}",
+        )
+    elif planned.has_jacobians:
         title, suffix = f"{title}. The outputs and their Jacobians", f"{suffix}_with_jacobians"
     entry = f"optional({{}}{suffix})" if sizes or planned.has_jacobians else f"{{}}{suffix}"
     return _Kernel(

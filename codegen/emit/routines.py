@@ -62,7 +62,7 @@ class Routines:
             for key, value in routine.values().items()
         }
         source = render(
-            f"{routine.form}.pyx",
+            f"{routine.template_file}.pyx",
             name=routine.name,
             sizes=sizes,
             passed_sizes="".join(f"{each}, " for each in routine.passed),

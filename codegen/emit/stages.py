@@ -6,7 +6,7 @@ from itertools import groupby
 
 from symkern.codegen.emit.entries import Entries, reported
 from symkern.codegen.emit.frames import call_statements
-from symkern.codegen.emit.loops import loop_statements
+from symkern.codegen.emit.loops import loop_statements, remembered
 from symkern.codegen.emit.prefetching import prefetches
 from symkern.codegen.emit.routines import Routines
 from symkern.codegen.emit.statements import unit_statements
@@ -171,7 +171,9 @@ class StageWriter:
     def _section(self, guard: Guard, units: Part) -> Block:
         body = [node for unit in units for node in self._unit(unit)]
         values = [step.target for unit in units for step in unit]
-        if guard.hoisted:
+        if guard.rows:
+            body = remembered(self._entries, guard, body, values)
+        elif guard.hoisted:
             body = [self._while_changing(guard, body, values)]
         elif guard.needs not in (0, EVERYTHING):
             # What other sections read of a skipped one is a true zero.

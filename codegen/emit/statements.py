@@ -7,7 +7,7 @@ from itertools import groupby
 import sympy as sp
 
 from symkern.codegen import steps
-from symkern.codegen.emit import calls, frames, lookups, reductions  # noqa: F401 (they register steps)
+from symkern.codegen.emit import calls, factors, frames, lookups, reductions  # noqa: F401 (they register steps)
 from symkern.codegen.emit.along import statements_along
 from symkern.codegen.emit.entries import ORIGIN, Entries, added, reported, step_statements
 from symkern.codegen.emit.scalars import as_complex, literal, splat
@@ -36,7 +36,6 @@ from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import (
     Assemble,
     Mirrored,
-    Placement,
     Position,
     Regroup,
     Triangle,
@@ -185,7 +184,9 @@ def _assemble(assemble: Assemble, step: Statement, code: Entries) -> Block:
     def place(number: int, at: Position) -> Node:
         piece = step.operands[number]
         home = code.place(target, assemble.placements[number].locate(*at))
-        entry = as_complex(code.entry(piece, at), piece) if target.is_complex else code.entry(piece, at)
+        entry = (
+            as_complex(code.entry(piece, at), piece) if target.is_complex else code.entry(piece, at)
+        )
         return Assign(home, entry) if number < tiles else added(home, entry, target)
 
     block = [] if tiles else [code.clear(target)]

@@ -38,6 +38,11 @@ def operand_set(operands: int) -> Expression:
     return infix(Symbol("VALUE"), "|", rest) if rest.value else Symbol("VALUE")
 
 
+def sources_of(stage: str) -> Expression:
+    """A stage's sources, as any stage finds them."""
+    return Member(CALL, "inputs" if stage == "forward" else "sources")
+
+
 class Variables:
     def __init__(self, plan: Plan, size_names: Sequence[str]) -> None:
         self._plan = plan
@@ -83,8 +88,10 @@ def _borrowed_matrices(plan: Plan) -> dict[Value, Callable[[Expression], Express
     for mode, stage in plan.linearization.stages.items():
         for target, primitive, operands in plan.steps(mode):
             if isinstance(primitive, Load) and target.shape and not target.integer:
-                sources = Member(CALL, "inputs" if mode == "forward" else "sources")
-                addresses[target] = partial(call, "borrowed_source", sources, primitive.position, BLOCK)
+                sources = sources_of(mode)
+                addresses[target] = partial(
+                    call, "borrowed_source", sources, primitive.position, BLOCK
+                )
             elif type(primitive) is Store and operands[0].shape and not operands[0].integer:
                 (value,), slot = operands, plan.memory.slots.get(operands[0])
                 if slot and not slot.saved and value not in addresses:

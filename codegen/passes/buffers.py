@@ -12,7 +12,7 @@ from symkern.codegen.passes.fusion import Fusion
 from symkern.codegen.passes.guards import Guards
 from symkern.codegen.passes.schedule import Part, Unit
 from symkern.codegen.routines.base import RoutineCall, room_for_each
-from symkern.codegen.steps import StoreJacobian, vector_count
+from symkern.codegen.steps import Guard, StoreJacobian, vector_count
 from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.values import Value
 
@@ -23,6 +23,21 @@ class Slot(NamedTuple):
     offset: sp.Expr
 
 
+MEMO_VECTORS = 2048
+"""The room of a Memo. The steps that do not fit are computed for every block."""
+
+
+@dataclass
+class Memo:
+    """What each step of a loop keeps of one guard's work. All lanes are alike, so one is kept."""
+
+    start: sp.Expr
+    """In the shared block."""
+    offsets: dict[Value, sp.Expr] = field(default_factory=dict)
+    size: sp.Expr = sp.S.Zero
+    """Of one step. This and the offsets count real numbers."""
+
+
 @dataclass
 class Memory:
     """Sizes and offsets count vectors."""
@@ -31,6 +46,7 @@ class Memory:
     """A value without one is a C local: a scalar, or a matrix's entry within one loop."""
     remembered: dict[Value, sp.Expr] = field(default_factory=dict)
     """The C locals that are also saved, at these offsets, if the batch shares their inputs."""
+    memos: dict[Guard, Memo] = field(default_factory=dict)
     escaping: set[Value] = field(default_factory=set)
     """The values that are read under another guard than their own."""
     taped: set[Value] = field(default_factory=set)
@@ -104,6 +120,8 @@ class _Allocator:
         for at, unit in enumerate(units):
             for value, primitive, _ in unit:
                 own = vector_count(value)
+                if guards[value].rows and value in memory.escaping:
+                    self._add_to_memo(value)
                 if isinstance(primitive, Stacked) and stages[value] == {"vjp"}:
                     memory.taped.add(value)
                     memory.slots[value] = Slot(True, memory.tape_size)
@@ -128,6 +146,14 @@ class _Allocator:
                 ):
                     free[vector_count(value)].append(memory.slots[value])
         return size
+
+    def _add_to_memo(self, value: Value) -> None:
+        memory, guard = self.memory, self._guards[value]
+        if guard not in memory.memos:
+            memory.memos[guard] = Memo(memory.saved_size)
+            memory.saved_size += MEMO_VECTORS
+        memo = memory.memos[guard]
+        memo.offsets[value], memo.size = memo.size, memo.size + vector_count(value)
 
     def _at_the_start(self, step: Statement) -> sp.Expr:
         """Routines, loops and calls work at the start of scratch, and Jacobians lie there."""

@@ -9,7 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from symkern.codegen import loop_steps
 from symkern.codegen.passes.guards import Guards
 from symkern.codegen.passes.strides import Strides
-from symkern.codegen.steps import AddToTable, Product, Report, Store, StoreJacobian, Target
+from symkern.codegen.steps import (
+    AddOuterProduct,
+    AddToTable,
+    Product,
+    Report,
+    Store,
+    StoreJacobian,
+    Target,
+)
 from symkern.symbolic.primitives import matrices
 from symkern.symbolic.primitives.columns import ColumnReduction, Recurrence
 from symkern.symbolic.primitives.elementwise import Elementwise
@@ -122,7 +130,9 @@ class Fusion:
         (matrix,), count = step.operands, entry_count(step.operands[0].shape)
         is_short = count.is_Integer and count < _SHORTEST_REDUCED_IN_VECTORS
         is_one_line = matrix.shape[1] == 1 or self.is_flat(step)
-        return matrix.shape * bool(is_one_line and not (matrix.is_complex or matrix.integer or is_short))
+        return matrix.shape * bool(
+            is_one_line and not (matrix.is_complex or matrix.integer or is_short)
+        )
 
     def is_flat(self, step: Statement) -> bool:
         """Whether such a step can run over its entries without rows and columns."""
@@ -164,7 +174,9 @@ class Fusion:
         if not shape or isinstance(reader.primitive, _READ_ENTRIES + _VIEWS):
             return True
         strides = self.view_strides(view)
-        if isinstance(reader.primitive, _INDEXING):
+        if isinstance(reader.primitive, _INDEXING) and not isinstance(
+            reader.primitive, AddOuterProduct
+        ):
             is_table = isinstance(reader.primitive, Lookup) and reader.operands[0] is view.target
             return bool(strides) or not is_table
         if strides is None:

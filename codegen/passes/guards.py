@@ -204,5 +204,10 @@ def _worth_hoisting(
 def _cost(step: Statement) -> int:
     if step.target.shape or isinstance(step.primitive, (loop_steps.Start, loop_steps.Invoke)):
         return _WORTH_HOISTING
-    costly = isinstance(step.primitive, Elementwise) and step.primitive not in _CHEAP
-    return _WORTH_HOISTING // 2 if costly and not step.target.boolean else 1
+    return _WORTH_HOISTING // 2 if is_slow(step) else 1
+
+
+def is_slow(step: Statement) -> bool:
+    """Whether it is a function of entries that takes many times as long as a sum."""
+    is_function = isinstance(step.primitive, Elementwise) and step.primitive not in _CHEAP
+    return is_function and not step.target.boolean

@@ -9,8 +9,9 @@ from symkern.codegen import loop_steps
 from symkern.codegen.passes.fusion import Fusion
 from symkern.codegen.passes.guards import Guards
 from symkern.codegen.passes.scopes import Scope, by_scope
+from symkern.codegen.passes.sharing import SourceProduct
 from symkern.codegen.routines.products import SUM_RUN
-from symkern.codegen.steps import StartTable, Store, vector_count
+from symkern.codegen.steps import AddToTable, StartTable, Store, vector_count
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.programs.program import Statement
 from symkern.symbolic.programs.shapes import Shape
@@ -32,9 +33,9 @@ _VECTORISED_SIZE = 10
 
 _AT_THE_COUNTER = (
     *(loop_steps.Index, loop_steps.Row, loop_steps.LoadRow),
-    *(loop_steps.PutRow, loop_steps.StoreRow, loop_steps.Leave),
+    *(loop_steps.PutRow, loop_steps.StoreRow, loop_steps.Leave, SourceProduct),
 )
-"""These stay in the function that runs their loop."""
+
 
 
 class Scheduler:
@@ -42,6 +43,7 @@ class Scheduler:
         self._fusion, self._guards, self._in_lanes = fusion, guards, in_lanes
         self._steps: dict[Value, Statement] = {each.target: each for each in fusion.steps}
         scopes: dict[Value, Scope] = {each: guards[each].loop for each in self._steps}
+        self._recalling = {guard.loop for guard in guards.values() if guard.rows}
         self._members = by_scope(fusion.steps, scopes, fusion.reads)
 
     def stage(self, stage: str) -> list[Part]:
@@ -51,11 +53,14 @@ class Scheduler:
     def _order(self, step: Statement) -> tuple[int, ...]:
         # An operand needs no more and feeds no less than its reader, so it still comes first.
         # Outputs are written after every input has been read, since `out` may be an input.
-        stage, needs, feeds, loop = self._guards[step.target]
+        stage, needs, feeds, loop, rows = self._guards[step.target]
         is_output = stage == "forward" and isinstance(step.primitive, Store) and not loop
         is_last = is_output or isinstance(step.primitive, loop_steps.Advance)
         rank = is_last - isinstance(step.primitive, StartTable)
-        return (rank, needs.bit_count(), needs, -feeds.bit_count(), feeds)
+        if isinstance(step.primitive, loop_steps.LoadRow) and loop in self._recalling:
+            rank = -2
+        rank = -1 if rows else rank
+        return (rank, rows.bit_count(), rows, needs.bit_count(), needs, -feeds.bit_count(), feeds)
 
     def _units(self, steps: Iterable[Statement]) -> list[Unit]:
         sections = groupby(sorted(steps, key=self._order), key=self._order)
@@ -65,7 +70,11 @@ class Scheduler:
     def _size(self, unit: Unit) -> int:
         if isinstance(loop := unit[0].primitive, loop_steps.Loop):
             return loop.size
-        weight = _VECTORISED_SIZE if (unit[0].target.shape or self._fusion.loop_shape(unit[0])) and not self._in_lanes else 1
+        weight = (
+            _VECTORISED_SIZE
+            if (unit[0].target.shape or self._fusion.loop_shape(unit[0])) and not self._in_lanes
+            else 1
+        )
         return weight * sum(map(self._fusion.size, unit))
 
     def _cut(self, units: Iterable[Unit]) -> list[Part]:
@@ -79,6 +88,13 @@ class Scheduler:
             size += self._size(unit)
         return parts
 
+    def _is_at_the_counter(self, unit: Unit) -> bool:
+        """Such a one stays in the function that runs its loop."""
+        target, primitive, _ = unit[0]
+        if isinstance(primitive, AddToTable):
+            return bool(sp.sympify(primitive.strides[0]).has(sp.Dummy))
+        return isinstance(primitive, _AT_THE_COUNTER) or bool(self._guards[target].rows)
+
     def _loop(self, unit: Sequence[Statement]) -> Unit:
         (target, start, reads), *outcomes = unit
         assert isinstance(start, loop_steps.Start)
@@ -88,7 +104,7 @@ class Scheduler:
         )
         parts = [(False, units)]
         if sum(map(self._size, units)) > _LONGEST_BODY:
-            runs = groupby(units, key=lambda each: isinstance(each[0].primitive, _AT_THE_COUNTER))
+            runs = groupby(units, key=self._is_at_the_counter)
             parts = [(not stays, part) for stays, run in runs for part in self._cut(run)]
         is_long = not (start.steps.is_Integer and start.steps <= SUM_RUN)
         sums = [

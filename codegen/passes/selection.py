@@ -9,10 +9,11 @@ from symkern.codegen import loop_steps
 from symkern.codegen.passes.opening import live_steps
 from symkern.codegen.passes.splitting import places
 from symkern.codegen.passes.strides import Strides
-from symkern.codegen.passes.tables import Tables, Term, terms_of
+from symkern.codegen.passes.tables import Tables, Term, outer_factors, outer_terms, terms_of
 from symkern.codegen.routines import exponential, hermitian, orthogonal, schur, systems
 from symkern.codegen.routines.selector import Selector
 from symkern.codegen.steps import (
+    AddOuterProduct,
     AddToTable,
     Load,
     Product,
@@ -29,6 +30,7 @@ from symkern.symbolic.primitives.custom import WithRule
 from symkern.symbolic.primitives.indexing import Assemble
 from symkern.symbolic.primitives.nested import Call
 from symkern.symbolic.programs.program import Program, Statement
+from symkern.symbolic.programs.shapes import entry_count
 from symkern.symbolic.programs.values import FALSE, ONE, TRUE, ZERO, Value, Variable
 
 ROUTINE_RULES = exponential.RULES | hermitian.RULES | orthogonal.RULES | schur.RULES | systems.RULES
@@ -46,7 +48,7 @@ def select_steps(
         for position, source in stage.sources.items()
     ]
     producers: dict[Value, Statement] = {each.target: each for each in linearization.statements}
-    effects = list(_effects(linearization, tables, producers))
+    effects = list(_effects(linearization, tables, producers, target))
     sources: dict[Value, Statement] = {each.target: each for each in loads}
     statements = (
         x for each in producers.values() for x in _of_loops(each, tables, producers, sources)
@@ -135,7 +137,10 @@ def _selected(select: Selector, statement: Statement) -> Statement | Value:
 
 
 def _effects(
-    linearization: Linearization, tables: Tables, producers: Mapping[Value, Statement]
+    linearization: Linearization,
+    tables: Tables,
+    producers: Mapping[Value, Statement],
+    target: Target,
 ) -> Iterator[Statement]:
     for mode, stage in linearization.stages.items():
         for position, value in stage.results.items():
@@ -147,6 +152,13 @@ def _effects(
                     )
             elif (mode, position) in tables.stacked:
                 loop, *pieces = producers[value].operands
+                by_terms = stage.has_gradients and target.is_batched and target.field == "real"
+                if by_terms and (terms := outer_terms(pieces[0], producers)):
+                    yield _step(StartTable(mode, position, value.shape))
+                    yield from _added_to_row(
+                        Store(mode, position), terms, producers[loop], producers
+                    )
+                    continue
                 copy = Variable("row", pieces[0].shape, 0, is_complex=value.is_complex)
                 primitive: Primitive = loop_steps.Copy()
                 if len(pieces) > 1:
@@ -163,6 +175,23 @@ def _effects(
             yield _step(StoreJacobian(mode, len(stage.results) + output, rows, widths), *entries)
     if linearization.invalid != FALSE:
         yield _step(Report(), linearization.invalid)
+
+
+def _added_to_row(
+    result: Store, terms: list[Term], loop: Statement, producers: Mapping[Value, Statement]
+) -> Iterator[Statement]:
+    start = loop.primitive
+    assert isinstance(start, loop_steps.Start)
+    yield (running := _step(loop_steps.Running(), loop.target))
+    for term in terms:
+        row, offset, *steps = term.strides
+        strides = offset + start.counter * entry_count(row.shape), *steps
+        factors = outer_factors(term, producers)
+        addition = (AddOuterProduct if factors else AddToTable)(
+            result.stage, result.position, term.shape, strides
+        )
+        tests = (running.target, True), *term.tests
+        yield from _added(addition, term._replace(operands=factors or term.operands, tests=tests))
 
 
 def _added(addition: Primitive, term: Term, *total: Value) -> Iterator[Statement]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from symkern.codegen.loop_steps import Row, Stacked, Start, Summed
+from symkern.codegen.passes.chains import nominal
 from symkern.codegen.passes.opening import live_steps
 from symkern.codegen.passes.strides import Strides
 from symkern.symbolic.differentiation.linearization import Linearization
@@ -19,9 +20,10 @@ from symkern.symbolic.primitives.indexing import Assemble, Regroup, Window
 from symkern.symbolic.primitives.nested import Scan, While
 from symkern.symbolic.primitives.tables import Lookup, Scatter
 from symkern.symbolic.programs.program import Program, Statement
-from symkern.symbolic.programs.shapes import Shape
+from symkern.symbolic.programs.shapes import Shape, entry_count
 from symkern.symbolic.programs.values import ZERO, Value
 
+_LARGE_FACTOR = 36
 _Tests = tuple[tuple[Value, bool], ...]
 """Scalar conditions, and whether each must hold for a term to count."""
 
@@ -104,6 +106,35 @@ def with_rows(tables: Tables, linearization: Linearization) -> Tables:
     )
     stacked = {(mode, at) for mode, at, value in results if is_whole_stack(value)}
     return replace(tables, rows=rows, stacked=stacked)
+
+
+def is_large_factor(matrix: Value) -> bool:
+    """Whether its products with vectors are worth code of their own for a shared one."""
+    is_real = not (matrix.is_complex or matrix.integer or matrix.boolean)
+    is_large = nominal(entry_count(matrix.shape)) >= _LARGE_FACTOR
+    return bool(is_real and is_large and 1 not in matrix.shape)
+
+
+def outer_terms(gradient: Value, producers: Mapping[Value, Statement]) -> list[Term]:
+    """Its terms, if each is a small part or else a product u vᵀ, and one is that."""
+    if not is_large_factor(gradient):
+        return []
+    terms = list(
+        terms_of(
+            gradient,
+            {x: y for x, y in producers.items() if not isinstance(y.primitive, Summed)},
+            set(),
+        )
+    )
+    whole = [x for x in terms if len(x.operands) == 1 and is_large_factor(x.operands[0])]
+    return terms * bool(whole and all(outer_factors(each, producers) for each in whole))
+
+
+def outer_factors(term: Term, producers: Mapping[Value, Statement]) -> tuple[Value, ...]:
+    """The column and the row whose product a large term is, if it is one."""
+    step = producers.get(term.operands[0]) if len(term.operands) == 1 else None
+    is_product = step and step.primitive is matrices.MATMUL and is_large_factor(step.target)
+    return step.operands if step and is_product and step.operands[0].shape[1] == 1 else ()
 
 
 def _is_alias(statement: Statement) -> bool:

@@ -1,4 +1,4 @@
-"""Writes a whole Jacobian out as straight-line code.
+"""Writes a whole Jacobian out as straight-line code. That of a gradient is a Hessian.
 
 A linear stage is run on each unit seed, here and entry by entry. An entry that is known to be
 zero is the literal ZERO, and whatever is linear in such entries alone is never recorded.
@@ -6,7 +6,7 @@ zero is the literal ZERO, and whatever is linear in such entries alone is never 
 
 import math
 from collections.abc import Sequence
-from functools import singledispatchmethod
+from functools import partial, singledispatchmethod
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,11 @@ from symkern.symbolic.primitives import matrices, scalars
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.elementwise import Elementwise
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Regroup, Triangle, Window
+from symkern.symbolic.primitives.systems import CofactorsTangent
 from symkern.symbolic.programs.builder import Builder, lookup
 from symkern.symbolic.programs.program import Program, Statement, needed_for
 from symkern.symbolic.programs.shapes import Shape, entry_count
-from symkern.symbolic.programs.values import ONE, ZERO, Literal, Value
+from symkern.symbolic.programs.values import MINUS_ONE, ONE, ZERO, Literal, Value
 
 _MOST_OPERATIONS = 6000
 """Compiling takes about a second for each thousand."""
@@ -48,7 +49,12 @@ def unroll_jacobian(linearization: Linearization, patience: int = 1) -> Lineariz
     """One stage for the outputs and their Jacobians, unless that is too long or gains little.
     `patience` multiplies the length that is allowed."""
     statements, best, limit = linearization.statements, None, patience * _MOST_OPERATIONS
-    routines = sum(type(each.primitive) in ROUTINE_RULES for each in statements)
+    # A Hessian has more entries to spread a factorization's time over.
+    is_hessian = not linearization.stages["forward"].results
+    seeds = (
+        sum(x.sources for x in linearization.stages["jvp"].sources.values()) if is_hessian else -1
+    )
+    routines = sum(_is_routine(each) for each in statements if each.target.sources & seeds)
     if sum(not each.target.shape for each in statements) < _SCALARS_PER_ROUTINE * routines:
         return None
     for mode in (mode for mode in ("vjp", "jvp") if mode in linearization.stages):
@@ -65,6 +71,14 @@ def unroll_jacobian(linearization: Linearization, patience: int = 1) -> Lineariz
             continue
         limit = len(best.statements)
     return best
+
+
+def _is_routine(statement: Statement) -> bool:
+    is_spelt = isinstance(statement.primitive, CofactorsTangent) and statement.target.shape[0] in (
+        2,
+        3,
+    )
+    return type(statement.primitive) in ROUTINE_RULES and not is_spelt
 
 
 def _size(value: Value) -> int:
@@ -198,7 +212,7 @@ class _Unroller:
             else lookup(self._primal, [each])[0]
             for each in step.operands
         ]
-        return self._taken_apart(self._builder.apply(primitive, *operands))
+        return self._taken_apart(self._builder.apply(step.primitive, *operands))
 
     def _put_together(self, entries: Entries, shape: Shape) -> Any:
         if not shape:
@@ -210,6 +224,28 @@ class _Unroller:
     def _elementwise(self, primitive: Elementwise, step: Statement, tangents: Any) -> Any:
         entry = np.frompyfunc(lambda *each: self._scalar(primitive, *each), len(step.operands), 1)
         return entry(*self._operands(step, tangents))
+
+    # A cofactor of a 3×3 matrix is a₁₁a₂₂ - a₁₂a₂₁, with indices counted on from its own.
+    @_apply.register
+    def _cofactors_tangent(
+        self, primitive: CofactorsTangent, step: Statement, tangents: Any
+    ) -> Any:
+        if _is_routine(step):
+            return self._apply(Primitive(), step, tangents)
+        (A, E), times = self._operands(step, tangents), partial(self._scalar, scalars.MULTIPLY)
+        result = _zeros(step.target.shape)
+        for i, j in np.ndindex(result.shape):
+            if len(A) == 2:
+                result[i, j] = times(ONE if i == j else MINUS_ONE, E[i - 1, j - 1])
+                continue
+            plus, minus = (
+                self._total(
+                    times(X[i - 2, j - first], Y[i - 1, j - second]) for X, Y in ((A, E), (E, A))
+                )
+                for first, second in ((2, 1), (1, 2))
+            )
+            result[i, j] = self._scalar(scalars.SUBTRACT, plus, minus)
+        return result
 
     @_apply.register(Window)
     @_apply.register(Regroup)

@@ -104,8 +104,8 @@ class Routine:
         return Layout(self.target, "scratch", "vec", **fields)
 
     @property
-    def form(self) -> str:
-        """The template that it is spelt by."""
+    def template_file(self) -> str:
+        """Without its suffixes."""
         return self.template.format(layout=self.target.layout)
 
     @property
@@ -155,9 +155,9 @@ class OfSquare(Routine):
     """Whether a second template, without loops over rows, keeps a matrix in registers."""
 
     @property
-    def form(self) -> str:
+    def template_file(self) -> str:
         is_tiny = self.has_tiny_form and self.target.in_lanes and self.n in _TINY_SIZES
-        return super().form + "_tiny" * is_tiny
+        return super().template_file + "_tiny" * is_tiny
 
 
 @dataclass(frozen=True)

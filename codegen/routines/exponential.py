@@ -21,8 +21,10 @@ from symkern.codegen.routines.base import (
 )
 from symkern.codegen.routines.products import Product
 from symkern.codegen.routines.selector import Rules, Selector
+from symkern.codegen.steps import Target
 from symkern.symbolic.primitives import exponential
 from symkern.symbolic.primitives.base import Primitive
+from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
 from symkern.symbolic.programs.values import Value, Variable
 
 THETA = 1.09
@@ -59,12 +61,26 @@ class Halvings(Routine):
     private = True
 
 
+@dataclass(frozen=True)
+class DualProduct(OfSquare):
+    template = "product_dual"
+    private = True
+    added: bool
+
+    def values(self) -> dict[str, Any]:
+        plain = _OnVectors(self.target, self.n)
+        return plain.values() | {"plane": plain.size}
+
+
+@dataclass(frozen=True)
 class _OnVectors(OfSquare):
     entries = "vec"
+    dual: bool = False
+    """Whether a matrix is a pair X, Y that stands for [[X, Y], [0, X]]. Only in lanes."""
 
     @property
     def size(self) -> sp.Expr:
-        return self.target.parts * self.n**2
+        return (1 + self.dual) * self.target.parts * self.n**2
 
     @property
     def stride(self) -> sp.Expr:
@@ -74,12 +90,17 @@ class _OnVectors(OfSquare):
 
     def values(self) -> dict[str, Any]:
         n, is_complex = self.n, self.target.parts == 2
+
+        def product(added: bool) -> Routine:
+            plain = Product(self.target, n, n, n, is_complex, added=added)
+            return DualProduct(self.target, n, added) if self.dual else plain
+
         return {
             "size": self.size,
             "stride": self.stride,
             "diagonal": f"2 * (i * {n} + i)" if is_complex else f"i * {n} + i",
-            "product": Product(self.target, n, n, n, is_complex),
-            "add_product": Product(self.target, n, n, n, is_complex, added=True),
+            "product": product(added=False),
+            "add_product": product(added=True),
             "add_scaled_product": Product(
                 self.target, n, n, n, is_complex, scaled=True, added=True
             ),
@@ -193,6 +214,23 @@ class Embedded(OfSquare):
         return {"careful": Careful(self.target, 2 * self.n)}
 
 
+def _careful(target: Target, n: sp.Expr) -> Routine:
+    return (Careful if target.parts == 1 else Embedded)(target, n)
+
+
+class Unfolded(OfSquare):
+    template = "expm_unfolded"
+    any_size = True
+
+    def scratch(self) -> Layout:
+        square = array("vec", 2 * self.n, 2 * self.n * self.target.parts)
+        rest = array("vec", _careful(self.target, 2 * self.n).scratch_size())
+        return self.as_scratch(whole_result=square, whole_A=square, whole_E=square, rest=rest)
+
+    def values(self) -> dict[str, Any]:
+        return {"careful": _careful(self.target, 2 * self.n)}
+
+
 class Expm(_OnVectors):
     """Fills the state that the value and the derivative share."""
 
@@ -235,10 +273,14 @@ class Expm(_OnVectors):
         }
 
     def work(self) -> sp.Expr:
-        return 7 * self.n**3
+        return 7 * self._product_work
 
     def overhead(self) -> sp.Expr:
         return sp.S.Zero if self.entry else 10 * self.n**2 + 800
+
+    @property
+    def _product_work(self) -> sp.Expr:
+        return (3 if self.dual else 1) * self.n**3
 
     def _square(self) -> sp.Expr:
         """On BLAS, the offsets of a square's diagonal follow it."""
@@ -246,31 +288,58 @@ class Expm(_OnVectors):
 
     def _taylor(self) -> Taylor:
         reduces = self.target.in_lanes and self.target.parts == 1 and self.n in _REDUCED_SIZES
-        return (ReducedTaylor if reduces else Taylor)(self.target, self.n)
+        return (ReducedTaylor if reduces and not self.dual else Taylor)(
+            self.target, self.n, self.dual
+        )
 
     def _careful(self, n: sp.Expr) -> Routine:
-        return (Careful if self.target.parts == 1 else Embedded)(self.target, n)
+        return (Unfolded if self.dual else _careful)(self.target, n)
 
 
 class ExpmValue(Expm):
     entry = "_value"
 
     def work(self) -> sp.Expr:
-        return self.n**3
+        return self._product_work
 
 
 class ExpmFrechet(Expm):
     entry = "_frechet"
 
     def work(self) -> sp.Expr:
-        return 16 * self.n**3
+        return 16 * self._product_work
 
 
 def _exponential(select: Selector, _: Primitive, matrix: Value, *tangent: Value) -> Variable:
-    target, n = select.target, matrix.shape[0]
-    state = select.state(Expm(target, n), matrix)
-    finish = (ExpmFrechet if tangent else ExpmValue)(target, n)
-    return select.matrix(matrix.shape, finish, state, matrix, *tangent)
+    def exponential_of(matrix: Value, *tangent: Value, dual: bool = False) -> Variable:
+        state = select.state(Expm(select.target, matrix.shape[1], dual), matrix)
+        finish = (ExpmFrechet if tangent else ExpmValue)(select.target, matrix.shape[1], dual)
+        return select.matrix(matrix.shape, finish, state, matrix, *tangent)
+
+    pairs = [_as_pair(select, each) for each in (matrix, *tangent)]
+    if not (select.target.in_lanes and all(pairs)):
+        return exponential_of(matrix, *tangent)
+    pair = exponential_of(*filter(None, pairs), dual=True)
+    n = pair.shape[1]
+    X, Y = (select.step("half", (n, n), Window(at, (n, n)), pair) for at in _halves(n))
+    return select.step("expm", matrix.shape, Assemble(exponential.blocks(n), matrix.shape), X, Y, X)
+
+
+def _as_pair(select: Selector, matrix: Value) -> Variable | None:
+    """X above Y, if it is known to be [[X, Y], [0, X]], as in a second derivative."""
+    step, n = select.steps.get(matrix), sp.expand(matrix.shape[0] / 2)
+    if not (step and isinstance(step.primitive, Assemble)):
+        return None
+    (first, corner, last), pieces = exponential.blocks(n), step.operands
+    is_dual = step.primitive.placements in ((first, corner, last), (first, last))
+    if not (is_dual and pieces[0] is pieces[-1] and all(each.shape == (n, n) for each in pieces)):
+        return None
+    stacked = Assemble(_halves(n)[: len(pieces) - 1], (2 * n, n))
+    return select.step("pair", stacked.shape, stacked, *pieces[:-1])
+
+
+def _halves(n: sp.Expr) -> tuple[Placement, ...]:
+    return Placement(), Placement((n, sp.S.Zero))
 
 
 RULES: Rules = {exponential.Expm: _exponential, exponential.ExpmFrechet: _exponential}

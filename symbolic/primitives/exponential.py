@@ -49,6 +49,11 @@ def _exponential(jet: _Jet) -> Number:
     return +total[-1]
 
 
+def blocks(n: sp.Expr) -> tuple[Placement, ...]:
+    """Where X, Y and Z lie in [[X, Y], [0, Z]]."""
+    return Placement(), Placement((sp.S.Zero, n)), Placement((n, n))
+
+
 class Expm(OfSquare):
     name = "expm"
 
@@ -76,14 +81,14 @@ class ExpmFrechet(OfSquare):
         matrix, direction = operands
         if position == 1:
             return self(matrix, tangent)
-        size, zero = matrix.rows, sp.S.Zero
-        first, corner, last = map(Placement, ((zero, zero), (zero, size), (size, size)))
+        size = matrix.rows
+        first, corner, last = blocks(size)
         norm = NORM(STOP_GRADIENT(direction))
         scale = Select(sp.Eq(norm, 0), sp.S.One, norm)
         unit = DIVIDE(direction, scale)
-        blocks = Assemble((first, corner, last), (2 * size,) * 2)(matrix, unit, matrix)
+        whole = Assemble((first, corner, last), (2 * size,) * 2)(matrix, unit, matrix)
         along = Assemble((first, last), (2 * size,) * 2)(tangent, tangent)
-        return MULTIPLY(Window(corner, (size, size))(self(blocks, along)), scale)
+        return MULTIPLY(Window(corner, (size, size))(self(whole, along)), scale)
 
     # The adjoint is L(Aᵀ, G) = L(A, Gᵀ)ᵀ. The second form reuses the work done for exp(A).
     def transpose(self, position: int, cotangent: sp.Expr, *operands: sp.Expr) -> sp.Expr:

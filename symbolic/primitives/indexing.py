@@ -146,7 +146,9 @@ class Assemble(Linear):
         for placement, shape in zip(self.placements[:_MOST_TILES], shapes, strict=False):
             block = placement.origin, shape or ONE_BY_ONE
             is_block = not shape or placement[1:] == Placement()[1:]
-            if not (is_block and all(_ends_before(x, block) or _ends_before(block, x) for x in blocks)):
+            if not (
+                is_block and all(_ends_before(x, block) or _ends_before(block, x) for x in blocks)
+            ):
                 break
             blocks.append(block)
             if (uncovered := sp.expand(uncovered - entry_count(shape))) == 0:
