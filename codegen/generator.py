@@ -75,9 +75,9 @@ def _kernels(
             linearization, tables = whole, find_tables(whole, looked_up)
         batched = len(interface.inputs) + len(interface.outputs) * (order == 2)
         plans = [make_plan(linearization, tables, batched, Target(x, arithmetic)) for x in layouts]
-        if layouts == (False,) and any(map(is_large_factor, tables.rows)):
+        if layouts == (False,) and any(map(is_large_factor, forward.inputs)):
             in_lanes = make_plan(linearization, tables, batched, Target(True, arithmetic))
-            plans = [in_lanes] * in_lanes.shares_factors + plans
+            plans = [in_lanes] * bool(in_lanes.savings) + plans
         return [Planned(sizes, order, plan) for plan in plans]
 
     @cache

@@ -18,7 +18,7 @@ from symkern.codegen.passes.products import fold_into_products, transpose_factor
 from symkern.codegen.passes.remembering import remember_rows
 from symkern.codegen.passes.schedule import Part, Scheduler
 from symkern.codegen.passes.selection import select_steps
-from symkern.codegen.passes.sharing import LoadFactor, share_factors
+from symkern.codegen.passes.sharing import LoadFactor, SourceProduct, share_factors
 from symkern.codegen.passes.sizes import bind_sizes
 from symkern.codegen.passes.tables import Tables, find_tables
 from symkern.codegen.routines.base import RoutineCall
@@ -134,9 +134,18 @@ class Plan:
         is_short = (work := self.work("forward")).is_Integer and work <= _TINY
         return bool(self.target.is_batched and is_short and not self.leans_on_routines)
 
-    @property
-    def shares_factors(self) -> bool:
-        return any(isinstance(step.primitive, LoadFactor) for step in self.every_step())
+    @cached_property
+    def savings(self) -> dict[int, sp.Expr]:
+        """By position: the forward stage's work on moving an input, if sharing it spares that."""
+        savings: dict[int, sp.Expr] = {}
+        for step in self.every_step():
+            if (
+                isinstance(product := step.primitive, SourceProduct)
+                and product.factor.stage == "forward"
+            ):
+                source = self.linearization.stages["forward"].sources[product.factor.position]
+                savings[product.factor.position] = _TRANSPOSING * entry_count(source.shape)
+        return savings
 
     def step_work(self, loop: Loop) -> sp.Expr:
         return sp.Add(*map(self._work, loop.steps()))
@@ -175,7 +184,7 @@ class Plan:
         if isinstance(step.primitive, RoutineCall):
             return self.target.parts**2 * step.primitive.routine.work()
         if isinstance(step.primitive, LoadFactor):
-            return sp.S.Zero
+            return _TRANSPOSING * entry_count(step.target.shape)
         if isinstance(step.primitive, AddOuterProduct):
             return entry_count(step.primitive.shape)
         if isinstance(step.primitive, AddToTable):
@@ -224,7 +233,7 @@ def make_plan(linearization: Linearization, tables: Tables, batched: int, target
     steps = transpose_factors(skip_untaken_branches(steps, target.in_lanes))
     guards = assign_guards(steps, linearization, batched, target.is_exported)
     steps = fold_into_products(steps, guards, target)
-    if target.is_batched and target.field == "real":
+    if target.is_batched and target.field == "real" and batched:
         steps = share_factors(steps, guards)
     if target.is_batched:
         guards = remember_rows(steps, guards)

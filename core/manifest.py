@@ -24,6 +24,7 @@ FEATURES = frozenset(
         "loops",
         "min sizes",
         "polynomial sizes",
+        "shared factors",
         "special functions",
         "tables",
     }
@@ -174,6 +175,8 @@ class KernelEntry(NamedTuple):
     """Those to whose summed gradient it adds term by term. See SK_IN_DOUBLES."""
     tape: Dim = 0
     """Vectors that the loops of the forward stage leave for the vjp, which takes one block."""
+    savings: Sequence[tuple[int, Dim]] = ()
+    """Inputs, each with the part of `work` that is spared if the batch shares it."""
 
     def serves(self, sizes: Sizes) -> bool:
         return self.sizes is None or self.sizes.items() <= sizes.items()
@@ -211,6 +214,7 @@ class Manifest(NamedTuple):
         own = _features(
             hessians=any(x.has_jacobians and x.order == 2 for x in self.kernels),
             min_sizes=any(map(has_min, sizes)),
+            shared_factors=any(kernel.savings for kernel in self.kernels),
             special_functions=any(name.startswith(SPECIAL_PREFIX) for name in routines),
             tables=any(kernel.tables or kernel.table_gradients for kernel in self.kernels),
         )

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import takewhile, zip_longest
+from math import prod
 from numbers import Integral, Real
 from typing import Any, NamedTuple, NoReturn
 
@@ -34,6 +35,13 @@ class Shapes(NamedTuple):
     inputs: tuple[Shape, ...]
     """Of one item of each."""
     outputs: tuple[Shape, ...]
+
+    def shared(self, inputs: Sequence[Any]) -> tuple[int, ...]:
+        """The positions of the inputs that are one item for a batch of several."""
+        own = (
+            x.shape[: len(x.shape) - len(item)] for x, item in zip(inputs, self.inputs, strict=True)
+        )
+        return tuple(at for at, batch in enumerate(own) if prod(batch) == 1 < prod(self.batch))
 
 
 class Inputs(NamedTuple):

@@ -63,6 +63,8 @@ class Need(NamedTuple):
     mode: Mode
     for_jacobians: bool = False
     """Whether a kernel that writes them whole is preferred."""
+    shared: tuple[int, ...] = ()
+    """The positions of the inputs that several items share."""
 
 
 class Launch(NamedTuple):
@@ -170,7 +172,10 @@ class KernelSet:
             next((each for each in alike if each.entry.in_lanes == layout), alike[0])
             for layout in (True, False)
         )
-        if not _lanes_win(in_lanes, by_item, sizes, min(items, _MOST_LANES)) and by_item.can_run:
+        if (
+            not _lanes_win(in_lanes, by_item, sizes, min(items, _MOST_LANES), need.shared)
+            and by_item.can_run
+        ):
             return by_item
         if not in_lanes.can_run:
             raise BuildError(
@@ -229,7 +234,9 @@ def _block_work(kernel: Kernel, sizes: Sizes) -> int:
     return max(1, int(evaluate(entry.work, sizes) // spread + evaluate(entry.overhead, sizes)))
 
 
-def _lanes_win(in_lanes: Kernel, by_item: Kernel, sizes: Sizes, items: int) -> bool:
+def _lanes_win(
+    in_lanes: Kernel, by_item: Kernel, sizes: Sizes, items: int, shared: tuple[int, ...]
+) -> bool:
     entry, lanes = in_lanes.entry, in_lanes.info.lanes
     if _largest_matrix(entry, sizes) <= _ALWAYS_IN_LANES:
         return True
@@ -237,9 +244,9 @@ def _lanes_win(in_lanes: Kernel, by_item: Kernel, sizes: Sizes, items: int) -> b
     if vectors * lanes * np.finfo(in_lanes.binary.dtype).bits // 8 > _LARGEST_BLOCK_BYTES:
         return False
     blocks = -(-items // lanes)
-    return _LANES_HANDICAP * blocks * _block_work(in_lanes, sizes) < items * _block_work(
-        by_item, sizes
-    )
+    saved = sum(evaluate(work, sizes) for at, work in entry.savings if at in shared)
+    in_blocks = blocks * (_block_work(in_lanes, sizes) - saved)
+    return _LANES_HANDICAP * in_blocks < items * _block_work(by_item, sizes)
 
 
 def _info(entry: KernelEntry, dtype: str, level: isa.Level) -> KernelInfo:

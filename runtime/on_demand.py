@@ -66,7 +66,7 @@ class KernelsOnDemand(KernelSet):
         return built.choose(need, sizes, items)
 
     def _find_or_build(self, need: Need, fixed: Sizes | None) -> KernelSet:
-        need = need._replace(for_jacobians=need.for_jacobians and fixed is not None)
+        need = need._replace(for_jacobians=need.for_jacobians and fixed is not None, shared=())
         key = need, repr(fixed)
         if key not in self._built:
             self._built[key] = self._with_value(*key) or self._build(need, fixed)

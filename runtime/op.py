@@ -224,8 +224,8 @@ class Op:
 
     def kernel_for(self, *inputs: ArrayLike) -> KernelInfo:
         """Which kernel a call with these inputs runs."""
-        _, _, dtype, shapes, _ = self._checker.inputs(inputs, {})
-        need = Need(dtype.char, Mode.FORWARD)
+        arrays, _, dtype, shapes, _ = self._checker.inputs(inputs, {})
+        need = Need(dtype.char, Mode.FORWARD, shared=shapes.shared(arrays))
         return self._engine.kernels.choose(need, shapes.sizes, prod(shapes.batch)).info
 
     @property

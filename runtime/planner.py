@@ -83,7 +83,7 @@ class Planner:
         self.kernels, self.layouts = kernels, layouts
         self.interface = checker.interface_for(layouts.dtype)
         self.shapes = checker.bind(*[each.shape for each in layouts.inputs])
-        self.need = Need(layouts.dtype.char, mode)
+        self.need = Need(layouts.dtype.char, mode, shared=self.shapes.shared(layouts.inputs))
         """One kernel serves all sweeps, so a jit op builds only that."""
         self._results: list[tuple[Shape, np.dtype[Any]] | None] = []
         self._next_owner = layouts.argument_count + len(layouts.taken)

@@ -101,6 +101,8 @@ def _add_to_gradient(addition: AddToTable, step: Statement, code: Entries) -> Bl
     def add(at: Position) -> Node:
         place = [code.entry(x, at) for x in indices] or map(code.index, at)
         term = code.entry(counts), code.entry(values, at), *place
-        return reported(call("add_to_gradient" if indices else "add_to_entry", CALL, BLOCK, table, *term))
+        return reported(
+            call("add_to_gradient" if indices else "add_to_entry", CALL, BLOCK, table, *term)
+        )
 
     return code.each_entry(values.shape, add)

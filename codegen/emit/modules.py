@@ -8,8 +8,9 @@ from symkern.codegen.emit.routines import Routines, Text, listing
 from symkern.codegen.emit.spelling import with_long_integers
 from symkern.codegen.emit.stages import StageWriter
 from symkern.codegen.emit.templating import render
+from symkern.codegen.loop_steps import StoreRow
 from symkern.codegen.plan import Plan, matrix_shapes
-from symkern.codegen.steps import Target
+from symkern.codegen.steps import StartTable, Target
 from symkern.core.interface import DEFAULT_MODES, Interface, Sizes
 from symkern.core.manifest import KernelEntry
 from symkern.symbolic.programs.names import to_identifier
@@ -107,11 +108,8 @@ def emit_module(
                 for at, x in plan.linearization.stages["forward"].sources.items()
                 if x in plan.tables.strides
             ],
-            table_gradients=[
-                at
-                for mode, at in (*plan.tables.gradients, *sorted(plan.tables.stacked))
-                if plan.linearization.stages[mode].has_gradients
-            ],
+            table_gradients=_added_to(plan),
+            savings=[(at, to_dim(work)) for at, work in plan.savings.items()],
             tape=to_dim(plan.memory.tape_size),
         )
         for position, (sizes, order, plan) in enumerate(plans)
@@ -119,6 +117,15 @@ def emit_module(
     light = joins or any(each.plan.leans_on_routines for each in plans)
     return Module(
         name, field, target, with_long_integers(source), tuple(entries), routines.texts, light
+    )
+
+
+def _added_to(plan: Plan) -> list[int]:
+    """The positions of the gradients that are not stored whole."""
+    stores = (step.primitive for step in plan.every_step())
+    in_parts = (each for each in stores if isinstance(each, (StartTable, StoreRow)))
+    return sorted(
+        {x.position for x in in_parts if plan.linearization.stages[x.stage].has_gradients}
     )
 
 

@@ -50,5 +50,5 @@ def _lookups(stage: str, code: Entries) -> Iterator[tuple[Expression, tuple[Valu
     for _, primitive, operands in code.plan.steps(stage):
         if primitive is GATHER and operands[0] in code.plan.tables.strides:
             yield table_view(operands[0], code), operands[1:]
-        elif isinstance(primitive, AddToTable) and operands[2:]:
+        elif type(primitive) is AddToTable and operands[2:]:
             yield gradient_view(primitive, code), operands[2:]

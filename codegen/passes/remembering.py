@@ -23,7 +23,9 @@ _WORTH_REMEMBERING = 8
 def remember_rows(steps: Sequence[Statement], guards: Guards) -> Guards:
     """The guards, with `rows` set on that work."""
     rows = _rows_behind(steps)
-    own = [x for x in steps if rows.get(x.target) and not isinstance(x.primitive, loop_steps.LoadRow)]
+    own = [
+        x for x in steps if rows.get(x.target) and not isinstance(x.primitive, loop_steps.LoadRow)
+    ]
     costs: Counter[Value | None] = Counter()
     for step in own:
         costs[guards[step.target].loop] += _cost(step)

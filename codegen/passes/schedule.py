@@ -37,7 +37,6 @@ _AT_THE_COUNTER = (
 )
 
 
-
 class Scheduler:
     def __init__(self, fusion: Fusion, guards: Guards, in_lanes: bool) -> None:
         self._fusion, self._guards, self._in_lanes = fusion, guards, in_lanes

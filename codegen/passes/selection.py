@@ -143,6 +143,7 @@ def _effects(
     target: Target,
 ) -> Iterator[Statement]:
     for mode, stage in linearization.stages.items():
+        by_terms = stage.has_gradients and target.is_batched and target.field == "real"
         for position, value in stage.results.items():
             if (mode, position) in tables.gradients:
                 yield _step(StartTable(mode, position, value.shape))
@@ -150,15 +151,12 @@ def _effects(
                     yield from _added(
                         AddToTable(mode, position, term.shape, term.strides[1:]), term
                     )
+            elif by_terms and (
+                added := list(_outer_products(Store(mode, position), value, tables, producers))
+            ):
+                yield from (_step(StartTable(mode, position, value.shape)), *added)
             elif (mode, position) in tables.stacked:
                 loop, *pieces = producers[value].operands
-                by_terms = stage.has_gradients and target.is_batched and target.field == "real"
-                if by_terms and (terms := outer_terms(pieces[0], producers)):
-                    yield _step(StartTable(mode, position, value.shape))
-                    yield from _added_to_row(
-                        Store(mode, position), terms, producers[loop], producers
-                    )
-                    continue
                 copy = Variable("row", pieces[0].shape, 0, is_complex=value.is_complex)
                 primitive: Primitive = loop_steps.Copy()
                 if len(pieces) > 1:
@@ -177,21 +175,27 @@ def _effects(
         yield _step(Report(), linearization.invalid)
 
 
-def _added_to_row(
-    result: Store, terms: list[Term], loop: Statement, producers: Mapping[Value, Statement]
+def _outer_products(
+    result: Store, gradient: Value, tables: Tables, producers: Mapping[Value, Statement]
 ) -> Iterator[Statement]:
-    start = loop.primitive
-    assert isinstance(start, loop_steps.Start)
-    yield (running := _step(loop_steps.Running(), loop.target))
+    """The steps that add a gradient, or each of its rows, term by term, if its large terms are u vᵀ."""
+    row_number: sp.Expr = sp.S.Zero
+    running: list[Statement] = []
+    if (result.stage, result.position) in tables.stacked:
+        loop, gradient, *_ = producers[gradient].operands
+        start = producers[loop].primitive
+        assert isinstance(start, loop_steps.Start)
+        row_number, running = start.counter, [_step(loop_steps.Running(), loop)]
+    terms = outer_terms(gradient, producers)
+    yield from running * bool(terms)
     for term in terms:
-        row, offset, *steps = term.strides
-        strides = offset + start.counter * entry_count(row.shape), *steps
+        _, offset, *steps = term.strides
+        strides = offset + row_number * entry_count(gradient.shape), *steps
         factors = outer_factors(term, producers)
-        addition = (AddOuterProduct if factors else AddToTable)(
-            result.stage, result.position, term.shape, strides
-        )
-        tests = (running.target, True), *term.tests
-        yield from _added(addition, term._replace(operands=factors or term.operands, tests=tests))
+        kind = AddOuterProduct if factors else AddToTable
+        tests = *((each.target, True) for each in running), *term.tests
+        own = term._replace(operands=factors or term.operands, tests=tests)
+        yield from _added(kind(result.stage, result.position, term.shape, strides), own)
 
 
 def _added(addition: Primitive, term: Term, *total: Value) -> Iterator[Statement]:

@@ -14,7 +14,7 @@ from symkern.codegen.loop_steps import LoadRow
 from symkern.codegen.passes.guards import Guards
 from symkern.codegen.passes.strides import Strides
 from symkern.codegen.passes.tables import is_large_factor
-from symkern.codegen.steps import Product
+from symkern.codegen.steps import Load, Product
 from symkern.symbolic.primitives.indexing import Window
 from symkern.symbolic.primitives.matrices import TRANSPOSE
 from symkern.symbolic.programs.program import Statement
@@ -53,39 +53,34 @@ def share_factors(steps: Sequence[Statement], guards: Guards) -> list[Statement]
         for operand in dict.fromkeys(step.variables):
             readers[operand].append(step)
     changed: dict[Value, Statement] = {}
-    for step in steps:
-        if isinstance(load := step.primitive, LoadRow) and is_large_factor(step.target):
-            changed |= _with_factor(step, load, readers, guards)
+    for step in (each for each in steps if is_large_factor(each.target)):
+        matrix, load, _ = step
+        if not isinstance(load, (Load, LoadRow)):
+            continue
+        products, parts = _uses(matrix, readers, guards)
+        is_row = isinstance(load, LoadRow)
+        factor = Factor(load.stage, load.position, getattr(load, "offset", sp.S.Zero), matrix.shape)
+        changed |= {x.target: x._replace(primitive=SourceProduct(factor, at)) for x, at in products}
+        if products and is_row:
+            changed[matrix] = step._replace(primitive=LoadFactor(*factor[:3], tuple(parts)))
     return [changed.get(step.target, step) for step in steps]
 
 
-def _with_factor(
-    step: Statement,
-    load: LoadRow,
-    readers: Mapping[Value, list[Statement]],
-    guards: Guards,
-) -> dict[Value, Statement]:
-    """The load and its products, if nothing else reads the whole matrix."""
-    matrix = step.target
-    factor = Factor(load.stage, load.position, load.offset, matrix.shape)
-    views, parts = [(matrix, Strides.of(matrix))], []
-    products: dict[Value, Statement] = {}
+def _uses(
+    matrix: Value, readers: Mapping[Value, list[Statement]], guards: Guards
+) -> tuple[list[tuple[Statement, int]], list[tuple[Shape, Strides]]]:
+    """Its products, each with its side, and its parts. Neither, if anything else reads it."""
+    views, products, parts = [(matrix, Strides.of(matrix))], [], []
     for view, strides in views:
         for reader in readers[view]:
             target, primitive, operands = reader
+            knows_the_row = guards[matrix].loop in (None, guards[target].loop)
             if primitive is TRANSPOSE:
                 views.append((target, strides.transposed()))
             elif isinstance(primitive, Window):
                 parts.append((target.shape, strides.window(primitive.placement)))
-            elif (
-                isinstance(primitive, Product)
-                and 1 in target.shape
-                and guards[target].loop is guards[matrix].loop
-            ):
-                products[target] = reader._replace(
-                    primitive=SourceProduct(factor, operands.index(view))
-                )
+            elif isinstance(primitive, Product) and 1 in target.shape and knows_the_row:
+                products.append((reader, operands.index(view)))
             else:
-                return {}
-    lazy = LoadFactor(load.stage, load.position, load.offset, tuple(parts))
-    return products and products | {matrix: step._replace(primitive=lazy)}
+                return [], []
+    return products, parts
