@@ -26,7 +26,7 @@ lint: install
 
 bench: install
 	$(BIN)/python -m pip install --quiet --only-binary heyoka --editable '.[bench]'
-	set -e; for name in speed factorizations user_ops applications loops assembly exports \
+	set -e; for name in speed tiny factorizations user_ops applications whole_models loops assembly exports \
 		scaling overhead generation accuracy hard_points; do \
 		$(BIN)/python benchmarks/$$name.py; echo; done
 

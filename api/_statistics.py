@@ -12,6 +12,8 @@ from symkern.core.errors import ParamError, ShapeError, SymkernError
 
 _STALLED = 1e-6
 """Below this, a gradient that stops shrinking is rounding noise."""
+_MOST_DRIFT = 0.5
+"""A spread grows by no more than the mean moves. So it is measured again only after this far."""
 
 
 def spd_mean(
@@ -46,7 +48,7 @@ def spd_mean(
     # between 1 and Σ wᵢ sᵢ coth sᵢ, with s half the spread of a matrix's log-eigenvalues about
     # the mean, and the step suits that range (Bini and Iannazzo 2013).
     mean: NDArray[Any] = ops.expeig(average(ops.logeig(matrices)))
-    smallest = np.inf
+    smallest = drift = np.inf
     for _ in range(max_iter):
         logarithms = ops.logeig(ops.bimap(ops.invsqrtm(mean), matrices))
         gradient = average(logarithms)
@@ -55,8 +57,11 @@ def spd_mean(
         if length <= tol or smallest <= length < _STALLED:
             break
         smallest = min(smallest, length)
-        spreads = np.maximum(np.ptp(ops.eigvalsh(logarithms), axis=-1) / 2, _STALLED)
+        if drift > _MOST_DRIFT:
+            measured, drift = np.ptp(ops.eigvalsh(logarithms), axis=-1) / 2, 0.0
+        spreads = np.maximum(measured + drift, _STALLED)
         step = 2 / (1 + average(spreads / np.tanh(spreads)))
+        drift += length
         mean = ops.bimap(ops.sqrtm(mean), ops.expeig(step[..., None, None] * gradient))
     else:
         message = f"spd_mean: the gradient's norm is still {length:.1e} after {max_iter} steps"

@@ -5,11 +5,9 @@ import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import harness  # isort: skip
 import casadi
-import models
 import numba
 import numpy as np
 import user_ops
@@ -19,8 +17,6 @@ from symkern.codegen.export.files import export, write
 from symkern.symbolic.definitions.definition import blueprint_of
 
 ITEMS = 256
-FLAGS = ["-O3", "-march=native", "-DNDEBUG", "-shared", "-fPIC"]
-EIGEN = Path("/usr/include/eigen3")
 EIGEN_EXPM = """
 #include <unsupported/Eigen/MatrixFunctions>
 using Matrix = Eigen::Matrix<double, 4, 4, Eigen::RowMajor>;
@@ -38,7 +34,7 @@ def from_c(source, declaration, statement, arrays, results):
     loop, library = source.with_name(f"{source.stem}_loop.c"), source.with_suffix(".so")
     body = f"for (long i = 0; i < {ITEMS}; i++) {{ {items}{statement}; }}"
     loop.write_text(f"{declaration}\nvoid run(double **all) {{ {body} }}\n")
-    command = ["cc", *FLAGS, f"-I{EIGEN}", source, loop, "-o", library, "-lm"]
+    command = ["cc", *harness.PEER_FLAGS, source, loop, "-o", library, "-lm"]
     subprocess.run(command + ["-lstdc++"] * (source.suffix == ".cpp"), check=True)
     run, pointers = ctypes.CDLL(str(library)).run, np.array([each.ctypes.data for each in every])
     return lambda kept=every: (run(pointers.ctypes), results)[1]
@@ -67,16 +63,6 @@ def casadis_from_c(function, flat, widths, results, folder):
     declaration = "int peer(const double **, double **, long long *, double *, int);"
     statement = f"const double *in[] = {{a0}}; double *out[] = {{{listed}}}; peer(in, out, 0, 0, 0)"
     return from_c(Path(source), declaration, statement, [flat], results)
-
-
-def arm(rng):
-    library = models.on_scalars(SimpleNamespace(sin=casadi.sin, cos=casadi.cos))
-
-    def for_casadi(x):
-        return casadi.vertcat(*models.newton_euler(library, x[:7], x[7:14], x[14:]))
-
-    inputs = [rng.normal(size=(ITEMS, 7)) for _ in range(3)]
-    return models.arm_definition(models.SYMPY), for_casadi, None, inputs
 
 
 def from_numba(op, mode, inputs, options):
@@ -133,8 +119,7 @@ def jacobian_row(model, folder):
 
 
 def expm_row(folder):
-    if not EIGEN.is_dir():
-        print("Skipping Eigen, which Debian has as libeigen3-dev")
+    if not harness.finds_eigen():
         return
     A, source = np.random.default_rng(0).normal(size=(ITEMS, 4, 4)) / 2, folder / "eigen.cpp"
     source.write_text(EIGEN_EXPM)
@@ -149,7 +134,7 @@ def expm_row(folder):
 if __name__ == "__main__":
     harness.print_header("model", "ns from C", "ratio", "ns more from Numba", "with `out`")
     for measure in (
-        *(partial(jacobian_row, x) for x in (user_ops.camera, user_ops.pendulum, arm)),
+        *(partial(jacobian_row, x) for x in (user_ops.camera, user_ops.pendulum, user_ops.arm)),
         expm_row,
     ):
         with tempfile.TemporaryDirectory() as folder:

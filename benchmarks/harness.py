@@ -22,6 +22,14 @@ ROUNDS = 25
 TURN_SECONDS = 0.02
 HOPELESS = 3
 """A rival this many times slower than the best other, after three rounds, gets no more turns."""
+EIGEN = Path("/usr/include/eigen3")
+PEER_FLAGS = ["-O3", "-march=native", "-DNDEBUG", "-shared", "-fPIC", f"-I{EIGEN}"]
+
+
+def finds_eigen():
+    if not EIGEN.is_dir():
+        print("Skipping Eigen, which Debian has as libeigen3-dev")
+    return EIGEN.is_dir()
 
 
 def race(calls, seconds=2):

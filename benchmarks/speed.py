@@ -41,7 +41,7 @@ INPUTS = {
 }
 # The kind of input, its sizes, and the items in a call.
 CASES = [
-    *(("expm", (n,), 4096) for n in (2, 3, 4, 7, 8)),
+    *(("expm", (n,), 4096) for n in (1, 2, 3, 4, 7, 8)),
     *(("expm", (n,), items) for n, items in ((16, 256), (64, 8), (256, 1), (4, 1))),
     *(("expm stiff", (n,), 4096) for n in (4, 8)),
     *(("bimap", sizes, 4096) for sizes in ((2, 3), (4, 8))),
@@ -52,6 +52,7 @@ CASES = [
         for n, items in ((3, 4096), (4, 4096), (8, 4096), (22, 256), (64, 32))
     ),
     *(("solve", (n,), 4096) for n in (4, 8)),
+    ("solve", (384,), 1),
     ("maximum", (), 65536),
 ]
 

@@ -1,4 +1,4 @@
-"""The cheapest ops on a batch, against a C++ loop over Eigen's fixed sizes."""
+"""Tiny matrices, against a C++ loop over Eigen's fixed sizes: `python tiny.py [OP ...]`."""
 
 import ctypes
 import subprocess
@@ -13,7 +13,6 @@ from speed import definite, normal
 import symkern as sk
 
 ITEMS, SIZES = 4096, (3, 4, 6)
-EIGEN = Path("/usr/include/eigen3")
 # What Eigen does with the matrices A and B of one item.
 FORMULAS = {
     "det": "*result = A.determinant()",
@@ -46,33 +45,31 @@ def compiled_peers(folder):
     )
     headers = "#include <Eigen/Dense>\n#include <unsupported/Eigen/MatrixFunctions>\n"
     source.write_text(headers + "using namespace Eigen;\n" + "".join(loops))
-    flags = ["-O3", "-march=native", "-DNDEBUG", "-shared", "-fPIC", f"-I{EIGEN}"]
-    if not library.exists():
-        subprocess.run(["c++", *flags, source, "-o", library], check=True)
+    subprocess.run(["c++", *harness.PEER_FLAGS, source, "-o", library], check=True)
     return ctypes.CDLL(str(library))
 
 
 def compare(name, n, peers):
     rng, op = np.random.default_rng(0), sk.ops.get(name)
-    if __import__("os").environ.get("JIT"):
-        op = sk.jit(op.definition)
     A, B = normal(rng, 2, ITEMS, n, n)
     A = definite(rng, ITEMS, n) if name in ("cholesky", "logeig") else A
     inputs, loop = (A, B)[: len(op.input_schema)], getattr(peers, f"{name}_{n}")
     result = np.empty_like(op(*inputs))
     pointers = [ctypes.c_void_p(each.ctypes.data) for each in (A, B, result)]
-    calls = {"symkern": lambda: op(*inputs), "": lambda: (loop(*pointers), result)[1]}
+    calls = {"symkern": lambda: op(*inputs), "Eigen": lambda: (loop(*pointers), result)[1]}
     harness.require_agreement(calls)
-    return harness.ratio_cells(harness.race(calls, 0.5), ITEMS)
+    seconds = harness.race(calls)
+    return harness.ratio_cells(seconds, ITEMS)[
+        0
+    ], f"**{seconds['Eigen'] / seconds['symkern']:.2f}×**"
 
 
 def main(names):
-    if not EIGEN.is_dir():
-        print("Skipping Eigen, which Debian has as libeigen3-dev")
+    if not harness.finds_eigen():
         return
     harness.print_header("op", *(x for n in SIZES for x in (f"{n}×{n}, ns", "ratio")))
     with tempfile.TemporaryDirectory() as folder:
-        peers = compiled_peers(Path("/tmp"))
+        peers = compiled_peers(Path(folder))
         for name in names or FORMULAS:
             harness.print_row(f"`{name}`", *(x for n in SIZES for x in compare(name, n, peers)))
 

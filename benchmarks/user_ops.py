@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import harness  # isort: skip
 import casadi
@@ -87,6 +88,19 @@ def pendulum(rng):
     )
 
 
+def arm(rng):
+    def torques(xp, stack):
+        library = models.on_scalars(SimpleNamespace(sin=xp.sin, cos=xp.cos))
+        return lambda x: stack(models.newton_euler(library, x[:7], x[7:14], x[14:]))
+
+    return (
+        models.arm_definition(models.SYMPY),
+        torques(casadi, lambda entries: casadi.vertcat(*entries)),
+        torques(jnp, jnp.stack),
+        [rng.normal(size=(ITEMS, 7)) for _ in range(3)],
+    )
+
+
 def in_casadi(function, flat, columns, folder):
     x = casadi.SX.sym("x", flat.shape[1])
     y = function(casadi.vertsplit(x))
@@ -95,7 +109,7 @@ def in_casadi(function, flat, columns, folder):
     generator = casadi.CodeGenerator("model.c")
     generator.add(mapped)
     source, library = generator.generate(f"{folder}/"), Path(folder, "model.so")
-    command = ["cc", "-O3", "-march=native", "-shared", "-fPIC", source, "-o", library, "-lm"]
+    command = ["cc", *harness.PEER_FLAGS, source, "-o", library, "-lm"]
     subprocess.run(command, check=True)
     buffer, run = casadi.external(mapped.name(), str(library)).buffer()
     results = np.empty((ITEMS, y.numel())), np.empty((ITEMS, y.numel(), columns))
@@ -143,3 +157,4 @@ if __name__ == "__main__":
     harness.print_header("model", "Jacobian", "ns an item", "against CasADi", "against JAX")
     compare(camera)
     compare(pendulum)
+    compare(arm)

@@ -1,18 +1,12 @@
-"""Models whose time is not in small matrix functions: `python whole_models.py [MODEL ...]`."""
-
-import sys
-import tempfile
-from functools import partial
+"""Models whose time is not in small matrix functions: long vectors, shared matrices, Hessians."""
 
 import harness  # isort: skip
-import exports
 import jax
 import jax.numpy as jnp
 import numpy as np
 import sympy as sp
-import user_ops
 from pyriemann.geometry.mean import mean_riemann
-from speed import calls_for, definite, normal
+from speed import definite, normal
 
 import symkern as sk
 from symkern import symbolic as sy
@@ -30,7 +24,7 @@ def jax_gradient(function, *arguments):
 @sk.jit
 @sk.define("(d),(k),(k,d),(k,d,d)->()", nondiff=["x"])
 def mixture(x, log_weights, means, factors):
-    """A point's log-density, up to a constant. Each precision matrix is Qᵀ Q for a triangular Q."""
+    """A point's log-density, up to a constant. Each Q is a precision's Cholesky factor."""
 
     def component(log_weight, mean, Q):
         whitened = Q * (x - mean)
@@ -58,6 +52,23 @@ def gaussian_mixture(d, k):
         return value.sum(), *gradients
 
     return {"symkern": ours, "JAX": jax_gradient(in_jax, *theta)}
+
+
+@sk.jit
+@sk.define("(d),(m,d)->()", nondiff=["x"])
+def log_partition(x, W):
+    return sy.logsumexp(W * x)
+
+
+def softmax_regression(classes, d):
+    points, W = rng.normal(size=(1000, d)), normal(rng, classes, d)
+
+    def ours():
+        value, (_, gradient) = log_partition.value_and_grad(points, W)
+        return value.sum(), gradient
+
+    in_jax = jax_gradient(lambda W: jax.nn.logsumexp(points @ W.T, axis=1).sum(), W)
+    return {"symkern": ours, "JAX": in_jax}
 
 
 def our_gradient(op, *arguments):
@@ -122,35 +133,19 @@ def transitions(Q, t):
     return sy.expm(Q * t)
 
 
-def many_times(n, mode):
-    """Against the same exponentials, of matrices that are multiplied out beforehand."""
+def many_times(n):
+    """The value and the vjp. The rival is given the matrices Q t, so that it can share nothing."""
     rates, t = rng.uniform(size=(n, n)) / n * 2, rng.exponential(size=256)
     Q, G = rates - np.diag(rates.sum(1)), rng.normal(size=(len(t), n, n))
+    A, rival = Q * t[:, None, None], "`expm` of each"
 
-    @sk.jit
-    @sk.define("(n,n),()->(n,n)")
-    def apart(Q, t):
-        return sy.expm(sy.stop_gradient(Q * t) + (Q * t - sy.stop_gradient(Q * t)))
+    def summed():
+        return np.tensordot(t, sk.ops.expm.vjp((A,), G)[0], 1)
 
-    A = Q * t[:, None, None]
-    if mode == "value":
-        return {"symkern": lambda: transitions(Q, t), "`expm`": lambda: sk.ops.expm(A)}
-    return {
-        "symkern": lambda: transitions.vjp((Q, t), G),
-        "`expm`": lambda: sk.ops.expm.vjp((A,), G),
-    }
-
-
-def arm_jacobian(folder):
-    definition, for_casadi, _, _ = exports.arm(rng)
-    op, inputs = sk.jit(definition), [rng.normal(size=(user_ops.ITEMS, 7)) for _ in range(3)]
-
-    def ours():
-        jacobian = op.jacobian(*inputs, wrt=None)
-        return jacobian.value, jacobian.array
-
-    peer = user_ops.in_casadi(for_casadi, np.column_stack(inputs), 21, folder)
-    return {"symkern": ours, "CasADi": peer}
+    return (
+        {"symkern": lambda: transitions(Q, t), rival: lambda: sk.ops.expm(A)},
+        {"symkern": lambda: transitions.vjp((Q, t), G, wrt="Q")[0], rival: summed},
+    )
 
 
 @sk.jit
@@ -175,41 +170,36 @@ def neo_hookean():
 
 
 def expm_hvp():
-    A, G, E = normal(rng, 3, 4096, 4, 4)
-    op = sk.jit(sk.ops.expm.definition)
-    return {"symkern": lambda: op.hvp((A,), (E,), G), "our vjp": lambda: sk.ops.expm.vjp((A,), G)}
+    (A, G, E), op = normal(rng, 3, 4096, 4, 4), sk.ops.expm
+    return {"symkern": lambda: op.hvp((A,), (E,), G), "our vjp": lambda: op.vjp((A,), G)}
 
 
 def karcher_mean(n):
+    """Both to pyRiemann's default tolerance."""
     X = definite(rng, 20, n)
-    return {"symkern": lambda: sk.spd_mean(X), "pyRiemann": lambda: mean_riemann(X, tol=1e-12)}
+    return {"symkern": lambda: sk.spd_mean(X, tol=1e-8), "pyRiemann": lambda: mean_riemann(X)}
 
 
-def cases(folder):
-    yield "gmm", partial(gaussian_mixture, 10, 25)
-    yield "gmm64", partial(gaussian_mixture, 64, 100)
-    for n in 2500, 1_280_000:
-        yield f"lse{n}", partial(long_logsumexp, n)
-    yield "rk4", partial(long_state, 1000)
-    for n in 20, 61:
-        for mode in "value", "vjp":
-            yield f"Qt{n}{mode}", partial(many_times, n, mode)
-    yield "arm", partial(arm_jacobian, folder)
-    yield "neo", neo_hookean
-    yield "hvp", expm_hvp
-    yield "expm1", lambda: next(calls_for("expm", (1,), 4096))
-    yield "solve384", lambda: next(calls_for("solve", (384,), 1))
-    yield "mean", partial(karcher_mean, 128)
+def row(title, calls, are_the_same=True):
+    if are_the_same:
+        harness.require_agreement(calls, 1e-8)
+    (_, ours), (peer, theirs) = harness.race(calls).items()
+    harness.print_row(title, f"{1e6 * ours:,.0f}", f"**{theirs / ours:.2f}×** {peer}")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        for title, prepare in cases(folder):
-            if any(x in title for x in sys.argv[1:] or [""]):
-                try:
-                    calls = prepare()
-                    if title != "hvp" and not title.endswith("vjp"):
-                        harness.require_agreement(calls)
-                    harness.print_row(title, *harness.ratio_cells(harness.race(calls, 1), 1000))
-                except Exception as e:
-                    print(title, repr(e)[:400])
+    harness.print_header("work", "symkern, µs", "ratio")
+    for d, k in (10, 25), (64, 100):
+        row(f"Gaussian mixture's gradient, d = {d}, k = {k}", gaussian_mixture(d, k))
+    for classes, d in (10, 10), (10, 784):
+        row(f"softmax regression's gradient, {classes}×{d}", softmax_regression(classes, d))
+    for n in 2500, 1_280_000:
+        row(f"`logsumexp`'s gradient, one vector of {n:,}", long_logsumexp(n))
+    row("gradient through 100 RK4 steps, one state of 1,000", long_state(1000))
+    for n in 20, 61:
+        values, gradients = many_times(n)
+        row(f"`expm(Q*t)`, one Q and 256 t, n = {n}", values)
+        row("its vjp", gradients)
+    row("`hessian` of a neo-Hookean energy, 4,096 items", neo_hookean())
+    row("`hvp` of `expm`, 4,096 of 4×4", expm_hvp(), are_the_same=False)
+    row("`spd_mean`, 20 of 128×128", karcher_mean(128))

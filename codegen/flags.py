@@ -19,6 +19,7 @@ Flags = tuple[str, ...]
 COMMON = (
     *("-O2", "-g0", "-pipe", "-fPIC", "-fvisibility=hidden", "-w", "-DNDEBUG", "-ftree-vectorize"),
     *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
+    *("-fpeel-loops", "--param=max-completely-peel-times=4"),  # Over a tiny matrix's rows.
     # The linker then takes from a library only what a module calls.
     *("-ffunction-sections", "-fdata-sections"),
 )
@@ -27,6 +28,7 @@ COMMON = (
 LIGHT = (
     *("-O1", "-fexpensive-optimizations", "-fstrict-aliasing", "-fcaller-saves", "-fgcse"),
     *("-fno-tree-bit-ccp", "-fno-thread-jumps", "-fno-dse", "-fira-region=one"),
+    "-fno-peel-loops",
     "--param=vect-epilogues-nomask=0",
 )
 # For exported C that runs in this process.

@@ -43,7 +43,7 @@ from symkern.symbolic.primitives.indexing import (
 )
 from symkern.symbolic.primitives.integers import Count
 from symkern.symbolic.programs.program import Statement
-from symkern.symbolic.programs.shapes import entry_count
+from symkern.symbolic.programs.shapes import ONE_BY_ONE, entry_count
 from symkern.symbolic.programs.values import FALSE, TRUE, Value
 
 _SHORT_SIZES, _LARGEST_TINY = (2, 3, 4, 6), 16
@@ -100,7 +100,7 @@ def _mirrored(_: Mirrored, step: Statement, code: Entries) -> Block:
 def _load(load: steps.Load, step: Statement, code: Entries) -> Block:
     if code.plan.is_callee:
         return frames.read(code, code.plan, load.position, step.target)
-    if step.target.shape:
+    if step.target.shape and not _is_one_number(code, step.target):
         return [_move(code, "load", step.target, load.position)]
     function = _for_scalar("load", step.target)
     function = "load_packed" if load.position < (code.packed or 0) else function
@@ -113,7 +113,7 @@ def _store(store: steps.Store, step: Statement, code: Entries) -> Block:
     if code.plan.is_callee:
         arguments = len(code.plan.linearization.stages["forward"].sources)
         return frames.written(code, code.plan, arguments + store.position, value)
-    if value.shape:
+    if value.shape and not _is_one_number(code, value):
         return [reported(_move(code, "store", value, store.position))]
     given = code.entry(value), CALL, store.position, BLOCK
     if code.packed is None:
@@ -122,6 +122,11 @@ def _store(store: steps.Store, step: Statement, code: Entries) -> Block:
     # whose carries may have overflowed, keeps them in lanes.
     watched = can_make_nan(code.plan.linearization, store)
     return [reported(call("store_packed", *given, watched))]
+
+
+def _is_one_number(code: Entries, matrix: Value) -> bool:
+    """A batch of those lies in memory as one of scalars does."""
+    return code.plan.target.is_batched and matrix.shape == ONE_BY_ONE
 
 
 def _for_scalar(move: str, value: Value) -> str:

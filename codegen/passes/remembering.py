@@ -29,7 +29,7 @@ def remember_rows(steps: Sequence[Statement], guards: Guards) -> Guards:
     costs: Counter[Value | None] = Counter()
     for step in own:
         costs[guards[step.target].loop] += _cost(step)
-    # A cheap matrix is no quicker to recall than to compute. A scalar spares recalling its operands.
+    # A cheap matrix is as quick to compute as to recall. A scalar spares recalling its operands.
     chosen: set[Value] = set()
     for step in reversed(own):
         is_worth_it = costs[guards[step.target].loop] >= _WORTH_REMEMBERING

@@ -178,7 +178,7 @@ def _effects(
 def _outer_products(
     result: Store, gradient: Value, tables: Tables, producers: Mapping[Value, Statement]
 ) -> Iterator[Statement]:
-    """The steps that add a gradient, or each of its rows, term by term, if its large terms are u vᵀ."""
+    """The steps that add a gradient or its rows term by term, if its large terms are u vᵀ."""
     row_number: sp.Expr = sp.S.Zero
     running: list[Statement] = []
     if (result.stage, result.position) in tables.stacked:

@@ -6,6 +6,7 @@ The coefficients are real, so these routines see a complex matrix as twice as ma
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import sympy as sp
@@ -25,6 +26,9 @@ from symkern.codegen.steps import Target
 from symkern.symbolic.primitives import exponential
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.indexing import Assemble, Placement, Window
+from symkern.symbolic.primitives.matrices import Fill
+from symkern.symbolic.primitives.scalars import ADD, EXP, MULTIPLY, SUBTRACT
+from symkern.symbolic.programs.shapes import ONE_BY_ONE
 from symkern.symbolic.programs.values import Value, Variable
 
 THETA = 1.09
@@ -214,6 +218,10 @@ class Embedded(OfSquare):
         return {"careful": Careful(self.target, 2 * self.n)}
 
 
+def _is_reduced(target: Target, n: sp.Expr) -> bool:
+    return target.in_lanes and target.parts == 1 and n in _REDUCED_SIZES
+
+
 def _careful(target: Target, n: sp.Expr) -> Routine:
     return (Careful if target.parts == 1 else Embedded)(target, n)
 
@@ -231,11 +239,26 @@ class Unfolded(OfSquare):
         return {"careful": _careful(self.target, 2 * self.n)}
 
 
+class Powers(_OnVectors):
+    template = "expm_powers"
+    long = True
+
+    def state(self) -> Layout:
+        powers = dict.fromkeys(("B", "B2", "B3", "B6"), array("vec", self.stride))
+        return self.as_state(**powers, unit=array("vec"))
+
+    def work(self) -> sp.Expr:
+        return 3 * self.n**3
+
+
+@dataclass(frozen=True)
 class Expm(_OnVectors):
     """Fills the state that the value and the derivative share."""
 
     template = "expm_{layout}"
     long = True
+    of_multiple: bool = False
+    """Whether A is t Q, and it is given t and the Powers of Q too."""
 
     def state(self) -> Layout:
         number = array("vec")
@@ -262,6 +285,7 @@ class Expm(_OnVectors):
     def values(self) -> dict[str, Any]:
         return super().values() | {
             "taylor": self._taylor(),
+            "powers": Powers(self.target, self.n).state(),
             "careful": self._careful(self.n),
             "halvings": Halvings(self.target),
             "theta": THETA,
@@ -273,7 +297,7 @@ class Expm(_OnVectors):
         }
 
     def work(self) -> sp.Expr:
-        return 7 * self._product_work
+        return (4 if self.of_multiple else 7) * self._product_work
 
     def overhead(self) -> sp.Expr:
         return sp.S.Zero if self.entry else 10 * self.n**2 + 800
@@ -287,7 +311,7 @@ class Expm(_OnVectors):
         return self.stride if self.target.in_lanes else self.size + self.n
 
     def _taylor(self) -> Taylor:
-        reduces = self.target.in_lanes and self.target.parts == 1 and self.n in _REDUCED_SIZES
+        reduces = _is_reduced(self.target, self.n)
         return (ReducedTaylor if reduces and not self.dual else Taylor)(
             self.target, self.n, self.dual
         )
@@ -312,10 +336,14 @@ class ExpmFrechet(Expm):
 
 def _exponential(select: Selector, _: Primitive, matrix: Value, *tangent: Value) -> Variable:
     def exponential_of(matrix: Value, *tangent: Value, dual: bool = False) -> Variable:
-        state = select.state(Expm(select.target, matrix.shape[1], dual), matrix)
-        finish = (ExpmFrechet if tangent else ExpmValue)(select.target, matrix.shape[1], dual)
+        multiple = () if dual else _as_multiple(select, matrix)
+        kind = select.target, matrix.shape[1], dual, bool(multiple)
+        state = select.state(Expm(*kind), matrix, *multiple)
+        finish = (ExpmFrechet if tangent else ExpmValue)(*kind)
         return select.matrix(matrix.shape, finish, state, matrix, *tangent)
 
+    if matrix.shape == ONE_BY_ONE and select.target.parts == 1:
+        return _of_one_entry(select, matrix, *tangent)
     pairs = [_as_pair(select, each) for each in (matrix, *tangent)]
     if not (select.target.in_lanes and all(pairs)):
         return exponential_of(matrix, *tangent)
@@ -323,6 +351,25 @@ def _exponential(select: Selector, _: Primitive, matrix: Value, *tangent: Value)
     n = pair.shape[1]
     X, Y = (select.step("half", (n, n), Window(at, (n, n)), pair) for at in _halves(n))
     return select.step("expm", matrix.shape, Assemble(exponential.blocks(n), matrix.shape), X, Y, X)
+
+
+def _of_one_entry(select: Selector, matrix: Value, *tangent: Value) -> Variable:
+    """NaN for -∞, as for a larger matrix."""
+    step = partial(select.step, "expm", ONE_BY_ONE)
+    value = step(ADD, step(EXP, matrix), step(SUBTRACT, matrix, matrix))
+    return step(MULTIPLY, value, *tangent) if tangent else value
+
+
+def _as_multiple(select: Selector, matrix: Value) -> tuple[Variable, ...]:
+    """If it is t Q for a real variable t: the powers of Q, and t as a matrix."""
+    step, (target, n) = select.steps.get(matrix), (select.target, matrix.shape[0])
+    if not step or step.primitive is not MULTIPLY or target.is_exported or _is_reduced(target, n):
+        return ()
+    t, Q = sorted(step.operands, key=lambda each: len(each.shape))
+    if t.shape or t.is_complex or not isinstance(t, Variable):
+        return ()
+    cell = select.step("time", ONE_BY_ONE, Fill(ONE_BY_ONE), select.widened(t))
+    return select.state(Powers(target, n), Q), cell
 
 
 def _as_pair(select: Selector, matrix: Value) -> Variable | None:

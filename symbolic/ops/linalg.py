@@ -15,7 +15,7 @@ _SYSTEMS = [{"n": n, "k": k} for n in (2, 3, 4) for k in (1, n)]
 _op = partial(built_in, sizes=SMALL, dtypes=DTYPES)
 
 
-@_op("(n,n)->(n,n)", sizes=[{"n": n} for n in (2, 3, 4, 6, 8)])
+@_op("(n,n)->(n,n)", sizes=[{"n": n} for n in (1, 2, 3, 4, 6, 8)])
 def expm(A: MatrixExpr) -> MatrixExpr:
     """The matrix exponential."""
     return sy.expm(A)
