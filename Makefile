@@ -8,9 +8,12 @@ DRIVER := $(wildcard runtime/*.h runtime/*.pxi runtime/*.pyx) core/kernel.h setu
 .PHONY: demo test lint bench install clean
 
 demo: install
-	$(BIN)/symkern show expm --mode vjp
-	$(BIN)/symkern verify expm
-	$(BIN)/symkern bench expm
+	@printf '\nThe gradient of the matrix exponential, as symkern derives it:\n\n'
+	@$(BIN)/symkern show expm --mode vjp
+	@printf '\nIts compiled kernels, against mpmath at 50 digits:\n\n'
+	@$(BIN)/symkern verify expm --dtype float32 --dtype float64 --summary
+	@printf '\nTheir speed on this machine:\n\n'
+	@$(BIN)/symkern bench expm --size n=4
 
 test: install
 	$(BIN)/python -m pytest -n auto --dist loadfile $(ARGS)

@@ -58,9 +58,8 @@ def verify(arguments: Namespace) -> Outcome:
         options = {"sizes": arguments.size, "dtypes": arguments.dtype, "seed": arguments.seed}
         reports.append(sk.verify(targets.compiled(target), **options))
     ok = all(reports)
-    return Outcome(
-        "\n\n".join(map(str, reports)), {"ok": ok, "ops": [each.to_json() for each in reports]}, ok
-    )
+    text = "\n\n".join(each.summary() if arguments.summary else str(each) for each in reports)
+    return Outcome(text, {"ok": ok, "ops": [each.to_json() for each in reports]}, ok)
 
 
 def export(arguments: Namespace) -> Outcome:

@@ -58,6 +58,7 @@ def _parser() -> ArgumentParser:
         "verify", commands.verify, "check kernels against the symbolic derivatives", "*"
     )
     verify.add_argument("--export", metavar="DIR", help="check the exported C there instead")
+    verify.add_argument("--summary", action="store_true", help="print only the largest errors")
     verify.add_argument("--seed", type=_at_least(0), default=0)
     bench = command("bench", commands.bench, "time each mode", "*")
     bench.add_argument("--batch", type=_at_least(1), default=4096, help="items a call (4096)")

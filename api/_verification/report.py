@@ -1,5 +1,6 @@
 """The outcome of a verification."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,6 +67,18 @@ class Report:
         groups = {"rows": self.rows, "symbolic": self.symbolic, "reference": self.reference}
         dumped = {name: list(map(dump, rows)) for name, rows in groups.items()}
         return {"name": self.name, "ok": self.ok, **dumped}
+
+    def summary(self) -> str:
+        """The largest error of each dtype and mode, and then any failures."""
+        groups = defaultdict(list)
+        for row in (*self.rows, *self.reference):
+            groups[row.dtype, row.mode].append(row)
+        cells = (
+            (*key, str(len(rows)), *max(rows, key=lambda x: (not x.ok, x.error)).cells()[-3:])
+            for key, rows in groups.items()
+        )
+        worst = table(("dtype", "mode", "checks", "largest error", "tolerance", ""), cells)
+        return "\n".join([worst, *[_table(self.failures)] * (not self.ok), self._verdict()])
 
     def _verdict(self) -> str:
         count = len(self._all)

@@ -83,6 +83,9 @@ def test_show_draws_a_built_in_op(run):
 
 def test_verify(run, source):
     assert "checks pass" in run("verify", f"{source}:length")
+    summary = run("verify", f"{source}:length", "--summary", "--dtype", "float64").splitlines()
+    assert [line.split()[1] for line in summary if "float64" in line] == ["forward", "jvp", "vjp"]
+    assert "FAILED" in run("verify", f"{source}:wrong", "--summary", status=1)
     report = run("verify", source, "--json", status=1)
     assert {op["name"]: op["ok"] for op in report["ops"]} == {"length": True, "wrong": False}
 
@@ -92,7 +95,7 @@ def test_bench(run, source, set_threads):
     assert [row["mode"] for row in rows] == ["forward", "jvp", "vjp"]
     assert "n=5" in run("bench", "expm", "--size", "n=5", "--batch", "16")
     rows = run("bench", "det", "--size", "n=2", "--batch", "16", "--json")["rows"]
-    assert [row["mode"] for row in rows if row["kind"] == "general"] == ["hvp"]
+    assert [row["mode"] for row in rows if row["kind"] == "fixed"] == list(sk.ops.det.modes)
 
 
 def test_cache(run, tmp_path, monkeypatch):

@@ -210,3 +210,39 @@ def test_empty_matrices(name):
     values, _ = op.jvp(inputs, inputs)
     gradients = op.vjp(inputs, values)
     assert [each.shape for each in gradients] == [each.shape for each in inputs]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [2, 3, 4])
+def test_tiny_determinants_keep_their_range_and_their_zeros(rng, n, dtype):
+    """Exact products, with rows and columns so scaled that a minor leaves the range."""
+    integers, top = rng.integers(-3, 4, (400, n, n)), np.finfo(dtype).maxexp * 3 // 4
+    exponents = np.array(
+        [rng.permutation([top, top, -top, -top][1 - n // 3 :][:n]) for _ in integers]
+    )
+    exponents[:100], exponents[100:200] = 0, exponents[100:200] // 4
+    rows = np.ldexp(integers, exponents[:, :, None]).astype(dtype)
+    exact = np.array([float(sp.Matrix(each).det()) for each in integers])
+    for op in each_kernel(sk.ops.det, dtype, n=n):
+        found = np.ldexp(op(rows.mT).astype(float), -exponents.sum(1))
+        assert_close(found, exact, TOLERANCE[dtype])
+        repeated = rng.normal(size=(40, n, n)).astype(dtype)
+        repeated[:20, 0], repeated[20:, -1] = repeated[:20, -1], repeated[20:, -2]
+        assert not op(repeated).any()
+
+
+def test_a_tiny_determinant_is_as_accurate_as_its_condition_allows(rng):
+    """Near rank 1, where an expansion in plainly rounded minors keeps no digit."""
+    u, v, noise = (rng.normal(size=(30, *shape)) for shape in ((3, 1), (1, 3), (3, 3)))
+    A = u * v + 1e-9 * noise
+    exact = [float(sp.Matrix(each).applyfunc(sp.Rational).det()) for each in A]
+    np.testing.assert_allclose(sk.ops.det(A), exact, rtol=1e-5)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("n", [2, 3, 4])
+def test_any_entry_that_is_not_finite_spoils_a_tiny_factorization(n, bad):
+    A = np.where(np.eye(n * n).reshape(-1, n, n), bad, np.eye(n))
+    results = [op(A) for op in (sk.ops.det, sk.ops.inv, sk.ops.cholesky)]
+    results += sk.ops.solve.vjp((A, np.ones((n * n, n, 1))), np.ones((n, 1)))
+    assert all(np.isnan(each).all() for each in results)

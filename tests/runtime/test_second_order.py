@@ -9,6 +9,7 @@ from support import assert_close, several
 
 import symkern as sk
 from symkern import symbolic as sy
+from symkern.runtime.op import engine_of
 
 
 @cache
@@ -90,3 +91,28 @@ def test_an_absent_cotangent_is_a_true_zero():
     assert_equal(
         sk.compile(singular).hvp((0, identity), (1, identity), (1, None, None)), (2, 6 * identity)
     )
+
+
+@pytest.mark.parametrize("n", [2, 3])
+def test_a_hessian_that_is_written_out_whole(rng, n):
+    """With C the cofactors and J the determinant, J's own is (Cᵢⱼ Cₖₗ - Cᵢₗ Cₖⱼ)/J."""
+
+    @sk.jit
+    @sk.define(f"({n},{n}),(),()->()", nondiff=["weight"])
+    def energy(F, weight, s):
+        return weight * s**2 * F.det()
+
+    F, weight, s = np.eye(n) + rng.normal(size=(11, n, n)) / 5, *rng.uniform(1, 2, (2, 11))
+    J, flat = np.linalg.det(F), n * n
+    C = J[:, None, None] * np.linalg.inv(F).mT
+    own = np.einsum("bij,bkl->bijkl", C, C) - np.einsum("bil,bkj->bijkl", C, C)
+    expected = np.empty((11, 1 + flat, 1 + flat))
+    expected[:, 0, 0] = 2 * J
+    expected[:, 0, 1:] = expected[:, 1:, 0] = 2 * s[:, None] * C.reshape(11, flat)
+    expected[:, 1:, 1:] = (s**2 / J)[:, None, None] * own.reshape(11, flat, flat)
+
+    weighted = weight[:, None, None] * expected
+    assert_close(energy.hessian(F, weight, s, wrt=["s", "F"]), weighted)
+    assert_close(energy.hessian(F, weight, s), weighted[:, 1:, 1:])
+    assert_close(energy.hessian(F[0], weight, s[0], wrt=["s", "F"]), weight.sum() * expected[0])
+    assert [each.entry.order for each in engine_of(energy).kernels.with_jacobians] == [2]
