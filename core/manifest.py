@@ -46,6 +46,7 @@ _LATER_KEYS = (
     "is_integer",
     "tables",
     "table_gradients",
+    "savings",
     "has_loops",
     "lengths",
     "tape",

@@ -138,10 +138,10 @@ def _move(code: Entries, function: str, matrix: Value, position: int) -> Node:
         count = code.index(entry_count(matrix.shape))
         return call(f"{function}_integers", code.pointer(matrix), CALL, position, BLOCK, count)
     size = steps.vector_count(matrix)
-    if code.plan.is_tiny and size.is_Integer and 0 < size <= _LARGEST_TINY:
-        function += "_tiny"
-    elif code.plan.target.in_lanes and size in _SHORT_SIZES:
+    if code.plan.target.in_lanes and size in _SHORT_SIZES:
         function += "_short"
+    elif code.plan.is_tiny and size.is_Integer and 0 < size <= _LARGEST_TINY:
+        function += "_tiny"
     return call(function, code.vectors(matrix), CALL, position, BLOCK, code.index(size))
 
 

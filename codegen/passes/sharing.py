@@ -54,7 +54,7 @@ def share_factors(steps: Sequence[Statement], guards: Guards) -> list[Statement]
             readers[operand].append(step)
     changed: dict[Value, Statement] = {}
     for step in (each for each in steps if is_large_factor(each.target)):
-        matrix, load, _ = step
+        matrix, load, operands = step
         if not isinstance(load, (Load, LoadRow)):
             continue
         products, parts = _uses(matrix, readers, guards)
@@ -62,7 +62,7 @@ def share_factors(steps: Sequence[Statement], guards: Guards) -> list[Statement]
         factor = Factor(load.stage, load.position, getattr(load, "offset", sp.S.Zero), matrix.shape)
         changed |= {x.target: x._replace(primitive=SourceProduct(factor, at)) for x, at in products}
         if products and is_row:
-            changed[matrix] = step._replace(primitive=LoadFactor(*factor[:3], tuple(parts)))
+            changed[matrix] = Statement(matrix, LoadFactor(*factor[:3], tuple(parts)), operands)
     return [changed.get(step.target, step) for step in steps]
 
 

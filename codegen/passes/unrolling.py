@@ -124,7 +124,9 @@ def _unrolled(linearization: Linearization, mode: str, limit: int, effort: int) 
         jacobians.setdefault(output, {})[source] = block if mode == "vjp" else block.T
     invalid, *outputs = lookup(values, kept)
     entries = (x for blocks in jacobians.values() for each in blocks.values() for x in each.flat)
-    unrolled = Stage(dict(enumerate(builder.inputs)), dict(enumerate(outputs)), jacobians)
+    unrolled = Stage(
+        dict(zip(forward.sources, builder.inputs, strict=True)), dict(enumerate(outputs)), jacobians
+    )
     needed = needed_for([invalid, *outputs, *entries], builder.statements)
     return Linearization(linearization.name, needed, {"forward": unrolled}, invalid)
 

@@ -134,7 +134,7 @@ def test_a_non_finite_result_comes_promptly_and_is_reported_for_finite_input(n, 
 def test_facts():
     assert expm is sk.ops.expm
     assert expm.signature == "(n,n)->(n,n)"
-    assert [size["n"] for size in expm.sizes] == [2, 3, 4, 6, 8]
+    assert [size["n"] for size in expm.sizes] == [1, 2, 3, 4, 6, 8]
     assert expm.checkpoint_hint is sk.CheckpointHint.EXPENSIVE_REPLAY
     (A,), (output,) = expm.input_schema, expm.output_schema
     assert (A.name, A.dims, A.differentiable) == ("A", ("n", "n"), True)

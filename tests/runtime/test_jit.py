@@ -59,7 +59,7 @@ def test_each_use_builds_one_kernel(builds):
     assert_close(op.hvp((X, 2.0), (X, None), 1.0)[0], -2 * np.sin(X) * X)
     assert_close(op.jacobian(X, 2.0).array[:, 0], g_x)
     assert op(X.astype("f"), 2.0).dtype == "f"
-    assert [mode for _, _, mode in builds] == ["vjp", "jvp", "hvp", "vjp", "forward"]
+    assert [mode for _, _, mode in builds] == ["vjp", "jvp", "hvp", "hvp", "vjp", "forward"]
     assert op.explain(X, 2.0, explain=np.inf).endswith("explain is inf in float64.")
 
     report = sk.verify(

@@ -98,9 +98,9 @@ def test_a_hessian_that_is_written_out_whole(rng, n):
     """With C the cofactors and J the determinant, J's own is (Cᵢⱼ Cₖₗ - Cᵢₗ Cₖⱼ)/J."""
 
     @sk.jit
-    @sk.define(f"({n},{n}),(),()->()", nondiff=["weight"])
-    def energy(F, weight, s):
-        return weight * s**2 * F.det()
+    @sk.define(f"({n},{n}),(),()->(),()", nondiff=["weight"])
+    def energy(F, weight, s, *, gain=1.0):
+        return sy.auxiliary(s), gain * weight * s**2 * F.det()
 
     F, weight, s = np.eye(n) + rng.normal(size=(11, n, n)) / 5, *rng.uniform(1, 2, (2, 11))
     J, flat = np.linalg.det(F), n * n
@@ -113,6 +113,6 @@ def test_a_hessian_that_is_written_out_whole(rng, n):
 
     weighted = weight[:, None, None] * expected
     assert_close(energy.hessian(F, weight, s, wrt=["s", "F"]), weighted)
-    assert_close(energy.hessian(F, weight, s), weighted[:, 1:, 1:])
+    assert_close(energy.hessian(F, weight, s, gain=3), 3 * weighted[:, 1:, 1:])
     assert_close(energy.hessian(F[0], weight, s[0], wrt=["s", "F"]), weight.sum() * expected[0])
     assert [each.entry.order for each in engine_of(energy).kernels.with_jacobians] == [2]

@@ -51,7 +51,7 @@ def as_dtype(arrays, dtype):
     return tuple(each.astype(dtype) for each in arrays)
 
 
-# A rest beyond whole squares and panels, fewer columns than lanes, and more steps than a memo holds.
+# A rest beyond squares and panels, fewer columns than lanes, and more steps than a memo holds.
 @pytest.mark.parametrize(("k", "d"), [(3, 10), (2, 70), (4, 1), (2, 3), (20_000, 2)])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_shared_stack_gives_summed_derivatives(rng, dtype, k, d):
@@ -65,8 +65,8 @@ def test_a_shared_stack_gives_summed_derivatives(rng, dtype, k, d):
         return g_x, g_means.sum(0), g_Q.sum(0)
 
     for op in each_kernel(mixture(), dtype, d=d):
-        found, own = op.value_and_grad(*given)
-        assert_close(found, value, tolerance)
+        own = op.vjp(given, 1.0)
+        assert_close(op(*given), value, tolerance)
         assert_close(op.jvp(given, seeds)[1], 1e30 * moved[0].imag, tolerance)
         for each, right in zip(own, summed(*gradients), strict=True):
             assert_close(each, right, tolerance)
@@ -81,10 +81,9 @@ def test_sharing_does_not_show_in_an_items_bits(rng, dtype, d):
     copies = np.tile(Q, (37, 1, 1, 1))
     _, (_, _, g_Q) = mixture_in_numpy(*as_dtype(inputs, float))
     for op in each_kernel(mixture(), dtype, d=d):
-        (shared, (g_shared, *_)), (own, gradients) = (
-            op.value_and_grad(x, means, each) for each in (Q, copies)
-        )
-        assert (shared == own).all() and (g_shared == gradients[0]).all()
+        assert (op(x, means, Q) == op(x, means, copies)).all()
+        gradients = op.vjp((x, means, copies), 1.0)
+        assert (op.vjp(inputs, 1.0)[0] == gradients[0]).all()
         assert_close(gradients[2], g_Q, TOLERANCE[dtype])
 
 

@@ -32,13 +32,13 @@ cdef int forward_block(const Call* call, ptrdiff_t block) noexcept nogil:
     cdef vec* cholesky_state = scratch + 18
     cdef int status = 0
 
-    load(S, call, 0, block, 9)
+    load_tiny(S, call, 0, block, 9)
     for i in range(3):
         for j in range(3):
             total[3 * i + j] = splat(0.5) * S[3 * i + j] + splat(0.5) * S[i + 3 * j]
     _cholesky_3(cholesky_state, total, scratch)
     status |= any_lane(not_equal(cholesky_state[9], splat(0.0)))
-    status |= store(cholesky_state, call, 0, block, 9)
+    status |= store_tiny(cholesky_state, call, 0, block, 9)
     return status
 
 
@@ -48,31 +48,44 @@ cdef int forward_block(const Call* call, ptrdiff_t block) noexcept nogil:
 # ==============================================================================================
 
 cdef void _cholesky_3(num* state, const num* X, vec* scratch) noexcept nogil:
-    # X = L Lᴴ
+    # X = L Lᴴ, in registers.
     cdef num* L = state
     cdef num* indefinite = state + 9
-    cdef Py_ssize_t i, j, k
-    cdef vec fails = NOWHERE, fault = nan_unless_finite(X, 3 * 3)
-    cdef num total
-    cdef vec square, root
-    for j in range(3):
-        square = re(X[j * 3 + j])
-        for k in range(j):
-            square -= squared_modulus(L[j * 3 + k])
-        fails = either(fails, opposite(less(splat(0), square)))
-        root = sqrt(square)
-        L[j * 3 + j] = as_num(root)
-        for i in range(j + 1, 3):
-            total = X[i * 3 + j]
-            for k in range(j):
-                total = minus_product(total, L[i * 3 + k], conjugate(L[j * 3 + k]))
-            L[i * 3 + j] = divided(total, root)
+    cdef vec square, root, fails = NOWHERE, fault = splat(0)
+    cdef num l00 = X[0]
+    cdef num l10 = X[3], l11 = X[4]
+    cdef num l20 = X[6], l21 = X[7], l22 = X[8]
+    fault += nan_unless_finite(X + 0, 3)
+    fault += nan_unless_finite(X + 3, 3)
+    fault += nan_unless_finite(X + 6, 3)
+
+    square = re(l00)
+    fails, root = either(fails, opposite(less(splat(0), square))), sqrt(square)
+    l00 = as_num(root)
+    l10 = divided(l10, root)
+    l20 = divided(l20, root)
+
+    square = re(l11) - squared_modulus(l10)
+    fails, root = either(fails, opposite(less(splat(0), square))), sqrt(square)
+    l11 = as_num(root)
+    l21 = minus_product(l21, l20, conjugate(l10))
+    l21 = divided(l21, root)
+
+    square = re(l22) - squared_modulus(l20) - squared_modulus(l21)
+    fails, root = either(fails, opposite(less(splat(0), square))), sqrt(square)
+    l22 = as_num(root)
 
     indefinite[0] = as_num(select(both(fails, equal(fault, fault)), splat(1), splat(0)))
     fault = select(fails, splat(NAN), fault)
-    for i in range(3):
-        for j in range(3):
-            L[i * 3 + j] = spoilt(L[i * 3 + j] if j <= i else as_num(splat(0)), fault)
+    L[0] = spoilt(l00, fault)
+    L[1] = spoilt(as_num(splat(0)), fault)
+    L[2] = spoilt(as_num(splat(0)), fault)
+    L[3] = spoilt(l10, fault)
+    L[4] = spoilt(l11, fault)
+    L[5] = spoilt(as_num(splat(0)), fault)
+    L[6] = spoilt(l20, fault)
+    L[7] = spoilt(l21, fault)
+    L[8] = spoilt(l22, fault)
 
 
 
