@@ -50,15 +50,19 @@ def spd_mean(
     mean: NDArray[Any] = ops.expeig(average(ops.logeig(matrices)))
     smallest = drift = np.inf
     for _ in range(max_iter):
-        logarithms = ops.logeig(ops.bimap(ops.invsqrtm(mean), matrices))
-        gradient = average(logarithms)
+        whitened = ops.bimap(ops.invsqrtm(mean), matrices)
+        if drift > _MOST_DRIFT:
+            values, vectors = ops.eigh(whitened)
+            logs = np.log(values)
+            measured, drift = np.ptp(logs, axis=-1) / 2, 0.0
+            gradient = average(ops.matmul(vectors * logs[..., None, :], vectors.mT))
+        else:
+            gradient = average(ops.logeig(whitened))
         lengths = np.linalg.norm(gradient, axis=(-2, -1))
         length = np.max(lengths, initial=0, where=np.isfinite(lengths))
         if length <= tol or smallest <= length < _STALLED:
             break
         smallest = min(smallest, length)
-        if drift > _MOST_DRIFT:
-            measured, drift = np.ptp(ops.eigvalsh(logarithms), axis=-1) / 2, 0.0
         spreads = np.maximum(measured + drift, _STALLED)
         step = 2 / (1 + average(spreads / np.tanh(spreads)))
         drift += length

@@ -89,16 +89,14 @@ def pendulum(rng):
 
 
 def arm(rng):
-    def torques(xp, stack):
-        library = models.on_scalars(SimpleNamespace(sin=xp.sin, cos=xp.cos))
-        return lambda x: stack(models.newton_euler(library, x[:7], x[7:14], x[14:]))
+    """Without JAX, which takes minutes to compile it."""
+    library = models.on_scalars(SimpleNamespace(sin=casadi.sin, cos=casadi.cos))
 
-    return (
-        models.arm_definition(models.SYMPY),
-        torques(casadi, lambda entries: casadi.vertcat(*entries)),
-        torques(jnp, jnp.stack),
-        [rng.normal(size=(ITEMS, 7)) for _ in range(3)],
-    )
+    def for_casadi(x):
+        return casadi.vertcat(*models.newton_euler(library, x[:7], x[7:14], x[14:]))
+
+    inputs = [rng.normal(size=(ITEMS, 7)) for _ in range(3)]
+    return models.arm_definition(models.SYMPY), for_casadi, None, inputs
 
 
 def in_casadi(function, flat, columns, folder):
@@ -138,19 +136,14 @@ def compare(model):
         return jacobian.value, jacobian.array
 
     with tempfile.TemporaryDirectory() as folder:
-        calls = {
-            "symkern": ours,
-            "CasADi": in_casadi(for_casadi, flat, columns, folder),
-            "JAX forward": in_jax(for_jax, flat, columns, jax.jacfwd),
-            "JAX reverse": in_jax(for_jax, flat, columns, jax.jacrev),
-        }
+        calls = {"symkern": ours, "CasADi": in_casadi(for_casadi, flat, columns, folder)}
+        for transform in (jax.jacfwd, jax.jacrev) if for_jax else ():
+            calls[transform] = in_jax(for_jax, flat, columns, transform)
         harness.require_agreement(calls)
         seconds = harness.race(calls)
-    in_turn = [seconds["CasADi"], min(seconds["JAX forward"], seconds["JAX reverse"])]
-    ratios = (f"**{each / seconds['symkern']:.1f}×**" for each in in_turn)
-    harness.print_row(
-        model.__name__, f"{rows}×{columns}", f"{1e9 * seconds['symkern'] / ITEMS:.0f}", *ratios
-    )
+    own, by_casadi, *by_jax = seconds.values()
+    ratios = (f"**{min(each) / own:.1f}×**" if each else "" for each in ([by_casadi], by_jax))
+    harness.print_row(model.__name__, f"{rows}×{columns}", f"{1e9 * own / ITEMS:.0f}", *ratios)
 
 
 if __name__ == "__main__":

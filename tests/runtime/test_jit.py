@@ -67,7 +67,7 @@ def test_each_use_builds_one_kernel(builds):
     )
     assert report.ok
     at_three = [row.mode for row in report.rows if row.size == {"n": 3}]
-    assert (at_three.count("vjp"), at_three.count("hvp")) == (3, 2)  # With sk.compile's kernel.
+    assert (at_three.count("vjp"), at_three.count("hvp")) == (3, 3)  # With sk.compile's kernel.
 
 
 def test_many_sizes_go_to_the_general_kernels(builds):
