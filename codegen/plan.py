@@ -49,6 +49,7 @@ from symkern.symbolic.programs.values import Value
 # Measured, in multiplications of vectors.
 _BLAS_CALL, _LOOP, _TRANSPOSING, _LOOKUP, _BISECTION, _SPECIAL = 100, 10, 7, 16, 200, 1000
 _TINY = 800
+"""The most work of a kernel whose moves are inlined."""
 _USUAL_STEPS = 8
 """What a loop with a test is expected to take."""
 
@@ -137,15 +138,11 @@ class Plan:
     @cached_property
     def savings(self) -> dict[int, sp.Expr]:
         """By position: the forward stage's work on moving an input, if sharing it spares that."""
-        savings: dict[int, sp.Expr] = {}
-        for step in self.every_step():
-            if (
-                isinstance(product := step.primitive, SourceProduct)
-                and product.factor.stage == "forward"
-            ):
-                source = self.linearization.stages["forward"].sources[product.factor.position]
-                savings[product.factor.position] = _TRANSPOSING * entry_count(source.shape)
-        return savings
+        sources = self.linearization.stages["forward"].sources
+        primitives = (step.primitive for step in self.every_step())
+        factors = (each.factor for each in primitives if isinstance(each, SourceProduct))
+        positions = (each.position for each in factors if each.stage == "forward")
+        return {at: _TRANSPOSING * entry_count(sources[at].shape) for at in positions}
 
     def step_work(self, loop: Loop) -> sp.Expr:
         return sp.Add(*map(self._work, loop.steps()))
@@ -162,14 +159,9 @@ class Plan:
         # Loops of run-time length are slow to start, and only some become vector code.
         rows, columns = step.target.shape or (0, 0)
         is_real = not (step.target.is_complex or step.target.integer)
-        is_one_loop = (
-            columns == 1 and is_real and not isinstance(step.primitive, (Lookup, Recurrence))
-        )
-        return (
-            _LOOP
-            if is_one_loop or isinstance(step.primitive, (Load, Store))
-            else _LOOP + _LOOP * rows
-        )
+        is_plain = is_real and not isinstance(step.primitive, (Lookup, Recurrence))
+        is_one_loop = (columns == 1 and is_plain) or isinstance(step.primitive, (Load, Store))
+        return _LOOP if is_one_loop else _LOOP + _LOOP * rows
 
     def _work(self, step: Statement) -> sp.Expr:
         if isinstance(loop := step.primitive, Loop):

@@ -86,6 +86,10 @@ def _borrowed_matrices(plan: Plan) -> dict[Value, Callable[[Expression], Express
     """Those that can stay in the caller's arrays, and their addresses from that of their slots."""
     addresses: dict[Value, Callable[[Expression], Expression]] = {}
     for mode, stage in plan.linearization.stages.items():
+        # Outputs may share memory, so one of several must not be read back from there.
+        may_overlap = mode == "forward" and len(stage.results) > 1
+        readers = (x for x in plan.every_step() if may_overlap and type(x.primitive) is not Store)
+        read_back = {value for step in readers for value in plan.fusion.reads(step)}
         for target, primitive, operands in plan.steps(mode):
             if isinstance(primitive, Load) and target.shape and not target.integer:
                 sources = sources_of(mode)
@@ -94,7 +98,7 @@ def _borrowed_matrices(plan: Plan) -> dict[Value, Callable[[Expression], Express
                 )
             elif type(primitive) is Store and operands[0].shape and not operands[0].integer:
                 (value,), slot = operands, plan.memory.slots.get(operands[0])
-                if slot and not slot.saved and value not in addresses:
+                if slot and not slot.saved and value not in addresses and value not in read_back:
                     place = primitive.position, BLOCK
                     addresses[value] = (
                         partial(call, "borrowed_output", CALL, *place, len(stage.sources))

@@ -130,9 +130,8 @@ class Fusion:
         (matrix,), count = step.operands, entry_count(step.operands[0].shape)
         is_short = count.is_Integer and count < _SHORTEST_REDUCED_IN_VECTORS
         is_one_line = matrix.shape[1] == 1 or self.is_flat(step)
-        return matrix.shape * bool(
-            is_one_line and not (matrix.is_complex or matrix.integer or is_short)
-        )
+        is_real = not (matrix.is_complex or matrix.integer)
+        return matrix.shape if is_one_line and is_real and not is_short else ()
 
     def is_flat(self, step: Statement) -> bool:
         """Whether such a step can run over its entries without rows and columns."""
@@ -174,8 +173,9 @@ class Fusion:
         if not shape or isinstance(reader.primitive, _READ_ENTRIES + _VIEWS):
             return True
         strides = self.view_strides(view)
-        if isinstance(reader.primitive, _INDEXING) and not isinstance(
-            reader.primitive, AddOuterProduct
+        if (
+            isinstance(reader.primitive, _INDEXING)
+            and type(reader.primitive) is not AddOuterProduct
         ):
             is_table = isinstance(reader.primitive, Lookup) and reader.operands[0] is view.target
             return bool(strides) or not is_table

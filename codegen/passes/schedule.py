@@ -69,11 +69,8 @@ class Scheduler:
     def _size(self, unit: Unit) -> int:
         if isinstance(loop := unit[0].primitive, loop_steps.Loop):
             return loop.size
-        weight = (
-            _VECTORISED_SIZE
-            if (unit[0].target.shape or self._fusion.loop_shape(unit[0])) and not self._in_lanes
-            else 1
-        )
+        is_loop = unit[0].target.shape or self._fusion.loop_shape(unit[0])
+        weight = _VECTORISED_SIZE if is_loop and not self._in_lanes else 1
         return weight * sum(map(self._fusion.size, unit))
 
     def _cut(self, units: Iterable[Unit]) -> list[Part]:

@@ -24,6 +24,7 @@ from symkern.symbolic.programs.shapes import Shape, entry_count
 from symkern.symbolic.programs.values import ZERO, Value
 
 _LARGE_FACTOR = 36
+"""Entries. A smaller matrix is quickly copied into every lane."""
 _Tests = tuple[tuple[Value, bool], ...]
 """Scalar conditions, and whether each must hold for a term to count."""
 
@@ -119,13 +120,8 @@ def outer_terms(gradient: Value, producers: Mapping[Value, Statement]) -> list[T
     """Its terms, if each is a small part or else a product u vᵀ, and one is that."""
     if not is_large_factor(gradient):
         return []
-    terms = list(
-        terms_of(
-            gradient,
-            {x: y for x, y in producers.items() if not isinstance(y.primitive, Summed)},
-            set(),
-        )
-    )
+    in_scope = {x: y for x, y in producers.items() if not isinstance(y.primitive, Summed)}
+    terms = list(terms_of(gradient, in_scope, set()))
     whole = [x for x in terms if len(x.operands) == 1 and is_large_factor(x.operands[0])]
     return terms * bool(whole and all(outer_factors(each, producers) for each in whole))
 

@@ -49,12 +49,11 @@ def unroll_jacobian(linearization: Linearization, patience: int = 1) -> Lineariz
     """One stage for the outputs and their Jacobians, unless that is too long or gains little.
     `patience` multiplies the length that is allowed."""
     statements, best, limit = linearization.statements, None, patience * _MOST_OPERATIONS
-    # A Hessian has more entries to spread a factorization's time over.
-    is_hessian = not linearization.stages["forward"].results
-    seeds = (
-        sum(x.sources for x in linearization.stages["jvp"].sources.values()) if is_hessian else -1
-    )
-    routines = sum(_is_routine(each) for each in statements if each.target.sources & seeds)
+    counted = statements
+    if not linearization.stages["forward"].results:  # A Hessian outweighs one factorization.
+        tangents = sum(each.sources for each in linearization.stages["jvp"].sources.values())
+        counted = [each for each in statements if each.target.sources & tangents]
+    routines = sum(map(_is_routine, counted))
     if sum(not each.target.shape for each in statements) < _SCALARS_PER_ROUTINE * routines:
         return None
     for mode in (mode for mode in ("vjp", "jvp") if mode in linearization.stages):
@@ -74,11 +73,9 @@ def unroll_jacobian(linearization: Linearization, patience: int = 1) -> Lineariz
 
 
 def _is_routine(statement: Statement) -> bool:
-    is_spelt = isinstance(statement.primitive, CofactorsTangent) and statement.target.shape[0] in (
-        2,
-        3,
-    )
-    return type(statement.primitive) in ROUTINE_RULES and not is_spelt
+    target, primitive, _ = statement
+    is_spelt = isinstance(primitive, CofactorsTangent) and target.shape[0] in (2, 3)
+    return type(primitive) in ROUTINE_RULES and not is_spelt
 
 
 def _size(value: Value) -> int:

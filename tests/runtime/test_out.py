@@ -122,3 +122,15 @@ def test_a_repeat_skips_python(monkeypatch):
 def test_a_call_that_has_no_out_says_so():
     with pytest.raises(sk.ParamError, match="only a call, vjp and jacobian take out"):
         matmul.jvp((np.eye(2),) * 2, (1.0, None), out=np.eye(2))
+
+
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_unwanted_outputs_that_share_a_place_spoil_no_other(rng, batch):
+    @sk.jit
+    @sk.define("(n,n)->(n,n),(n,n),(n,n)")
+    def products(A):
+        square, gram = A * A, A.T * A
+        return square, gram, square * gram
+
+    A, unwanted = rng.normal(size=(2, *batch, 40, 40))
+    assert_close(products(A, out=(unwanted, unwanted, None))[2], A @ A @ A.mT @ A)
