@@ -59,6 +59,7 @@ def spd_mean(
         else:
             gradient = average(ops.logeig(whitened))
         lengths = np.linalg.norm(gradient, axis=(-2, -1))
+        mean[~np.isfinite(lengths)] = np.nan  # Also where rounding has left the domain.
         length = np.max(lengths, initial=0, where=np.isfinite(lengths))
         if length <= tol or smallest <= length < _STALLED:
             break

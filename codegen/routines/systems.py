@@ -11,6 +11,7 @@ import sympy as sp
 
 from symkern.codegen.routines.base import ByPrecision, Layout, OfSquare, Routine, array, lapack
 from symkern.codegen.routines.selector import Rules, Selector
+from symkern.codegen.steps import Target
 from symkern.symbolic.primitives import systems
 from symkern.symbolic.primitives.base import Primitive
 from symkern.symbolic.primitives.matrices import TRANSPOSE
@@ -164,6 +165,27 @@ class Cofactors(OfSquare):
         return 2 * self.n**3
 
 
+class CofactorsByMinors(OfSquare):
+    template = "cofactors_by_minors"
+    private = True
+
+    def scratch(self) -> Layout:
+        return self.as_scratch(
+            factors=array("vec", LU(self.target, self.n).state().size),
+            from_factors=array("vec", self.n, self.n),
+            rest=array("vec", Cofactors(self.target, self.n).scratch_size()),
+        )
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "lu": LU(self.target, self.n, shared_anyway=True),
+            "by_factors": Cofactors(self.target, self.n, shared_anyway=True),
+        }
+
+    def work(self) -> sp.Expr:
+        return 2 * self.n**3
+
+
 class CofactorsTangent(OfSquare):
     template = "cofactors_tangent"
     any_size = True
@@ -203,9 +225,13 @@ def _solve_triangular(
     return select.matrix(right.shape, routine, stored, right)
 
 
+def _suits_minors(target: Target, matrix: Value) -> bool:
+    return target.in_lanes and target.parts == 1 and matrix.shape[0] in (2, 3)
+
+
 def _determinant(name: str, select: Selector, _: Primitive, matrix: Value) -> Variable:
     target, n = select.target, matrix.shape[0]
-    if name == "value" and target.in_lanes and target.parts == 1 and n in (2, 3):
+    if name == "value" and _suits_minors(target, matrix):
         by_minors = select.state(DeterminantByMinors(target, n), select.untransposed(matrix)[0])
         return select.field(by_minors, name)
     routine = Determinant(target, n, as_logarithm=name != "value")
@@ -213,6 +239,10 @@ def _determinant(name: str, select: Selector, _: Primitive, matrix: Value) -> Va
 
 
 def _cofactors(select: Selector, _: Primitive, matrix: Value) -> Variable:
+    if _suits_minors(select.target, matrix):
+        return select.matrix(
+            matrix.shape, CofactorsByMinors(select.target, matrix.shape[0]), matrix
+        )
     routine = Cofactors(select.target, matrix.shape[0])
     cofactors = select.matrix(matrix.shape, routine, _lu(select, matrix))
     if select.untransposed(matrix)[1]:

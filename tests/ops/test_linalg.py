@@ -246,3 +246,12 @@ def test_any_entry_that_is_not_finite_spoils_a_tiny_factorization(n, bad):
     results = [op(A) for op in (sk.ops.det, sk.ops.inv, sk.ops.cholesky)]
     results += sk.ops.solve.vjp((A, np.ones((n * n, n, 1))), np.ones((n, 1)))
     assert all(np.isnan(each).all() for each in results)
+
+
+def test_each_cofactor_of_a_tiny_matrix_has_its_own_digits():
+    pairs = np.array([[[1e-160, 1e160], [1e-161, 1]], [[1, 1e17], [0.7, 1]]])
+    assert_array_equal(det.vjp((pairs,), 1.0)[0], pairs[:, ::-1, ::-1] * [[1, -1], [-1, 1]])
+    A = np.array([[1, 1e17, 2], [0.7, 1, 3e-9], [5, 1e-30, 1]])
+    exact = sp.Matrix(A).applyfunc(sp.Rational).cofactor_matrix()
+    np.testing.assert_allclose(det.vjp((A,), 1.0)[0], np.array(exact, float), rtol=1e-15)
+    assert not det.vjp((np.full((3, 3), 1e200),), 1.0)[0].any()

@@ -202,3 +202,13 @@ def test_variables_of_very_different_scales(n, rng):
     with mpmath.workdps(80):
         expected = exact_function(mpmath.log, mpmath.matrix(X.tolist())).tolist()
     assert_close(logeig(X), np.array(expected, float))
+
+
+def test_a_mean_that_rounding_takes_out_of_the_domain_is_nan():
+    """The mean is near the second, from which the first has a condition number of 1e28."""
+    turn = np.array([[0.6, -0.8], [0.8, 0.6]])
+    X = np.array([turn @ np.diag([1e7, 1e-7]) @ turn.T, np.diag([1e-7, 1e7])])
+    turns = np.linalg.qr(np.random.default_rng(0).normal(size=(40, 2, 2))).Q
+    with pytest.warns(RuntimeWarning):
+        means = sk.spd_mean(turns @ X[:, None] @ turns.mT, [1, 1000], max_iter=3)
+    assert np.isnan(means).any()
